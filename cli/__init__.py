@@ -1,0 +1,1 @@
+"""The `quietscan` program: a module for each command."""

@@ -1,0 +1,1 @@
+"""The node: a module for each stage, from receive to deliver."""

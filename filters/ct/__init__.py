@@ -1,0 +1,1 @@
+"""LC-NLM, the CT filter."""

@@ -1,0 +1,1 @@
+"""AAR, the nuclear-medicine filter."""
