@@ -1,0 +1,127 @@
+"""The CT filter's front door: check the arguments, hide the padding, run a method."""
+
+from dataclasses import dataclass
+from functools import cache
+
+import numpy as np
+from numpy.typing import ArrayLike
+from threadpoolctl import ThreadpoolController
+
+from quietscan.filters.ct import adaptive, paper
+from quietscan.filters.ct.arrays import Floats, Mask
+from quietscan.filters.ct.database import METHODS, Database, load_database
+from quietscan.filters.ct.noise import soft_tissue_noise
+from quietscan.filters.ct.padding import fill_padding, undeclared_padding
+
+# Part of every derived image's UID: raise it whenever the same input and database would give other pixels.
+ALGORITHM_VERSION = 1
+
+NOISE_REMOVED = {"low": 0.5, "medium": 0.72, "high": 0.9}
+PAPER_ITERATIONS = {"low": 1, "medium": 2, "high": 4}
+LARGEST_HU = 1e7
+
+
+@dataclass(frozen=True)
+class Denoised:
+    """A filtered slice, with the noise SD in its soft tissue before and after."""
+
+    hu: Floats
+    noise_before_hu: float
+    noise_after_hu: float
+
+
+def lc_nlm(
+    hu: ArrayLike,
+    *,
+    method: str = "adaptive",
+    strength: str = "medium",
+    database: Database | None = None,
+    padding: ArrayLike | None = None,
+    patch_size: int | None = None,
+    gamma: float | None = None,
+    iterations: int | None = None,
+) -> Floats:
+    """Denoise one CT slice by locally-consistent non-local means, and return it in HU as float32.
+
+    Each patch is matched against a database of clean patches. A pixel is then the mean of the matches that cover
+    it, weighted by how well each agrees with the slice around that pixel. The border is mirrored, the cost is linear
+    in the number of pixels, and one thread is used.
+
+    Args:
+        hu: A 2-D slice in Hounsfield units, of any real type.
+        method: "paper" is the algorithm published as "Efficient Low-Dose CT Denoising by Locally-Consistent
+            Non-Local Means (LC-NLM)". "adaptive" follows the slice's own noise, and is better and far faster.
+        strength: "low", "medium" or "high": the share of the noise removed, or the paper's 1, 2 or 4 iterations.
+        database: From `load_database`; by default the method's built-in one.
+        padding: True outside the reconstructed field. Those pixels come back unchanged and affect no others.
+            Padding at or below -1500 HU is recognised without a mask.
+        patch_size: Paper method only. Odd; by default the database's own, 5 for the built-in one.
+        gamma: Paper method only. Its weights use h = patch_size × gamma; 18 by default.
+        iterations: Paper method only. Overrides `strength`.
+
+    Raises:
+        ValueError: An argument is unusable; the message says which.
+    """
+    if method not in METHODS:
+        raise ValueError(f"no method {method!r}; choose one of {', '.join(METHODS)}")
+    if strength not in NOISE_REMOVED:
+        raise ValueError(f"no strength {strength!r}; choose one of {', '.join(NOISE_REMOVED)}")
+    if database is not None and database.method != method:
+        raise ValueError(f'the database was built for the "{database.method}" method, not "{method}"')
+    if method != "paper" and (patch_size, gamma, iterations) != (None, None, None):
+        raise ValueError('patch_size, gamma and iterations belong to method="paper"; use strength instead')
+    image, outside = checked_slice(hu, padding)
+    if outside.all():
+        return image.copy()
+    filled = fill_padding(image, outside) if outside.any() else image
+
+    if method == "paper":
+        iterations = PAPER_ITERATIONS[strength] if iterations is None else iterations
+        result = paper.denoise(filled, database, patch_size, paper.GAMMA if gamma is None else gamma, iterations)
+    else:
+        with _thread_pools().limit(limits=1, user_api="blas"):
+            noise = adaptive.find_noise(filled, outside, database or load_database(None, method))
+        result = np.clip(filled - NOISE_REMOVED[strength] * noise, filled.min(), filled.max())
+    np.copyto(result, image, where=outside)
+    return result
+
+
+def denoise_slice(
+    hu: ArrayLike,
+    *,
+    method: str = "adaptive",
+    strength: str = "medium",
+    database: Database | None = None,
+    padding: ArrayLike | None = None,
+) -> Denoised:
+    """`lc_nlm`, with the noise measured before and after."""
+    image, outside = checked_slice(hu, padding)
+    result = lc_nlm(image, method=method, strength=strength, database=database, padding=outside)
+    return Denoised(result, soft_tissue_noise(image, outside), soft_tissue_noise(result, outside))
+
+
+def estimate_noise(hu: ArrayLike, padding: ArrayLike | None = None) -> float:
+    """The noise SD in HU, measured in the slice's uniform soft tissue; 0 if there is nothing to measure."""
+    return soft_tissue_noise(*checked_slice(hu, padding))
+
+
+def checked_slice(hu: ArrayLike, padding: ArrayLike | None) -> tuple[Floats, Mask]:
+    """A slice as float32, and all its padding, declared or not."""
+    given = np.asarray(hu)
+    if given.ndim != 2 or not given.size:
+        raise ValueError(f"hu must be one 2-D slice with at least one pixel; got shape {given.shape}")
+    if given.dtype.kind not in "iuf":
+        raise ValueError(f"hu must hold real numbers; got {given.dtype}")
+    with np.errstate(over="ignore"):
+        image = np.ascontiguousarray(given, np.float32)
+    outside = np.zeros(image.shape, bool) if padding is None else np.asarray(padding)
+    if outside.shape != image.shape or outside.dtype != bool:
+        raise ValueError(f"padding must be a bool array of shape {image.shape}; got {outside.dtype}, {outside.shape}")
+    if not ((np.abs(image) <= LARGEST_HU) | outside).all():
+        raise ValueError("hu holds NaN, infinite or absurdly large values; if they are not image, mark them as padding")
+    return image, np.ascontiguousarray(outside | undeclared_padding(image))
+
+
+@cache
+def _thread_pools() -> ThreadpoolController:
+    return ThreadpoolController()
