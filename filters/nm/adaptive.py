@@ -1,39 +1,82 @@
-"""The default method: predict each pixel from rings of neighbours, and keep what the noise cannot explain."""
+"""The default method, from end to end: a pilot, the prediction fitted to it, and the counts put back in place."""
 
 import numpy as np
-from scipy import ndimage
 
-from quietscan.filters.nm.frames import Floats
+from quietscan.filters.nm.cells import DEPTH, SIDE
+from quietscan.filters.nm.field import field_of_view
+from quietscan.filters.nm.frames import Floats, Singles
+from quietscan.filters.nm.pilot import pilot_estimate
+from quietscan.filters.nm.prediction import predict
+from quietscan.filters.nm.smoothing import MARGIN, Neighbourhood, Track, mean_over, square
 
-_RING_SD_PIXELS = (0.8, 1.6, 3.2, 6.4)
-_WINDOW_SD_PIXELS = 10
+# A pixel this many standard deviations from its estimate starts to get its own count back, and has all of it.
+_OUTLIER_SD = (3.5, 5.5)
+# Too faint to see in one view, a small lesion still adds up in the reconstruction. These keep 90% of its contrast.
+_LESION = Neighbourhood(square(1, 2), Track(3))
+_LESION_ROUNDS = 4
+_REGION = Neighbourhood(square(1, 2, 4))
+_TINY = np.float32(1e-12)
 
 
 def filter_views(counts: Floats) -> Floats:
-    """Filter each frame of a stack, keeping its total."""
-    return np.stack([_filter_frame(frame) if frame.any() else frame for frame in counts])
+    """Filter a stack of consecutive views, keeping each one's total. Empty views are passed over."""
+    filtered = np.zeros_like(counts)
+    totals = counts.sum(axis=(1, 2))
+    lit = np.flatnonzero(totals)
+    if not lit.size:
+        return filtered
+    field = field_of_view(counts.sum(axis=0))
+    rows, columns = (slice(used[0], used[-1] + 1) for used in (np.flatnonzero(field.any(axis)) for axis in (1, 0)))
+    height, width = field[rows, columns].shape
+    padding = (0, -height % SIDE), (0, -width % SIDE + MARGIN)
+    live = np.pad(field[rows, columns], padding).astype(np.float32)
+    stack = np.zeros((len(lit), *live.shape), np.float32)
+    for frame, view in zip(stack, lit, strict=True):
+        frame[:height, :width] = counts[view, rows, columns]
 
-
-def _blur(image: Floats, sd: float) -> Floats:
-    blurred: Floats = ndimage.gaussian_filter(image, sd, mode="constant", axes=(0, 1))
-    return blurred
-
-
-def _filter_frame(frame: Floats) -> Floats:
-    live = np.ones(frame.shape, bool)
-    for down in (1, -1):
-        for right in (1, -1):
-            live &= (frame[::down, ::right].cumsum(0).cumsum(1) > 0)[::down, ::right]
-    rings = []
-    for sd in _RING_SD_PIXELS:
-        centre = _blur(np.ones((1, 1)), sd).item()
-        rings.append((_blur(frame, sd) - centre * frame) / np.maximum(_blur(live * 1.0, sd) - centre, 1e-6))
-    weight = live / (np.maximum(rings[1], 0) + 0.3)
-    steps = np.stack(rings, axis=-1) - frame[..., None]
-    gram = _blur(weight[..., None, None] * steps[..., None] * steps[..., None, :], _WINDOW_SD_PIXELS)
-    noise = _blur(weight * frame, _WINDOW_SD_PIXELS)[..., None, None]
-    gram += (0.003 * noise + 1e-9) * np.eye(len(rings))
-    coefficients = np.linalg.solve(gram, noise * np.ones((len(rings), 1)))[..., 0]
-    filtered: Floats = live * np.maximum(frame + np.sum(coefficients * steps, axis=-1), 1e-3 * frame)
-    filtered *= frame.sum() / filtered.sum()
+    estimate = predict(stack, pilot_estimate(stack, live), live)
+    for frame, measured in zip(estimate, stack, strict=True):
+        _keep_outliers(frame, measured)
+    if len(stack) > 1:
+        _keep_lesions(estimate, stack, live)
+    for frame, measured, view in zip(estimate, stack, lit, strict=True):
+        filtered[view, rows, columns] = _keep_regions(frame, measured, live)[:height, :width]
+        total = filtered[view].sum()  # right already, but only to single precision
+        filtered[view] = filtered[view] * (totals[view] / total) if total > 0 else counts[view]
     return filtered
+
+
+def _keep_outliers(estimate: Singles, counts: Singles) -> None:
+    """Give back, in place, what noise cannot explain: one odd pixel has too little weight to sway its cell's model."""
+    np.maximum(estimate, 0.01 * counts, out=estimate)  # the steps to come multiply, and could not raise a zero
+    deviation_sd = 2 * np.abs(np.sqrt(counts + 3 / 8) - np.sqrt(estimate + 3 / 8))
+    start, end = _OUTLIER_SD
+    estimate += np.clip((deviation_sd - start) / (end - start), 0, 1) * (counts - estimate)
+
+
+def _keep_lesions(estimate: Singles, counts: Singles, live: Singles) -> None:
+    """Scale the estimate, in place, until it agrees with the counts over a few pixels and views."""
+    slabs = [slice(first, first + DEPTH) for first in range(0, len(counts), DEPTH)]
+    measured, ratios = np.empty_like(counts), np.empty_like(counts)
+    for views in slabs:
+        measured[views] = mean_over(counts, live, _LESION, views)
+    for _ in range(_LESION_ROUNDS):
+        for views in slabs:
+            ratios[views] = _ratio(measured[views], mean_over(estimate, live, _LESION, views))
+        estimate *= ratios
+
+
+def _keep_regions(estimate: Singles, counts: Singles, live: Singles) -> Singles:
+    """Share the counts of each neighbourhood of a frame among its pixels, in proportion to the estimate.
+
+    Every count lands near where it was measured, so totals hold for regions as they do for the frame.
+    """
+    measured, estimated = mean_over(np.stack([counts, estimate]), live, _REGION)
+    ratios = mean_over(_ratio(measured, estimated)[None], live, Neighbourhood(_REGION.steps[::-1]))
+    kept: Singles = np.maximum(estimate * ratios[0], 0)
+    return kept
+
+
+def _ratio(measured: Singles, estimated: Singles) -> Singles:
+    ratio: Singles = (np.maximum(measured, 0) + _TINY) / (np.maximum(estimated, 0) + _TINY)
+    return ratio

@@ -5,7 +5,10 @@ from numpy.typing import ArrayLike, NDArray
 
 Floats = NDArray[np.float64]
 Singles = NDArray[np.float32]
+Indices = NDArray[np.int64]
 Mask = NDArray[np.bool_]
+
+_MOST_COUNTS = 2**32  # more than any DICOM pixel holds
 
 
 def as_stack(values: ArrayLike, name: str) -> Floats:
@@ -27,4 +30,6 @@ def as_counts(values: ArrayLike) -> Floats:
     stack = as_stack(values, "counts")
     if stack.min() < 0:
         raise ValueError(f"counts cannot be negative, but the lowest is {stack.min():g}; pass raw, unsubtracted counts")
+    if stack.max() > _MOST_COUNTS:
+        raise ValueError(f"{stack.max():g} is too much for one pixel's counts; pass raw, unscaled counts")
     return stack
