@@ -7,15 +7,17 @@ from quietscan.filters.nm.field import field_of_view
 from quietscan.filters.nm.frames import Floats, Singles
 from quietscan.filters.nm.pilot import pilot_estimate
 from quietscan.filters.nm.prediction import predict
-from quietscan.filters.nm.smoothing import MARGIN, Neighbourhood, Track, mean_over, square
+from quietscan.filters.nm.smoothing import MARGIN, Neighbourhood, Track, mean_over, means_over, square
 
-# A pixel this many standard deviations from its estimate starts to get its own count back, and has all of it.
+# Spots of three sizes, each with the number of pixels that its mean is worth.
+_SPOTS = {Neighbourhood(square(1, 1)): 13.4, Neighbourhood(square(1)): 7.1, Neighbourhood(): 1.0}
+# A spot this many standard deviations from its estimate starts to get its own counts back, and has all of them.
 _OUTLIER_SD = (3.5, 5.5)
 # Too faint to see in one view, a small lesion still adds up in the reconstruction. These keep 90% of its contrast.
 _LESION = Neighbourhood(square(1, 2), Track(3))
 _LESION_ROUNDS = 4
 _REGION = Neighbourhood(square(1, 2, 4))
-_TINY = np.float32(1e-12)
+_TINY = 1e-12
 
 
 def filter_views(counts: Floats) -> Floats:
@@ -36,7 +38,7 @@ def filter_views(counts: Floats) -> Floats:
 
     estimate = predict(stack, pilot_estimate(stack, live), live)
     for frame, measured in zip(estimate, stack, strict=True):
-        _keep_outliers(frame, measured)
+        _keep_outliers(frame, measured, live)
     if len(stack) > 1:
         _keep_lesions(estimate, stack, live)
     for frame, measured, view in zip(estimate, stack, lit, strict=True):
@@ -46,10 +48,14 @@ def filter_views(counts: Floats) -> Floats:
     return filtered
 
 
-def _keep_outliers(estimate: Singles, counts: Singles) -> None:
-    """Give back, in place, what noise cannot explain: one odd pixel has too little weight to sway its cell's model."""
+def _keep_outliers(estimate: Singles, counts: Singles, live: Singles) -> None:
+    """Give back, in place, what noise cannot explain: a small spot has too little weight to sway its cell's model."""
     np.maximum(estimate, 0.01 * counts, out=estimate)  # the steps to come multiply, and could not raise a zero
-    deviation_sd = 2 * np.abs(np.sqrt(counts + 3 / 8) - np.sqrt(estimate + 3 / 8))
+    means = means_over(np.stack([counts, estimate]), live, list(_SPOTS), slice(None))
+    deviation_sd = np.zeros_like(counts)
+    for pair, pixels in zip(means, _SPOTS.values(), strict=True):
+        measured, estimated = np.sqrt(pixels * pair + 3 / 8)  # Anscombe's transform: the noise now has an SD of 1/2
+        np.maximum(deviation_sd, 2 * np.abs(measured - estimated), out=deviation_sd)
     start, end = _OUTLIER_SD
     estimate += np.clip((deviation_sd - start) / (end - start), 0, 1) * (counts - estimate)
 
@@ -78,5 +84,5 @@ def _keep_regions(estimate: Singles, counts: Singles, live: Singles) -> Singles:
 
 
 def _ratio(measured: Singles, estimated: Singles) -> Singles:
-    ratio: Singles = (np.maximum(measured, 0) + _TINY) / (np.maximum(estimated, 0) + _TINY)
+    ratio: Singles = np.maximum(measured, _TINY) / np.maximum(estimated, _TINY)
     return ratio

@@ -16,10 +16,14 @@ _LEVEL_FLOOR_COUNTS = 0.2
 _NEXT_SLAB_WEIGHT = np.float32(0.5)
 
 
-def live_cells(live: Singles) -> Singles:
-    """1 for each cell with a live pixel, else 0."""
-    cells: Singles = live.reshape(len(live) // SIDE, SIDE, -1, SIDE).max(axis=(1, 3))
-    return cells
+def widen(sums: Singles, rounds: int) -> Singles:
+    """Spread the sums of each cell over the cells around it, by (1, 2, 1) / 4 each way in each round.
+
+    Dead cells receive too: their models are blended into the live pixels beside them.
+    """
+    open_cells = np.ones_like(sums[0])
+    open_cells[:, -1] = 0
+    return mean_over(sums, open_cells, Neighbourhood(square(1) * rounds))
 
 
 def pooled_products(

@@ -9,12 +9,12 @@ from itertools import pairwise
 
 import numpy as np
 
-from quietscan.filters.nm.cells import add_blend, live_cells, pooled_products
+from quietscan.filters.nm.cells import add_blend, pooled_products, widen
 from quietscan.filters.nm.frames import Singles
-from quietscan.filters.nm.smoothing import Neighbourhood, Track, mean_over, means_over, square
+from quietscan.filters.nm.smoothing import Neighbourhood, Track, means_over, square
 
-# Each scale's stride, and the window, in cells, over which its energy is measured.
-_FRAME_SCALES = ((1, square(1)), (2, square(1)), (4, square(1, 1)), (8, square(1, 1, 2)))
+# Each scale's stride, and the rounds by which its energy is widened before it is judged.
+_FRAME_SCALES = ((1, 1), (2, 1), (4, 2), (8, 5))
 _STACK_SCALES = _FRAME_SCALES[:3]  # other views do the coarsest scale's work
 _TRACKS = (Track(0), Track(1), Track(4))
 # A band is dropped below this multiple of the noise's energy. At 1, half of all pure noise would leave a trace.
@@ -26,19 +26,19 @@ def pilot_estimate(counts: Singles, live: Singles) -> Singles:
     across_views = len(counts) > 1
     scales = _STACK_SCALES if across_views else _FRAME_SCALES
     noise_gains = _noise_gains(across_views)
-    cells = live_cells(live)
     squares = np.arange(noise_gains.size).repeat(2).reshape(-1, 2)
     pilot = np.zeros_like(counts)
     for views, bands, sums in pooled_products(counts, live, lambda views: _bands(counts, live, views), squares):
-        energies = sums[:-1].reshape(*noise_gains.shape, *cells.shape)
+        cells = sums.shape[1:]
+        energies = sums[:-1].reshape(*noise_gains.shape, *cells)
         shares = np.empty_like(energies)
-        for scale, (_, window) in enumerate(scales):
+        for scale, (_, rounds) in enumerate(scales):
             members = np.s_[:, 3 * scale : None if scale == len(scales) - 1 else 3 * scale + 3]
-            wanted = np.concatenate([energies[members].reshape(-1, *cells.shape), sums[-1:]])
-            local = mean_over(wanted, cells, Neighbourhood(window))
+            wanted = np.concatenate([energies[members].reshape(-1, *cells), sums[-1:]])
+            local = widen(wanted, rounds)
             noise = noise_gains[members][..., None, None] * local[-1]
             shares[members] = 1 - _THRESHOLD * noise / (local[:-1].reshape(noise.shape) + 1e-12)
-        add_blend(bands, np.maximum(shares, 0).reshape(-1, *cells.shape), pilot[views])
+        add_blend(bands, np.maximum(shares, 0).reshape(-1, *cells), pilot[views])
     return np.maximum(pilot, 0, out=pilot)
 
 

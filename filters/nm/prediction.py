@@ -14,9 +14,9 @@ from functools import cache
 import numba
 import numpy as np
 
-from quietscan.filters.nm.cells import add_blend, live_cells, pooled_products
+from quietscan.filters.nm.cells import add_blend, pooled_products, widen
 from quietscan.filters.nm.frames import Floats, Singles
-from quietscan.filters.nm.smoothing import Neighbourhood, Step, Track, line, mean_over, means_over, square
+from quietscan.filters.nm.smoothing import Neighbourhood, Step, Track, line, means_over, square
 
 _DIRECTIONS = (Step(0, 1), Step(1, 0), Step(1, 1), Step(1, -1))
 
@@ -43,7 +43,6 @@ STACK_PREDICTORS = (
     *(Neighbourhood(square(1) + line(direction, 2), Track(3)) for direction in _DIRECTIONS),
 )
 
-_WINDOW = Neighbourhood(square(1))  # in cells
 _RIDGE = 3e-4  # the predictors overlap; this stops large coefficients that cancel each other
 _RELATIVE_RIDGE = 4e-6  # keeps a system definite though its sums were taken in single precision
 _BATCH = 128
@@ -54,7 +53,6 @@ def predict(counts: Singles, pilot: Singles, live: Singles) -> Singles:
     predictors = STACK_PREDICTORS if len(counts) > 1 else FRAME_PREDICTORS
     noise_products, own_weights = _white_noise_terms(predictors)
     pairs = np.ascontiguousarray(np.transpose(np.tril_indices(len(predictors))))
-    cells = live_cells(live)
 
     def differences(stack: Singles, views: slice) -> Singles:
         means = means_over(stack, live, predictors, views)
@@ -63,10 +61,9 @@ def predict(counts: Singles, pilot: Singles, live: Singles) -> Singles:
 
     estimate = counts.copy()
     for views, _, sums in pooled_products(pilot, live, lambda views: differences(pilot, views), pairs):
-        local = mean_over(sums, cells, _WINDOW).reshape(len(sums), -1)
-        coefficients = np.empty((len(predictors), cells.size), np.float32)
-        _fit(local, noise_products, own_weights, coefficients)
-        add_blend(differences(counts, views), coefficients.reshape(-1, *cells.shape), estimate[views])
+        coefficients = np.empty((len(predictors), sums[0].size), np.float32)
+        _fit(widen(sums, rounds=1).reshape(len(sums), -1), noise_products, own_weights, coefficients)
+        add_blend(differences(counts, views), coefficients.reshape(-1, *sums.shape[1:]), estimate[views])
     return estimate
 
 

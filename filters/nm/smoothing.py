@@ -54,24 +54,26 @@ def mean_over(stack: Singles, live: Singles, neighbourhood: Neighbourhood, views
 
 
 def means_over(stack: Singles, live: Singles, neighbourhoods: Sequence[Neighbourhood], views: slice) -> Singles:
-    """One mean for each neighbourhood: (neighbourhoods, views, rows, columns). Shared beginnings are computed once."""
+    """The means over distinct neighbourhoods: (neighbourhoods, views, rows, columns). Shared beginnings run once."""
     first, stop, _ = views.indices(len(stack))
-    columns = live.shape[1]
     flat_stack, flat_live = stack.reshape(len(stack), -1), live.ravel()
     means = np.empty((len(neighbourhoods), stop - first, live.size), np.float32)
-    known = dict[tuple[tuple[Step, ...], Track], Singles]()
-    places = {(steps, track): mean for (steps, track), mean in zip(neighbourhoods, means, strict=True)}
-    for steps, track in neighbourhoods:
-        for taken in range(len(steps) + 1):
-            key = steps[:taken], track
-            if key in known:
+    # Taken in order, each neighbourhood starts like the last one, and what that left unshared is never needed again.
+    trail: list[tuple[Track | Step, Singles]] = []
+    for index in sorted(range(len(neighbourhoods)), key=lambda index: neighbourhoods[index][::-1]):
+        steps, track = neighbourhoods[index]
+        for depth, move in enumerate((track, *steps)):
+            if depth < len(trail) and trail[depth][0] == move:
                 continue
-            known[key] = places[key] if key in places else np.empty_like(means[0])
-            if taken:
-                down, right = steps[taken - 1]
-                _step(known[steps[: taken - 1], track], flat_live, abs(down * columns + right), known[key])
+            del trail[depth:]
+            out = means[index] if depth == len(steps) else np.empty_like(means[index])
+            if isinstance(move, Step):
+                _step(trail[-1][1], flat_live, abs(move.down * live.shape[1] + move.right), out)
+            elif move.reach or not steps:
+                _track(flat_stack, flat_live, first, move.reach, move.drift, out)
             else:
-                _track(flat_stack, flat_live, first, track.reach, track.drift, known[key])
+                out = flat_stack[views]
+            trail.append((move, out))
     return means.reshape(*means.shape[:2], *live.shape)
 
 
