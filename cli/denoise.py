@@ -1,0 +1,116 @@
+"""`quietscan denoise`: the node's processing, for files."""
+
+import filecmp
+import shutil
+import threading
+import uuid
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from quietscan.cli.folders import files_in, object_header
+from quietscan.cli.terminal import CommandError, counted, progress_bar, say, warn
+from quietscan.daemon.config.rules import check_database
+from quietscan.daemon.image.fitness import Unfit, filter_for, is_own_output
+from quietscan.daemon.image.header import Damaged, NotDicom, decoded_bytes, read_header
+from quietscan.daemon.image.job import Method, Settings, Strength
+from quietscan.daemon.worker import JobFailed, Worker, WorkerLost, default_workers, job_timeout_s
+
+_DENOISED, _SKIPPED, _FAILED = "denoised", "skipped: not a DICOM image or report", "failed"
+
+
+def denoise(
+    source: Annotated[Path, typer.Argument(metavar="IN", help="A DICOM file, or a folder tree of them.")],
+    target: Annotated[Path, typer.Argument(metavar="OUT", help="Where the results go, under the same names.")],
+    method: Annotated[Method, typer.Option(help="The filters' method.")] = "adaptive",
+    strength: Annotated[Strength, typer.Option(help="How much CT noise to remove.")] = "medium",
+    database: Annotated[Path | None, typer.Option(help="A CT patch database from `quietscan database build`.")] = None,
+) -> None:
+    """Denoise a file or a folder tree. What is not fit for a filter is copied unchanged."""
+    pairs = _pair_up(source, target)
+    if database:
+        try:
+            check_database(database, method)
+        except ValueError as error:
+            raise CommandError(str(error)) from None
+    settings = Settings("lc-nlm", method, strength, str(database.resolve()) if database else None)
+    outcomes = _process_all(pairs, settings)
+    if outcomes.keys() <= {_SKIPPED}:
+        raise CommandError(f"{source}: no DICOM objects found")
+    for outcome, count in sorted(outcomes.items(), key=lambda entry: entry[0] != _DENOISED):
+        say(f"{counted(count, 'file')} {outcome}")
+    if outcomes[_FAILED]:
+        raise typer.Exit(1)
+
+
+def _pair_up(source: Path, target: Path) -> list[tuple[Path, Path]]:
+    files = files_in(source)
+    if source.is_file():
+        pairs = [(source, target / source.name if target.is_dir() else target)]
+    elif target.is_file():
+        raise CommandError(f"{target}: is a file; when IN is a folder, OUT must be a folder")
+    else:
+        pairs = [(file, target / file.relative_to(source)) for file in files]
+    inputs = {file.resolve() for file in files}
+    for _, result in pairs:
+        if result.resolve() in inputs:
+            raise CommandError(f"{result}: is an input and would be overwritten; choose an OUT outside IN")
+    return pairs
+
+
+def _process_all(pairs: list[tuple[Path, Path]], settings: Settings) -> Counter[str]:
+    workers: dict[int, Worker] = {}
+
+    def process(pair: tuple[Path, Path]) -> str:
+        try:
+            return _process(*pair, settings, workers.setdefault(threading.get_ident(), Worker()))
+        except (CommandError, Damaged, OSError) as error:
+            warn(f"{pair[0]}: not written: {error}")
+            return _FAILED
+
+    pool = ThreadPoolExecutor(default_workers())
+    try:
+        with progress_bar() as progress:
+            return Counter(progress.track(pool.map(process, pairs), len(pairs), description="Denoising"))
+    finally:
+        pool.shutdown(cancel_futures=True)
+        for worker in workers.values():
+            worker.close()
+
+
+def _process(source: Path, target: Path, settings: Settings, worker: Worker) -> str:
+    header = object_header(source)
+    if header is None:
+        return _SKIPPED
+    if target.exists() and not _may_replace(target, source):
+        raise CommandError(f"{target} exists and is not a result of quietscan; move it or choose another OUT")
+    target.parent.mkdir(parents=True, exist_ok=True)
+    partial = target.with_name(f".{uuid.uuid4().hex}.partial")
+    name = filter_for(header.attributes)
+    try:
+        try:
+            timeout_s = job_timeout_s(decoded_bytes(header.attributes))
+            result = worker.denoise(source, partial, replace(settings, filter=name), timeout_s) if name else None
+            reason = Unfit.OTHER_CLASS if result is None else result
+            outcome = f"copied unchanged: {reason.explanation}" if isinstance(reason, Unfit) else _DENOISED
+        except (JobFailed, WorkerLost) as error:
+            warn(f"{source}: copied unchanged, because filtering failed: {error}")
+            outcome = _FAILED
+        if outcome != _DENOISED:
+            shutil.copyfile(source, partial)
+        partial.replace(target)
+    finally:
+        partial.unlink(missing_ok=True)
+    return outcome
+
+
+def _may_replace(target: Path, source: Path) -> bool:
+    """Only what an earlier run could have written, so that swapped arguments destroy no original."""
+    try:
+        return filecmp.cmp(source, target, shallow=False) or is_own_output(read_header(target).attributes)
+    except (Damaged, NotDicom):
+        return target.stat().st_size == 0

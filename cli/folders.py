@@ -1,0 +1,51 @@
+"""The DICOM objects in a file or folder that a person names."""
+
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+from pydicom.uid import MediaStorageDirectoryStorage
+
+from quietscan.cli.terminal import CommandError, warn
+from quietscan.daemon.image.header import Damaged, Header, NotDicom, read_header
+from quietscan.daemon.image.values import text
+
+
+def files_in(source: Path) -> list[Path]:
+    """Every regular file, in a stable order. A folder that links make reachable twice is read once."""
+    if source.is_file():
+        return [source]
+    if not source.is_dir():
+        raise CommandError(f"{source}: no such file or folder")
+
+    def unreadable(error: OSError) -> None:
+        raise error
+
+    files, seen = [], set()
+    for folder, subfolders, names in os.walk(source, onerror=unreadable, followlinks=True):
+        subfolders.sort(key=lambda name: (Path(folder, name).is_symlink(), name))
+        if (real := Path(folder).resolve()) in seen:
+            subfolders.clear()
+            continue
+        seen.add(real)
+        files += [path for name in sorted(names) if (path := Path(folder, name)).is_file()]
+    return files
+
+
+def object_header(path: Path) -> Header | None:
+    """None for a stray file or a DICOMDIR. Raises Damaged."""
+    try:
+        header = read_header(path)
+    except NotDicom:
+        return None
+    return None if text(header.attributes, "MediaStorageSOPClassUID") == MediaStorageDirectoryStorage else header
+
+
+def objects_in(source: Path) -> Iterator[tuple[Path, Header]]:
+    """The whole objects, with a warning for each damaged one."""
+    for path in files_in(source):
+        try:
+            if header := object_header(path):
+                yield path, header
+        except Damaged as error:
+            warn(f"{path}: left out: {error}")

@@ -1,0 +1,46 @@
+"""The `quietscan` program."""
+
+import sys
+from typing import Annotated
+
+import typer
+
+from quietscan.cli import check, demo, denoise, queue, run
+from quietscan.cli.terminal import CommandError, say, warn
+from quietscan.daemon import VERSION
+from quietscan.daemon.config.load import ConfigError
+from quietscan.daemon.image.values import silence_pydicom
+from quietscan.daemon.spool.records import SpoolError
+
+app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+app.command()(run.run)
+app.command()(demo.demo)
+app.command()(denoise.denoise)
+app.command()(check.check)
+app.add_typer(queue.app, name="queue")
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        say(f"quietscan {VERSION}")
+        raise typer.Exit
+
+
+@app.callback()
+def _quietscan(
+    version: Annotated[bool, typer.Option("--version", callback=_print_version, help="Print the version.")] = False,
+) -> None:
+    """A DICOM node that denoises low-dose CT and nuclear-medicine images. Not a cleared medical device."""
+    silence_pydicom()
+
+
+def main() -> None:
+    try:
+        app()
+    except (CommandError, ConfigError, SpoolError) as error:
+        for line in str(error).splitlines():
+            warn(line)
+        sys.exit(1)
+    except OSError as error:
+        warn(f"{error.filename}: {error.strerror}" if error.filename else str(error))
+        sys.exit(1)

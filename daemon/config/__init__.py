@@ -1,0 +1,1 @@
+"""config.yaml: frozen and typed, and validated once, at the edge."""

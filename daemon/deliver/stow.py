@@ -1,0 +1,156 @@
+"""A destination that takes DICOMweb STOW-RS (PS3.18 section 10.5)."""
+
+import http.client
+import json
+import select
+import ssl
+import time
+import uuid
+from collections.abc import Iterator
+from contextlib import suppress
+from email.utils import parsedate_to_datetime
+from typing import BinaryIO
+from urllib.parse import urlsplit
+
+from pydicom import Dataset
+from pydicom.uid import ExplicitVRBigEndian, ExplicitVRLittleEndian, ImplicitVRLittleEndian
+
+from quietscan.daemon import MB, VERSION
+from quietscan.daemon.config.peers import ClientTls, WebDestination
+from quietscan.daemon.deliver.channel import Interrupted, NeedsSyntax, Parcel, Refused, Unavailable, failure
+from quietscan.daemon.image.values import integer, items, text
+from quietscan.daemon.wire.link import described
+
+_ABOUT_THE_IMAGE = (400, 409, 413, 415, 422)
+_SYNTAX_NOT_SUPPORTED = 0xC122
+_MAX_RETRY_AFTER_S = 3600
+
+
+class StowChannel:
+    """Redirects are not followed, since they could carry the credentials and the image elsewhere."""
+
+    def __init__(self, destination: WebDestination) -> None:
+        self._destination = destination
+        self._url = urlsplit(destination.url)
+        self._connection: http.client.HTTPConnection | None = None
+
+    def probe(self) -> None:
+        """OPTIONS needs no right to read. Many servers lack it, so most errors still show that one is there."""
+        response, _ = self._exchange("OPTIONS", {}, None)
+        if response.status in (401, 429, 502, 503, 504):
+            raise Unavailable(_status_line(response.status), _retry_after_s(response))
+
+    def send(self, parcel: Parcel) -> int:
+        boundary = uuid.uuid4().hex
+        opening = f"--{boundary}\r\nContent-Type: application/dicom\r\n\r\n".encode()
+        closing = f"\r\n--{boundary}--\r\n".encode()
+        headers = {
+            "Content-Type": f'multipart/related; type="application/dicom"; boundary={boundary}',
+            "Content-Length": str(len(opening) + parcel.path.stat().st_size + len(closing)),
+        }
+        with parcel.path.open("rb") as file:
+            response, body = self._exchange("POST", headers, _chunks(opening, file, closing))
+        try:
+            return _judged(response, body, parcel)
+        except Refused:
+            # PS3.18 bars implicit VR and big endian from the web, and servers word that refusal in many ways.
+            barred = parcel.syntax in (ImplicitVRLittleEndian, ExplicitVRBigEndian)
+            unsupported = response.status == 415 or _SYNTAX_NOT_SUPPORTED in _failure_reasons(_receipt(body))
+            if barred or (unsupported and parcel.syntax != ExplicitVRLittleEndian):
+                raise NeedsSyntax(ExplicitVRLittleEndian) from None
+            raise
+
+    def close(self) -> None:
+        if self._connection:
+            self._connection.close()
+            self._connection = None
+
+    def _connected(self) -> http.client.HTTPConnection:
+        if self._connection and (not self._connection.sock or select.select([self._connection.sock], [], [], 0)[0]):
+            self.close()  # the server has hung up since the last request
+        if self._connection is None:
+            host, port, timeout_s = self._destination.host, self._url.port, self._destination.timeout_s
+            if self._url.scheme == "https":
+                context = (self._destination.tls or ClientTls()).context()
+                self._connection = http.client.HTTPSConnection(host, port or 443, timeout=timeout_s, context=context)
+            else:
+                self._connection = http.client.HTTPConnection(host, port or 80, timeout=timeout_s)
+            self._connection.connect()
+        return self._connection
+
+    def _exchange(
+        self, method: str, headers: dict[str, str], body: Iterator[bytes] | None
+    ) -> tuple[http.client.HTTPResponse, bytes]:
+        headers = headers | {"Accept": "application/dicom+json", "User-Agent": f"quietscan/{VERSION}"}
+        kind = Unavailable
+        try:
+            if self._destination.auth:
+                headers["Authorization"] = self._destination.auth.header()
+            connection = self._connected()
+            kind = Interrupted
+            # A server may answer 401, 413 or 429 and hang up before it has read the body. That answer counts.
+            with suppress(ConnectionError, ssl.SSLEOFError):
+                connection.request(method, f"{self._url.path}/studies", body, headers)
+            response = connection.getresponse()
+            content = response.read(MB)
+        except OSError as error:
+            self.close()
+            raise kind(str(described(error))) from None
+        except http.client.HTTPException:
+            self.close()
+            raise kind("its answer is not HTTP, or is cut short") from None
+        except ValueError as error:  # the secret or a certificate cannot be read
+            self.close()
+            raise Unavailable(str(error)) from None
+        if response.status >= 300 or not response.isclosed():
+            self.close()
+        return response, content
+
+
+def _chunks(opening: bytes, file: BinaryIO, closing: bytes) -> Iterator[bytes]:
+    yield opening
+    while chunk := file.read(MB // 4):
+        yield chunk
+    yield closing
+
+
+def _status_line(status: int) -> str:
+    """In our own words. The server's could quote the patient or the credentials."""
+    return f"HTTP {status} {http.client.responses.get(status, '')}".strip()
+
+
+def _retry_after_s(response: http.client.HTTPResponse) -> float:
+    written = response.getheader("Retry-After", "").strip()
+    try:
+        seconds = float(written) if written.isdigit() else parsedate_to_datetime(written).timestamp() - time.time()
+    except ValueError:
+        return 0
+    return min(max(seconds, 0), _MAX_RETRY_AFTER_S)
+
+
+def _receipt(body: bytes) -> Dataset:
+    try:
+        parsed = json.loads(body)
+        return Dataset.from_json(parsed[0] if isinstance(parsed, list) else parsed)
+    except Exception:  # whatever it is, it is no receipt
+        return Dataset()
+
+
+def _failure_reasons(receipt: Dataset) -> list[int]:
+    failures = items(receipt, "FailedSOPSequence") + items(receipt, "OtherFailuresSequence")
+    return [integer(entry, "FailureReason") or 0x0110 for entry in failures]
+
+
+def _judged(response: http.client.HTTPResponse, body: bytes, parcel: Parcel) -> int:
+    """A status of 200 is not enough: a login page has it too. The receipt must name the instance."""
+    status, receipt = _status_line(response.status), _receipt(body)
+    if response.status not in (200, 202, *_ABOUT_THE_IMAGE):
+        raise (Interrupted if response.status == 500 else Unavailable)(status, _retry_after_s(response))
+    for reason in _failure_reasons(receipt):
+        raise failure(reason, status) or Refused(f"{status}, failure reason {reason:04X}")
+    if response.status in _ABOUT_THE_IMAGE:
+        raise Refused(status)
+    for entry in items(receipt, "ReferencedSOPSequence"):
+        if text(entry, "ReferencedSOPInstanceUID") == parcel.sop_instance:
+            return integer(entry, "WarningReason")
+    raise Interrupted(f"{status}, but with no DICOM JSON receipt for the instance; is the url right?")

@@ -1,0 +1,1 @@
+"""Metrics, health, the status page and logs. It reads; it never decides."""

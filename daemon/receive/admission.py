@@ -1,0 +1,99 @@
+"""Who may associate, and which SOP classes and transfer syntaxes they get."""
+
+from dataclasses import dataclass
+from enum import Enum
+
+from pydicom import uid
+from pynetdicom.presentation import AllStoragePresentationContexts, NonPatientObjectPresentationContexts
+
+from quietscan.daemon.commitment.messages import STORAGE_COMMITMENT, UNCOMPRESSED
+from quietscan.daemon.config.peers import asks_commitment, is_calling, is_loopback
+from quietscan.daemon.config.schema import Config
+from quietscan.daemon.route import Origin
+from quietscan.daemon.wire.association import VERIFICATION
+from quietscan.daemon.wire.negotiate import CLASS_NOT_SUPPORTED, SYNTAXES_NOT_SUPPORTED, Proposal, Request
+
+# Within a rank the sender's order holds, since its first choice is usually what it has on disk. Lossy syntaxes come
+# last, so that no sender is ever made to compress lossily for us.
+SYNTAX_RANKS: tuple[tuple[uid.UID, ...], ...] = (
+    (
+        uid.ExplicitVRLittleEndian,
+        uid.DeflatedExplicitVRLittleEndian,
+        uid.JPEGLossless,
+        uid.JPEGLosslessSV1,
+        uid.JPEGLSLossless,
+        uid.JPEG2000Lossless,
+        uid.JPEG2000MCLossless,
+        uid.HTJ2KLossless,
+        uid.HTJ2KLosslessRPCL,
+        uid.RLELossless,
+    ),
+    (uid.ImplicitVRLittleEndian,),
+    (uid.ExplicitVRBigEndian,),
+    (
+        uid.JPEGBaseline8Bit,
+        uid.JPEGExtended12Bit,
+        uid.JPEGLSNearLossless,
+        uid.JPEG2000,
+        uid.JPEG2000MC,
+        uid.HTJ2K,
+        *uid.MPEGTransferSyntaxes,
+    ),
+)
+STORAGE_ROOT = "1.2.840.10008.5.1.4.1.1."
+STORAGE_CLASSES = frozenset(
+    str(context.abstract_syntax) for context in (*AllStoragePresentationContexts, *NonPatientObjectPresentationContexts)
+)
+
+
+class Refusal(Enum):
+    """An association's refusal: its explanation, then the A-ASSOCIATE-RJ result, source and reason."""
+
+    UNKNOWN_SENDER = ("no entry in senders has this AE title and address", 1, 1, 3)
+    CALLED_AE_TITLE = ("it called an AE title that is not ours", 1, 1, 7)
+    TOO_MANY_ASSOCIATIONS = ("limits.associations is reached", 2, 3, 2)
+
+
+@dataclass(frozen=True)
+class Caller:
+    origin: Origin
+    address: str
+    may_store: bool
+    may_ask_commitment: bool
+    may_report_for: tuple[str, ...]  # destinations whose commitment reports it may bring
+
+    def choose(self, proposal: Proposal) -> str | int:
+        """The syntax to accept, or the code that refuses the proposal."""
+        ranks: tuple[tuple[str, ...], ...] = (UNCOMPRESSED,)
+        if proposal.sop_class == STORAGE_COMMITMENT:
+            allowed = self.may_ask_commitment or bool(self.may_report_for)
+        elif proposal.sop_class == VERIFICATION:
+            allowed, ranks = True, SYNTAX_RANKS[:3]
+        else:
+            allowed, ranks = self.may_store and is_storage(proposal.sop_class), SYNTAX_RANKS
+        if not allowed:
+            return CLASS_NOT_SUPPORTED
+        offered = (syntax for rank in ranks for syntax in proposal.syntaxes if syntax in rank)
+        return next(offered, SYNTAXES_NOT_SUPPORTED)
+
+
+def is_storage(sop_class: str) -> bool:
+    """Known storage classes, later ones under the same root, and every private class."""
+    standard = sop_class.startswith("1.2.840.10008.")
+    named = sop_class.startswith(STORAGE_ROOT) and "Information Model" not in uid.UID(sop_class).name
+    return sop_class in STORAGE_CLASSES or named or not standard
+
+
+def identify(config: Config, request: Request, address: str) -> Caller | Refusal:
+    is_destination = [
+        name for name, entry in config.destinations.items() if is_calling(entry, request.calling, address)
+    ]
+    reports = tuple(name for name in is_destination if asks_commitment(config.destinations[name]))
+    # Without `senders` the node listens on loopback only, but a reload can drop the list while the port stays open.
+    known = config.sender(request.calling, address) is not None if config.senders else is_loopback(address)
+    if not known and not reports:
+        return Refusal.UNKNOWN_SENDER
+    if not config.answers_to(request.called):
+        return Refusal.CALLED_AE_TITLE
+    origin = Origin(request.calling, request.called, frozenset(is_destination))
+    return Caller(origin, address, known, config.callback(request.calling, address) is not None, reports)

@@ -1,0 +1,162 @@
+"""One incoming connection, from its first byte to the line that sums it up."""
+
+import threading
+import time
+from collections import Counter
+from collections.abc import Callable
+from contextlib import suppress
+
+from quietscan.daemon.commitment.answer import take_request
+from quietscan.daemon.commitment.ask import take_report
+from quietscan.daemon.commitment.messages import STORAGE_COMMITMENT
+from quietscan.daemon.config.peers import in_networks
+from quietscan.daemon.observe import logs
+from quietscan.daemon.receive.admission import Caller, Refusal, identify
+from quietscan.daemon.receive.store import CANNOT_UNDERSTAND, NotStored, store
+from quietscan.daemon.stage import Shared
+from quietscan.daemon.wire.association import SUCCESS, VERIFICATION, Association, Message, Released, Service
+from quietscan.daemon.wire.link import Closed, Link, Oversized, WireError
+from quietscan.daemon.wire.negotiate import Proposal, Request, accept, read_request, reject
+from quietscan.daemon.wire.proxy import read_source
+
+_UNRECOGNISED_OPERATION = 0x0211
+
+
+class Session(threading.Thread):
+    def __init__(
+        self, shared: Shared, link: Link, address: str, tls: bool, take_slot: Callable[["Session"], bool]
+    ) -> None:
+        super().__init__(name="session", daemon=True)
+        self.link, self.opened_at = link, time.monotonic()
+        self.has_slot = False
+        self._shared, self._address, self._tls, self._take_slot = shared, address, tls, take_slot
+        self._cut_because = ""
+        self._counts: Counter[str] = Counter()
+
+    def cut(self, because: str) -> None:
+        """End it from another thread. Nothing that was acknowledged is lost."""
+        self._cut_because = because
+        self.link.cut()
+
+    @property
+    def is_cut(self) -> bool:
+        return bool(self._cut_because)
+
+    def run(self) -> None:
+        try:
+            request = self._greet()
+            if request and (caller := self._admit(request)):
+                self._converse(request, caller)
+        except Closed:
+            pass  # a port probe
+        except WireError as error:
+            label = "oversized" if isinstance(error, Oversized) else "tls" if "TLS" in str(error) else "protocol"
+            self._refused(label, self._cut_because or str(error))
+            self.link.abort()
+        except Exception as error:
+            self._shared.note_error("receive", error)
+            self.link.abort()
+        finally:
+            self.link.close()
+
+    def _greet(self) -> Request | None:
+        listen = self._shared.config.listen
+        self.link.expect_input()
+        if in_networks(self._address, listen.proxies):
+            source = read_source(self.link)
+            if source is None:
+                return None
+            self._address = source
+            self.link.expect_input()
+        if self._tls:
+            assert listen.tls
+            try:
+                context = listen.tls.context()
+            except ValueError as error:
+                raise WireError(f"TLS: {error}") from None
+            self.link.start_tls(context)
+        return read_request(self.link)
+
+    def _admit(self, request: Request) -> Caller | None:
+        caller = identify(self._shared.config, request, self._address)
+        if isinstance(caller, Caller) and self._take_slot(self):
+            return caller
+        refusal = caller if isinstance(caller, Refusal) else Refusal.TOO_MANY_ASSOCIATIONS
+        explanation, *codes = refusal.value
+        self._refused(refusal.name.lower(), explanation, calling=request.calling, called=request.called)
+        reject(self.link, *codes)
+        return None
+
+    def _refused(self, label: str, explanation: str, **fields: object) -> None:
+        self._shared.metrics.refused.labels(label).inc()
+        logs.warning("refused", address=self._address, **fields, reason=label, detail=explanation)
+
+    def _converse(self, request: Request, caller: Caller) -> None:
+        def choose(proposal: Proposal) -> str | int:
+            choice = caller.choose(proposal)
+            if not isinstance(choice, str):
+                declined.add(proposal.sop_class)
+            return choice
+
+        declined: set[str] = set()
+        association = accept(self.link, request, choose, STORAGE_COMMITMENT)
+        if STORAGE_COMMITMENT in declined and not (caller.may_ask_commitment or caller.may_report_for):
+            self._refused("commitment", "its entry in senders has no commitment port", calling=request.calling)
+        self.link.set_timeout(self._shared.config.limits.idle_timeout_s)
+        self._shared.metrics.associations.inc()
+        ending = "an unexpected error"
+        try:
+            while True:
+                self._serve(association, association.receive(), caller)
+        except Released:
+            ending = "released"
+        except WireError as error:
+            ending = self._cut_because or str(error)
+            if isinstance(error, Oversized):
+                self._refused("oversized", ending, calling=request.calling)
+            self.link.abort()
+        finally:
+            self.has_slot = False
+            (logs.info if ending == "released" else logs.warning)(
+                "association ended",
+                address=self._address,
+                calling=request.calling,
+                called=request.called,
+                stored=self._counts["stored"],
+                refused=self._counts["refused"],
+                classes_declined=len(declined),
+                seconds=round(time.monotonic() - self.opened_at, 2),
+                ending=ending,
+            )
+        if ending == "released":
+            self.link.await_close()
+
+    def _serve(self, association: Association, message: Message, caller: Caller) -> None:
+        commitment = message.context.sop_class == STORAGE_COMMITMENT
+        if message.service == Service.C_ECHO:
+            association.respond(message, SUCCESS)
+        elif message.service == Service.C_STORE and not commitment and message.context.sop_class != VERIFICATION:
+            self._store(association, message, caller)
+        elif message.service == Service.N_ACTION and commitment and caller.may_ask_commitment:
+            take_request(self._shared, association, message, caller.origin.calling, caller.address)
+        elif message.service == Service.N_EVENT_REPORT and commitment and caller.may_report_for:
+            take_report(self._shared, association, message, caller.may_report_for)
+        else:
+            self._refused("protocol", f"it asked for operation {message.service:04X}", calling=caller.origin.calling)
+            association.respond(message, _UNRECOGNISED_OPERATION)
+
+    def _store(self, association: Association, message: Message, caller: Caller) -> None:
+        try:
+            store(self._shared, association, message, caller.origin)
+        except NotStored as refusal:
+            self._counts["refused"] += 1
+            self._refused(refusal.label, str(refusal), calling=caller.origin.calling)
+            association.respond(message, refusal.status, str(refusal))
+        except Oversized as error:
+            self._counts["refused"] += 1
+            with suppress(WireError):
+                association.respond(message, CANNOT_UNDERSTAND, str(error))
+            raise
+        else:
+            self._counts["stored"] += 1
+            association.respond(message, SUCCESS)

@@ -1,0 +1,98 @@
+"""One C-STORE: from the socket to the spool."""
+
+import hashlib
+import sqlite3
+import time
+from pathlib import Path
+
+from quietscan.daemon import MB
+from quietscan.daemon.image.encoding import file_opening
+from quietscan.daemon.image.fitness import Unfit
+from quietscan.daemon.image.header import Damaged, decoded_bytes, read_header
+from quietscan.daemon.image.values import text
+from quietscan.daemon.route import Origin, route
+from quietscan.daemon.spool.queues import LOOP_REASON
+from quietscan.daemon.spool.records import Cause, Stored
+from quietscan.daemon.stage import Shared
+from quietscan.daemon.wire.association import Association, Message
+
+OUT_OF_RESOURCES, CANNOT_UNDERSTAND = 0xA700, 0xC000
+
+
+class NotStored(Exception):
+    """The sender is told so, and keeps its copy."""
+
+    def __init__(self, status: int, label: str, explanation: str) -> None:
+        super().__init__(explanation)
+        self.status, self.label = status, label
+
+
+def store(shared: Shared, association: Association, request: Message, origin: Origin) -> None:
+    """When this returns, the object is safe. Raises NotStored, or WireError if the transfer broke off."""
+    limit, path = shared.config.limits.object_mb * MB, None
+    try:
+        try:
+            _require_space(shared)
+            path = shared.spool.files.new()
+            digest = _write(shared, association, request, path, limit)
+            _admit(shared, request, origin, path, digest)
+            path = None
+        except Damaged as error:
+            raise NotStored(CANNOT_UNDERSTAND, "damaged", str(error)) from None
+        except (OSError, sqlite3.Error) as error:
+            explanation = f"the spool cannot be written: {getattr(error, 'strerror', None) or error}"
+            raise NotStored(OUT_OF_RESOURCES, "spool_error", explanation) from None
+        finally:
+            if path:
+                path.unlink(missing_ok=True)
+    except NotStored:
+        for _ in association.data(limit):  # a sender reads no status until it has sent everything
+            pass
+        raise
+
+
+def _require_space(shared: Shared) -> None:
+    if shared.spare_bytes() < 0:
+        raise NotStored(OUT_OF_RESOURCES, "disk_full", "the spool's disk is nearly full")
+
+
+def _write(shared: Shared, association: Association, request: Message, path: Path, limit: int) -> bytes:
+    digest, unchecked = hashlib.sha256(), 0
+    instance = text(request.command, "AffectedSOPInstanceUID")[:64] or "0"
+    with path.open("wb") as file:
+        file.write(file_opening(request.context.sop_class, instance, request.context.syntax))
+        for fragment in association.data(limit):
+            file.write(fragment)
+            digest.update(fragment)
+            if (unchecked := unchecked + len(fragment)) > MB:
+                _require_space(shared)
+                unchecked = 0
+    return digest.digest()[:16]
+
+
+def _admit(shared: Shared, request: Message, origin: Origin, path: Path, digest: bytes) -> None:
+    header = read_header(path)
+    attributes, config = header.attributes, shared.config
+    stored = Stored(
+        file=path.name,
+        sop_class=text(attributes, "SOPClassUID") or request.context.sop_class,
+        sop_instance=text(attributes, "SOPInstanceUID") or text(request.command, "AffectedSOPInstanceUID"),
+        syntax=request.context.syntax,
+        study=text(attributes, "StudyInstanceUID"),
+        series=text(attributes, "SeriesInstanceUID"),
+        accession=text(attributes, "AccessionNumber"),
+        modality=text(attributes, "Modality")[:16],
+        sender=origin.calling,
+        decoded_bytes=min(max(decoded_bytes(attributes), 0), 1 << 62),
+        received_at=time.time(),
+    )
+    for uid in (stored.sop_class, stored.sop_instance):
+        if not (0 < len(uid) <= 64 and uid.isascii() and uid.isprintable() and "\\" not in uid):
+            raise Damaged("its SOP Class or Instance UID is missing or cannot be sent on")
+    plan = route(header, origin, config.rules, config.destinations)
+    if looping := shared.spool.queues.admit(stored, digest, plan):
+        shared.note_held(Cause.LOOP, LOOP_REASON, looping, calling=origin.calling)
+    shared.metrics.received.labels(stored.modality if stored.modality in ("CT", "NM") else "other").inc()
+    shared.activity.received(stored)
+    if isinstance(plan.treatment, Unfit):
+        shared.note_passed(stored, plan.treatment)

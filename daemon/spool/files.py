@@ -1,0 +1,91 @@
+"""The spool's folder: its lock, its space, and files that survive a power cut."""
+
+import fcntl
+import os
+import shutil
+import uuid
+from collections.abc import Callable
+from pathlib import Path
+
+from quietscan.daemon import MB
+from quietscan.daemon.spool.records import SpoolError
+
+DEFAULT_RESERVE_BYTES = 1024 * MB
+
+
+def sync(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+class Files:
+    def __init__(self, root: Path) -> None:
+        self.root = root
+        self.database = root / "spool.db"
+        self._objects = root / "objects"
+        self._lock: int | None = None
+
+    def take(self) -> None:
+        """Make the folder if need be, private to this user, and lock it until the process ends however it does."""
+        missing = [folder for folder in (self._objects, *self._objects.parents) if not folder.exists()]
+        self.root.mkdir(mode=0o700, parents=True, exist_ok=True)
+        self._objects.mkdir(mode=0o700, exist_ok=True)
+        for folder in missing:
+            sync(folder.parent)
+        if self.root.stat().st_uid == os.getuid() and not set(os.listdir(self.root)) - {"objects", "lost+found"}:  # noqa: PTH208
+            self.root.chmod(0o700)  # an empty folder made for us; one that holds other things is not ours to close
+        self._lock = os.open(self._objects, os.O_RDONLY)
+        try:
+            fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise SpoolError(f"{self.root}: in use by another node; give each node its own spool.path") from None
+
+    def release(self) -> None:
+        if self._lock is not None:
+            os.close(self._lock)
+            self._lock = None
+
+    def path(self, file: str) -> Path:
+        return self._objects / file
+
+    def new(self) -> Path:
+        """An empty file under a name of our own making: nothing that a peer sent ever becomes part of a path."""
+        path = self._objects / f"{uuid.uuid4().hex}.dcm"
+        path.touch(mode=0o600, exist_ok=False)
+        return path
+
+    def make_durable(self, path: Path) -> None:
+        """Call before the commit that names the file.
+
+        The first sync saves its bytes and the second its name. Only then is a row committed, and only after that
+        commit's own sync is anyone told. So after a power cut every row has its whole file, and a file without a
+        row is one that nobody was promised: `sweep` may delete it.
+        """
+        sync(path)
+        sync(self._objects)
+
+    def remove(self, *files: str) -> None:
+        """Call after the commit that forgets the files. A crash in between leaves them for `sweep`."""
+        for file in files:
+            self.path(file).unlink(missing_ok=True)
+
+    def is_empty(self) -> bool:
+        with os.scandir(self._objects) as entries:
+            return next(entries, None) is None
+
+    def sweep(self, is_known: Callable[[str], bool]) -> None:
+        with os.scandir(self._objects) as entries:
+            orphans = [entry.name for entry in entries if entry.name.endswith(".dcm") and not is_known(entry.name)]
+        self.remove(*orphans)
+
+    def free_bytes(self) -> int:
+        return shutil.disk_usage(self._objects).free
+
+    def reserve_bytes(self, min_free_mb: int | None) -> int:
+        """The space below which new images are refused, so that those in hand can still be filtered and recorded."""
+        if min_free_mb:
+            return min_free_mb * MB
+        return min(DEFAULT_RESERVE_BYTES, max(shutil.disk_usage(self._objects).total // 10, 16 * MB))

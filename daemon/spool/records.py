@@ -1,0 +1,103 @@
+"""What the spool holds. An item is one thing still to do for an object: `waiting`, or `held` for a person."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import Literal
+
+from quietscan.daemon.route import Filtering
+
+FILTER_QUEUE = "filter"
+_COMMITMENT = ":commitment"
+
+State = Literal["waiting", "held"]
+
+
+def commitment_queue(destination: str) -> str:
+    """Where an item waits between the destination's storing it and committing to it."""
+    return destination + _COMMITMENT
+
+
+def destination_of(queue: str) -> str:
+    return queue.removesuffix(_COMMITMENT)
+
+
+class SpoolError(Exception):
+    """The spool cannot be used. The message says why, and what to do."""
+
+
+class Cause(StrEnum):
+    """Why an item is held. The values are stored, and are metric labels."""
+
+    REFUSED = "refused"
+    FILTER_FAILED = "filter_failed"
+    NOT_COMMITTED = "not_committed"
+    DESTINATION_REMOVED = "destination_removed"
+    LOOP = "loop"
+    UNREADABLE = "unreadable"
+
+
+@dataclass(frozen=True)
+class Stored:
+    """A DICOM file in the spool."""
+
+    file: str
+    sop_class: str
+    sop_instance: str
+    syntax: str
+    study: str
+    series: str  # for a derived object, its source's
+    accession: str
+    modality: str
+    sender: str
+    decoded_bytes: int
+    received_at: float
+    derived: bool = False
+
+
+@dataclass(frozen=True)
+class Item:
+    id: int
+    queue: str
+    state: State
+    attempts: int  # failures that were laid to the image; at a limit it is held
+    setbacks: int  # failures that may have been the destination's; they only lengthen its wait
+    cause: str | None
+    reason: str
+    filtering: Filtering | None
+    stored: Stored
+
+
+@dataclass(frozen=True)
+class Selection:
+    """Items that meet every condition given."""
+
+    ids: tuple[int, ...] = ()
+    queue: str | None = None
+    state: State | None = None
+    study: str | None = None
+    accession: str | None = None
+
+
+@dataclass(frozen=True)
+class Tally:
+    queue: str
+    state: State
+    count: int
+    oldest_at: float
+
+
+@dataclass(frozen=True)
+class Reference:
+    sop_class: str
+    sop_instance: str
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """The answer that we owe to a sender's storage commitment request."""
+
+    transaction: str
+    ae_title: str
+    address: str
+    committed: list[Reference]
+    failed: dict[Reference, int]  # each with its Failure Reason

@@ -1,0 +1,64 @@
+"""Items and objects as rows: the SQL that the other parts of the spool share."""
+
+import json
+import sqlite3
+import time
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import asdict, astuple
+from typing import Any
+
+from quietscan.daemon.image.job import Settings
+from quietscan.daemon.route import Filtering
+from quietscan.daemon.spool.database import placeholders
+from quietscan.daemon.spool.records import Cause, Item, Stored
+
+_SELECT = (
+    "SELECT id, queue, state, attempts, setbacks, cause, reason, filtering, objects.* "
+    "FROM items CROSS JOIN objects USING (file) "
+)
+
+
+def select_items(sql: sqlite3.Connection, clauses: str, values: Sequence[object] | dict[str, object]) -> Iterator[Item]:
+    return map(_item, sql.execute(_SELECT + clauses, values))
+
+
+def _item(row: tuple[Any, ...]) -> Item:
+    filtering = None
+    if plan := row[7] and json.loads(row[7]):
+        filtering = Filtering(Settings(**plan["settings"]), tuple(plan["derived_to"]), tuple(plan["fallback_to"]))
+    return Item(*row[:7], filtering, Stored(*row[8:-1], derived=bool(row[-1])))  # type: ignore[misc, call-arg]
+
+
+def add_object(sql: sqlite3.Connection, stored: Stored) -> None:
+    sql.execute(f"INSERT INTO objects VALUES ({placeholders(astuple(stored))})", astuple(stored))
+
+
+def add_item(
+    sql: sqlite3.Connection,
+    stored: Stored,
+    queue: str,
+    filtering: Filtering | None = None,
+    held: tuple[Cause, str] | None = None,
+) -> None:
+    state = ("held", *held) if held else ("waiting", None, "")
+    sql.execute(
+        "INSERT INTO items (file, queue, lane, created_at, state, cause, reason, filtering) VALUES (?,?,?,?,?,?,?,?)",
+        (stored.file, queue, stored.sender, time.time(), *state, json.dumps(asdict(filtering)) if filtering else None),
+    )
+
+
+def delete_items(sql: sqlite3.Connection, items: Iterable[Item]) -> list[str]:
+    """Returns the files that no item needs any more. The caller removes them once the transaction is committed."""
+    unneeded = []
+    for item in items:
+        sql.execute("DELETE FROM items WHERE id = ?", (item.id,))
+        last = "DELETE FROM objects WHERE file = :file AND NOT EXISTS (SELECT 1 FROM items WHERE file = :file)"
+        if sql.execute(last, {"file": item.stored.file}).rowcount:
+            unneeded.append(item.stored.file)
+    return unneeded
+
+
+def note_archived(sql: sqlite3.Connection, stored: Stored) -> None:
+    if not stored.derived:
+        values = (stored.sop_instance, stored.sop_class, time.time())
+        sql.execute("INSERT OR REPLACE INTO archived VALUES (?, ?, ?)", values)

@@ -1,0 +1,52 @@
+"""Opening the spool, as its node or as a visitor."""
+
+from pathlib import Path
+from typing import Self
+
+from quietscan.daemon.spool.commitments import Commitments
+from quietscan.daemon.spool.database import Database
+from quietscan.daemon.spool.desk import Desk
+from quietscan.daemon.spool.files import Files, sync
+from quietscan.daemon.spool.queues import Queues
+from quietscan.daemon.spool.records import SpoolError
+
+
+class Spool:
+    def __init__(self, files: Files, database: Database) -> None:
+        self.files, self._database = files, database
+        self.queues = Queues(database, files)
+        self.desk = Desk(database, files)
+        self.commitments = Commitments(database, files)
+
+    @classmethod
+    def take(cls, root: Path) -> Self:
+        """For the node: create or lock the spool, and clear up after a crash."""
+        files = Files(root)
+        try:
+            files.take()
+            # A new database would know none of the files, and the sweep would take them all for orphans.
+            database = Database(files.database, may_create=files.is_empty())
+            sync(root)
+        except OSError as error:
+            raise SpoolError(f"{root}: {error.strerror}; set spool.path to a folder that this user may write") from None
+        with database.transaction() as sql:
+            for table in ("items", "requests"):
+                sql.execute(f"UPDATE {table} SET not_before = 0 WHERE not_before != 0")
+            files.sweep(lambda file: sql.execute("SELECT 1 FROM objects WHERE file = ?", (file,)).fetchone())
+        return cls(files, database)
+
+    @classmethod
+    def visit(cls, root: Path) -> Self:
+        """For a command, whether or not the node is running."""
+        files = Files(root)
+        try:
+            files.database.open("r+b").close()
+        except FileNotFoundError:
+            raise SpoolError(f"{root}: there is no spool here; has the node run with this configuration?") from None
+        except PermissionError:
+            raise SpoolError(f"{root}: the spool is private to the node's user; run this as that user") from None
+        return cls(files, Database(files.database, may_create=False))
+
+    def close(self) -> None:
+        self._database.close()
+        self.files.release()

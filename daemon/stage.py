@@ -1,0 +1,103 @@
+"""What every stage is: a thread that repeats one step, survives its errors, and shows that it is alive."""
+
+import math
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+from quietscan.daemon.config.schema import Config
+from quietscan.daemon.image.fitness import Unfit
+from quietscan.daemon.image.header import Damaged, NotDicom, read_header
+from quietscan.daemon.image.values import without_identifiers
+from quietscan.daemon.observe import logs
+from quietscan.daemon.observe.activity import Activity
+from quietscan.daemon.observe.metrics import Metrics
+from quietscan.daemon.spool.records import Cause, Item, Stored
+from quietscan.daemon.spool.spool import Spool
+
+POLL_S = 0.25
+STUCK_AFTER_S = 60
+
+
+@dataclass
+class Shared:
+    """What the stages have in common. A reload replaces `config` whole."""
+
+    config: Config
+    spool: Spool
+    metrics: Metrics
+    activity: Activity
+
+    def spare_bytes(self, share_of_reserve: float = 1) -> float:
+        """Free space beyond the reserve, or beyond a share of it. Negative once the disk is that full."""
+        files = self.spool.files
+        return files.free_bytes() - share_of_reserve * files.reserve_bytes(self.config.spool.min_free_mb)
+
+    def fit_to_show(self, words: str, item: Item) -> str:
+        """A peer's or a library's words about an item, without the identifiers of its patient."""
+        try:
+            attributes = read_header(self.spool.files.path(item.stored.file)).attributes
+        except (Damaged, NotDicom, OSError):
+            return "its file in the spool cannot be read"
+        return without_identifiers(words, attributes)[:300]
+
+    def hold(self, item: Item, cause: Cause, words: str) -> None:
+        reason = self.fit_to_show(words, item)
+        self.spool.queues.hold(item, cause, reason)
+        self.note_held(cause, reason, item=item.id, queue=item.queue)
+
+    def note_held(self, cause: Cause, reason: str, count: int = 1, **fields: object) -> None:
+        self.metrics.held.labels(cause).inc(count)
+        logs.warning("held", **fields, cause=cause, reason=reason)
+
+    def note_passed(self, stored: Stored, reason: Unfit) -> None:
+        self.metrics.passed_through.labels(reason).inc()
+        self.activity.passed_through(stored, reason)
+
+    def note_error(self, stage: str, error: Exception) -> None:
+        self.metrics.errors.inc()
+        logs.unexpected(stage, error)
+
+
+class Stage(threading.Thread):
+    def __init__(self, name: str, shared: Shared) -> None:
+        super().__init__(name=name, daemon=True)
+        self.shared = shared
+        self.stopping = threading.Event()
+        self._stuck_at = math.inf
+
+    @property
+    def is_healthy(self) -> bool:
+        return self.is_alive() and time.monotonic() < self._stuck_at
+
+    def step(self) -> None:
+        """Do one piece of work, or wait briefly for one."""
+        raise NotImplementedError
+
+    def close(self) -> None:
+        """Runs in the stage's thread as it ends."""
+
+    def stop(self) -> None:
+        self.stopping.set()
+
+    @contextmanager
+    def waiting_on_another(self) -> Iterator[None]:
+        """A peer or a worker has its own timeout. Its slowness is not ours, and must not restart the node."""
+        self._stuck_at = math.inf
+        try:
+            yield
+        finally:
+            self._stuck_at = time.monotonic() + STUCK_AFTER_S
+
+    def run(self) -> None:
+        while not self.stopping.is_set():
+            self._stuck_at = time.monotonic() + STUCK_AFTER_S
+            try:
+                self.step()
+            except Exception as error:  # a bug or a failing disk; the item in hand stays in the spool
+                if not self.stopping.is_set():
+                    self.shared.note_error(self.name, error)
+                self.stopping.wait(1)
+        self.close()
