@@ -9,10 +9,11 @@ from quietscan.filters.ct import kernels
 from quietscan.filters.ct.arrays import Floats, Indices, Mask
 from quietscan.filters.ct.database import Database
 from quietscan.filters.ct.kernels import PATCH, STRIDE
+from quietscan.filters.ct.matmul import COLUMN_MULTIPLE, aligned, multiply
 from quietscan.filters.ct.noise import TEXTURE_FEATURES, map_noise
 
 MARGIN = PATCH - STRIDE  # pixels nearer than this to the edge are covered by too few patches
-BATCH = 256  # patches looked up at once: few enough that the work stays in the processor's cache
+BATCH = 192  # patches looked up at once: few enough that the work stays in the processor's cache
 
 
 @dataclass(frozen=True)
@@ -53,10 +54,10 @@ class Lookup:
     """The steps from a batch of noisy patches to their matches. Each step's result is kept, for fitting to reuse."""
 
     def __init__(self, arrays: Mapping[str, Floats], count: int) -> None:
-        self.arrays, self.count = arrays, count
+        self.arrays = arrays
 
         def rows(length: int) -> Floats:
-            return np.ones((length, count), np.float32)
+            return aligned(length, count + -count % COLUMN_MULTIPLE)
 
         self.patches, self.removed, self.weights = rows(PATCH**2), rows(PATCH**2), rows(PATCH**2)
         self.context = rows(TEXTURE_FEATURES + 2)  # the noise texture, how near air the patch is, and a constant
@@ -64,41 +65,31 @@ class Lookup:
         self.components, self.magnitudes = rows(components), rows(components)
         self.noise_share, self.noise = rows(components), rows(components)
         self.query, self.likeness = rows(len(arrays["embedding"])), rows(len(arrays["keys"]))
+        self._query_noise, self._scratch = rows(len(self.query)), rows(PATCH**2)
 
     def match(self, planes: Floats, starts: Indices, sigma_hu: Floats, texture: Floats) -> None:
         """Fill in `removed`, each patch less its match in noise SDs, and the `weights` of its pixels."""
-        arrays, mean_hu = self.arrays, self.context[-2]
-        kernels.gather(planes, starts, sigma_hu, self.patches, mean_hu)
-        np.clip((mean_hu + 300) / -500, 0, 1.5, out=mean_hu)
-        self.context[:-2] = texture
+        arrays = self.arrays
+        kernels.gather(planes, starts, sigma_hu, self.patches, self.context[-2])
+        self.context[:-2, : len(sigma_hu)] = texture
 
         # The query: how strong each component of the patch is, and what the noise there is like.
-        np.matmul(arrays["analysis"], self.patches, out=self.components)
-        np.square(self.components, out=self.magnitudes)
-        self.magnitudes += 1
-        np.log(self.magnitudes, out=self.magnitudes)
-        np.matmul(arrays["embedding"], self.magnitudes, out=self.query)
-        self.query += arrays["embedding_noise"] @ self.context
-        np.maximum(self.query, 0, out=self.query)
+        multiply(arrays["analysis"], self.patches, self.components)
+        kernels.magnitudes(self.components, self.magnitudes)
+        multiply(arrays["embedding"], self.magnitudes, self.query)
+        multiply(arrays["embedding_noise"], self.context, self._query_noise)
+        kernels.rectify(self.query, self._query_noise)
 
         # Non-local means over the cells: each counts by the exponential of its key's likeness to the query.
-        np.matmul(arrays["keys"], self.query, out=self.likeness)
-        self.likeness -= self.likeness.max(axis=0)
-        np.maximum(self.likeness, -30, out=self.likeness)  # smaller weights would be slow, subnormal numbers
-        np.exp(self.likeness, out=self.likeness)
-        self.likeness /= self.likeness.sum(axis=0)
+        multiply(arrays["keys"], self.query, self.likeness)
+        kernels.softmax(self.likeness, self._scratch)
+        multiply(arrays["spectra"], self.likeness, self.noise_share)
 
-        # The blended spectrum gives each component's log signal-to-noise ratio, and so Wiener's share of noise.
-        ratio = np.matmul(arrays["spectra"], self.likeness, out=self.noise_share)
-        ratio += np.matmul(arrays["spectra_noise"], self.context, out=self.noise)
-        ratio += np.multiply(arrays["evidence"], self.magnitudes, out=self.noise)
-        np.minimum(ratio, 30, out=ratio)
-        np.exp(ratio, out=ratio)
-        ratio += 1
-        np.reciprocal(ratio, out=self.noise_share)
-        np.multiply(self.noise_share, self.components, out=self.noise)
-        np.matmul(arrays["synthesis"], self.noise, out=self.removed)
-        kernels.consistency(self.removed, np.exp(arrays["window"][:, 0]), np.empty_like(self.removed), self.weights)
+        # That clean spectrum, against the noise's, says how much of each component is noise.
+        multiply(arrays["spectra_noise"], self.context, self.noise)
+        kernels.wiener(self.noise_share, self.noise, arrays["evidence"], self.magnitudes, self.components)
+        multiply(arrays["synthesis"], self.noise, self.removed)
+        kernels.consistency(self.removed, arrays["window"], self._scratch, self.weights)
 
 
 def find_noise(hu: Floats, padding: Mask, database: Database) -> Floats:
@@ -115,8 +106,6 @@ def find_noise(hu: Floats, padding: Mask, database: Database) -> Floats:
     lookup = Lookup(database.arrays, BATCH)
     for first in range(0, grid.patches, BATCH):
         batch = tiles[first : first + BATCH]
-        if len(batch) < BATCH:
-            lookup = Lookup(database.arrays, len(batch))
         sigma_hu = noise_map.sigma_hu.take(batch)
         lookup.match(planes, starts + first, sigma_hu, textures.take(batch, axis=1))
         kernels.scatter(lookup.removed, lookup.weights, sigma_hu, starts + first, total, weight)

@@ -12,25 +12,26 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from quietscan.filters.ct.kernels import PATCH
+from quietscan.filters.ct.matmul import ROW_MULTIPLE
 from quietscan.filters.ct.noise import TEXTURE_FEATURES
 
 FORMAT_VERSION = 1
 METHODS = ("adaptive", "paper")
-ADAPTIVE_PATCH = 12
 LARGEST_UNPACKED_BYTES = 1 << 30
 # The arrays of each method. A named length must be the same wherever it appears.
 LAYOUTS: dict[str, dict[str, tuple[int | str, ...]]] = {
     "paper": {"patches": ("patches", "side", "side")},
     "adaptive": {
-        "analysis": ("components", ADAPTIVE_PATCH**2),
-        "synthesis": (ADAPTIVE_PATCH**2, "components"),
+        "analysis": ("components", PATCH**2),
+        "synthesis": (PATCH**2, "components"),
         "embedding": ("key", "components"),
         "embedding_noise": ("key", TEXTURE_FEATURES + 2),
         "keys": ("cells", "key"),
         "spectra": ("components", "cells"),
         "spectra_noise": ("components", TEXTURE_FEATURES + 2),
         "evidence": ("components", 1),
-        "window": (ADAPTIVE_PATCH**2, 1),
+        "window": (PATCH**2, 1),
     },
 }
 
@@ -138,4 +139,6 @@ def _fault(arrays: Mapping[str, NDArray[Any]], layout: Mapping[str, tuple[int | 
             return f'the array "{name}" holds values that are not finite numbers'
     if lengths.get("side", 1) % 2 == 0:
         return "its patches have no centre pixel"
+    if any(lengths.get(axis, 0) % ROW_MULTIPLE for axis in ("components", "key", "cells")):
+        return f"its components, keys and cells do not come in multiples of {ROW_MULTIPLE}"
     return None

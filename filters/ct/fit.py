@@ -12,6 +12,7 @@ from quietscan.filters.ct.adaptive import MARGIN, Lookup, PatchGrid
 from quietscan.filters.ct.arrays import Floats
 from quietscan.filters.ct.database import Database
 from quietscan.filters.ct.kernels import PATCH, STRIDE
+from quietscan.filters.ct.matmul import COLUMN_MULTIPLE
 from quietscan.filters.ct.noise import TEXTURE_FEATURES, NoiseMap, map_noise
 from quietscan.filters.ct.roulette import patch_sd
 from quietscan.filters.ct.scenes import Example
@@ -147,11 +148,11 @@ def gradients(lookup: Lookup, grid: PatchGrid, batch: Batch) -> tuple[float, Map
     error, cost = found - grid.deal(batch.noise), grid.deal(batch.cost) / np.float32(planes.size)
 
     def at_patches(values: Floats) -> Floats:
-        return sliding_window_view(values, count)[starts]
+        return sliding_window_view(np.pad(values, (0, COLUMN_MULTIPLE)), lookup.patches.shape[1])[starts]
 
     pull = at_patches(2 * cost * error / weight)
     pull *= lookup.weights
-    d_removed = pull * sigma_hu
+    d_removed = pull * batch.sigma_hu
     d_window = np.einsum("pn,pn->p", d_removed, lookup.removed) - np.einsum("pn,pn->p", pull, at_patches(found))
     d_components = arrays["synthesis"].T @ d_removed
     d_ratio = lookup.noise_share - 1
