@@ -9,13 +9,18 @@ from quietscan.filters.nm.pilot import pilot_estimate
 from quietscan.filters.nm.prediction import predict
 from quietscan.filters.nm.smoothing import MARGIN, Neighbourhood, Track, mean_over, means_over, square
 
-# Spots of three sizes, each with the number of pixels that its mean is worth.
-_SPOTS = {Neighbourhood(square(1, 1)): 13.4, Neighbourhood(square(1)): 7.1, Neighbourhood(): 1.0}
-# A spot this many standard deviations from its estimate starts to get its own counts back, and has all of them.
-_OUTLIER_SD = (3.5, 5.5)
-# Too faint to see in one view, a small lesion still adds up in the reconstruction. These keep 90% of its contrast.
-_LESION = Neighbourhood(square(1, 2), Track(3))
-_LESION_ROUNDS = 4
+# Spots of three sizes: how many pixels the mean of each is worth, and at how many standard deviations from the estimate
+# it starts to get its own counts back. Lone pixels need more, as they are many and would show as specks.
+_SPOTS = {
+    Neighbourhood(square(1, 1)): (13.4, 3.5),
+    Neighbourhood(square(1)): (7.1, 3.75),
+    Neighbourhood(): (1.0, 4.5),
+}
+_RAMP_SD = 2  # this much further out, it has all of them
+# Too faint to see in one view, a rib or a small lesion still adds up in the reconstruction. Agreeing with the counts at
+# this scale keeps a few per cent of the noise in the views, and lowers the error after reconstruction.
+_LESION = Neighbourhood(square(1, 1, 1), Track(2))
+_LESION_ROUNDS = 3
 _REGION = Neighbourhood(square(1, 2, 4))
 _TINY = 1e-12
 
@@ -52,12 +57,11 @@ def _keep_outliers(estimate: Singles, counts: Singles, live: Singles) -> None:
     """Give back, in place, what noise cannot explain: a small spot has too little weight to sway its cell's model."""
     np.maximum(estimate, 0.01 * counts, out=estimate)  # the steps to come multiply, and could not raise a zero
     means = means_over(np.stack([counts, estimate]), live, list(_SPOTS), slice(None))
-    deviation_sd = np.zeros_like(counts)
-    for pair, pixels in zip(means, _SPOTS.values(), strict=True):
+    excess_sd = np.zeros_like(counts)
+    for pair, (pixels, limit_sd) in zip(means, _SPOTS.values(), strict=True):
         measured, estimated = np.sqrt(pixels * pair + 3 / 8)  # Anscombe's transform: the noise now has an SD of 1/2
-        np.maximum(deviation_sd, 2 * np.abs(measured - estimated), out=deviation_sd)
-    start, end = _OUTLIER_SD
-    estimate += np.clip((deviation_sd - start) / (end - start), 0, 1) * (counts - estimate)
+        np.maximum(excess_sd, 2 * np.abs(measured - estimated) - limit_sd, out=excess_sd)
+    estimate += np.minimum(excess_sd / _RAMP_SD, 1) * (counts - estimate)
 
 
 def _keep_lesions(estimate: Singles, counts: Singles, live: Singles) -> None:
@@ -84,5 +88,4 @@ def _keep_regions(estimate: Singles, counts: Singles, live: Singles) -> Singles:
 
 
 def _ratio(measured: Singles, estimated: Singles) -> Singles:
-    ratio: Singles = np.maximum(measured, _TINY) / np.maximum(estimated, _TINY)
-    return ratio
+    return np.divide(np.maximum(measured, _TINY), np.maximum(estimated, _TINY), dtype=np.float32)

@@ -62,7 +62,8 @@ def means_over(stack: Singles, live: Singles, neighbourhoods: Sequence[Neighbour
     trail: list[tuple[Track | Step, Singles]] = []
     for index in sorted(range(len(neighbourhoods)), key=lambda index: neighbourhoods[index][::-1]):
         steps, track = neighbourhoods[index]
-        for depth, move in enumerate((track, *steps)):
+        moves: tuple[Track | Step, ...] = (track, *steps)
+        for depth, move in enumerate(moves):
             if depth < len(trail) and trail[depth][0] == move:
                 continue
             del trail[depth:]
