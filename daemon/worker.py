@@ -132,6 +132,7 @@ def _serve(connection: Connection) -> None:
         ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
         with suppress(ValueError):  # the limit is already lower
             resource.setrlimit(resource.RLIMIT_DATA, (MAX_WORKER_BYTES, MAX_WORKER_BYTES))
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # a dump would leave the image outside the spool
     silence_pydicom()
     with suppress(EOFError):
         while True:

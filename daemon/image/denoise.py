@@ -45,12 +45,12 @@ def warm_up() -> None:
     """Compile or load the default kernels, so that the first image is as quick as the rest."""
     counts = np.random.default_rng(0).poisson(50, (3, 64, 64)).astype(np.uint16)
     hu, padding = counts[0].astype(np.float32), np.eye(64, dtype=bool)
-    ct.denoise_slice(hu, method="adaptive", strength="medium", database=_database(None, "adaptive"), padding=padding)
+    ct.denoise_slice(hu, method="adaptive", strength="medium", database=patch_database(None, "adaptive"), padding=padding)
     for stack in (counts, counts[:1]):
         nm.whole_counts(nm.aar(stack), maximum=65535)
 
 
-def _database(path: str | None, method: Method) -> ct.Database:
+def patch_database(path: str | None, method: Method) -> ct.Database:
     return _loaded(path, method, Path(path).stat().st_mtime_ns if path else 0)
 
 
@@ -60,7 +60,7 @@ def _loaded(path: str | None, method: Method, _modified: int) -> ct.Database:
 
 
 def _filter_ct(dataset: Dataset, settings: Settings) -> Filtered:
-    database = _database(settings.database, settings.method)
+    database = patch_database(settings.database, settings.method)
     frames, noise = [], []
     for source in slices(dataset):
         result = ct.denoise_slice(
@@ -75,14 +75,19 @@ def _filter_ct(dataset: Dataset, settings: Settings) -> Filtered:
     return np.stack(frames), identity, before, after
 
 
+def filtered_counts(dataset: Dataset, counts: NDArray[Any], method: Method) -> NDArray[Any]:
+    """The whole counts that go into the derived image, for frames laid out as in `dataset`."""
+    frames = np.empty_like(counts)
+    for stack in stacks(dataset):
+        frames[stack] = nm.whole_counts(nm.aar(counts[stack], method=method), maximum=stored_range(dataset)[1])
+    return frames
+
+
 def _filter_nm(dataset: Dataset, settings: Settings) -> Filtered | Unfit:
     counts = stored_frames(dataset)
     if counts.min() < 0:
         return Unfit.OTHER_UNITS
-    frames = np.empty_like(counts)
-    for stack in stacks(dataset):
-        filtered = nm.aar(counts[stack], method=settings.method)
-        frames[stack] = nm.whole_counts(filtered, maximum=stored_range(dataset)[1])
+    frames = filtered_counts(dataset, counts, settings.method)
     return frames, Identity("aar", settings.method, nm.ALGORITHM_VERSION), _roughness(counts), _roughness(frames)
 
 

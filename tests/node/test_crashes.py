@@ -1,0 +1,135 @@
+"""Killed nodes, killed workers, and images that a worker cannot survive."""
+
+import os
+import re
+import signal
+import sqlite3
+import subprocess
+
+import pydicom
+import pytest
+from pydicom import uid
+from pydicom.encaps import encapsulate, generate_frames
+
+from needs import program
+from quietscan.daemon.image.header import read_header
+from rig.catalogue import assert_twins, ct, source_of, write
+from rig.kills import Outcome, kill_at_random
+from rig.node import CT_RULE, Node
+from rig.processes import until
+from rig.scripted import send, send_files
+
+
+def test_no_acknowledged_image_is_lost_to_kill_9(stand):
+    outcome = kill_at_random(stand, kills=8, seed=5)
+    assert outcome.acknowledged > 20
+    assert outcome == Outcome(outcome.acknowledged, 0, 0, 1, 0, 0, 0)
+
+
+class TracedNode(Node):
+    def command(self):
+        calls = "trace=fsync,fdatasync,sendto,unlink,unlinkat"
+        return [program("strace"), "-D", "-f", "-y", "-e", calls, "-o", self.folder / "trace", *super().command()]
+
+
+def test_success_is_sent_only_after_the_file_its_name_and_its_row_are_synced(stand):
+    node = stand.add(TracedNode, stand.pacs(), rules=[]).start()
+    send(node, [ct()])
+    assert node.stop() == 0
+    lines = (node.folder / "trace").read_text().splitlines()
+    thread = next(line.split()[0] for line in lines if re.search(r"fsync\(.*\.dcm>", line))
+    steps = {
+        r"sync\(.*\.dcm>": "file",
+        r"sync\(.*objects>": "name",
+        r"sync\(.*-wal>": "row",
+        r'sendto\(.*, "\\4': "success",
+    }
+    own = [line for line in lines if line.split()[0] == thread]
+    assert [step for line in own for pattern, step in steps.items() if re.search(pattern, line)] == list(steps.values())
+
+
+def test_a_worker_that_is_stuck_dies_with_the_node(stand):
+    node = stand.node(stand.pacs()).start().ready()
+    (worker,) = node.workers()
+    worker.send_signal(signal.SIGSTOP)
+    node.kill()
+    until(lambda: not worker.is_running() or worker.status() == "zombie", 10)
+
+
+def lossless_jpeg(folder, spoil):
+    subprocess.run([program("dcmcjpeg"), write(ct(), folder / "plain.dcm"), folder / "jpeg.dcm"], check=True)
+    dataset = pydicom.dcmread(folder / "jpeg.dcm")
+    dataset.PixelData = encapsulate([spoil(next(generate_frames(dataset.PixelData, number_of_frames=1)))])
+    return write(dataset, folder / "spoiled.dcm")
+
+
+def with_a_broken_marker(stream):
+    """GDCM aborts the process on this."""
+    return stream.replace(b"\xff\xc4", b"\xbf\xc4", 1)
+
+
+@pytest.mark.parametrize(
+    ("spoil", "reason"),
+    [
+        (with_a_broken_marker, "the worker died .* on each of 3 tries"),
+        (lambda stream: stream[:2000], "0 of its 1 .* whole"),
+    ],
+    ids=["kills the decoder", "cut short"],
+)
+def test_an_image_that_cannot_be_filtered_is_held_and_its_original_is_still_delivered(stand, spoil, reason):
+    path, pacs = lossless_jpeg(stand.folder, spoil), stand.pacs().start()
+    picky = stand.pacs(syntaxes=[uid.ImplicitVRLittleEndian]).start()
+    destinations = {"pacs": pacs.entry(), "picky": picky.entry()}
+    node = stand.node(destinations=destinations, rules=[CT_RULE | {"forward_original": False}]).start()
+    send_files(node, {path: read_header(path)})
+    (good,) = send(node, [ct(2)])
+    failed, untranscodable = node.settle()
+    assert (failed.queue, failed.cause, untranscodable.queue) == ("filter", "filter_failed", "picky")
+    assert re.search(reason, failed.reason) and "transcoding" in untranscodable.reason
+    assert {source_of(dataset) or dataset.PixelData for dataset in pacs.datasets()} == {
+        good,
+        pydicom.dcmread(path).PixelData,
+    }
+    assert list(map(source_of, picky.datasets())) == [good]
+
+
+def test_an_image_that_hangs_its_worker_is_held_and_can_be_retried(stand):
+    pacs = stand.pacs().start()
+    rules = [CT_RULE | {"forward_original": False}]
+    node = stand.node(pacs, rules=rules, limits={"filter_timeout_s": 0.001}).start()
+    sent = send(node, [ct(size=1024)])
+    (held,) = node.settle()
+    assert "gave no answer" in held.reason and pacs.uids() == sent
+    assert node.ready().metric("worker_restarts_total") == 3 and len(node.workers()) == 1
+    node.reload(limits={})
+    assert node.run("queue", "retry", held.id).returncode == 0
+    assert node.settle() == []
+    assert_twins(pacs.datasets(), sent)
+
+
+def test_a_file_that_vanishes_from_the_spool_is_held_and_not_sent_in_part(stand):
+    pacs = stand.pacs()
+    node = stand.node(pacs, rules=[]).start()
+    send(node, [ct(1), ct(2), ct(3)])
+    gone, cut, _ = node.files()
+    gone.unlink()
+    os.truncate(cut, 3000)
+    pacs.start()
+    assert [item.cause for item in node.settle()] == ["unreadable"] * 2 and len(pacs.kept) == 1
+
+
+@pytest.mark.parametrize("harm", ["deleted", "emptied", "overwritten", "newer"])
+def test_a_node_will_not_start_on_a_database_that_it_cannot_trust_and_deletes_nothing(stand, harm):
+    node = stand.node(stand.pacs(), rules=[]).start()
+    send(node, [ct()])
+    node.stop()
+    database = node.spool / "spool.db"
+    if harm == "newer":
+        sqlite3.connect(database).execute("PRAGMA user_version = 99").connection.close()
+    elif harm == "deleted":
+        database.unlink()
+    else:
+        database.write_bytes(b"" if harm == "emptied" else b"garbage" * 999)
+    done = node.run("run")
+    assert done.returncode == 1 and ("newer quietscan" if harm == "newer" else "A damaged spool") in done.stderr
+    assert len(node.files()) == 1

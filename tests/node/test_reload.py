@@ -1,0 +1,66 @@
+"""Changing the configuration, by SIGHUP or across a restart, with work in hand."""
+
+import pytest
+
+from quietscan.daemon.wire.link import WireError
+from rig.catalogue import assert_twins, ct, ct_series, source_of
+from rig.node import CT_RULE
+from rig.processes import HOST, free_port, until
+from rig.scripted import Scanner, send
+
+
+def test_sighup_applies_rules_senders_and_destinations_without_dropping_an_association(stand):
+    old, new = stand.pacs().start(), stand.pacs().start()
+    node = stand.node(old).start()
+    with Scanner(node) as scanner:
+        assert scanner.send(ct(1)) == 0
+        node.settle()
+        senders = [{"ae_title": "CT2", "address": HOST}]
+        node.reload(destinations={"pacs": new.entry()}, rules=[CT_RULE | {"strength": "low"}], senders=senders)
+        assert scanner.send(ct(2)) == 0
+    node.settle()
+    descriptions = [sorted(dataset.SeriesDescription for dataset in pacs.datasets()) for pacs in (old, new)]
+    assert descriptions == [["Chest", "Chest denoised"], ["Chest", "Chest denoised low"]]
+    with pytest.raises(WireError, match="Calling AE title not recognised"):
+        Scanner(node)
+    send(node, [ct(3)], calling="CT2")
+
+
+def test_a_bad_config_keeps_the_old_one_and_says_so(stand):
+    pacs = stand.pacs().start()
+    node = stand.node(pacs).start()
+    listen = node.config["listen"]
+    node.reload(rules=[CT_RULE | {"to": "pac"}])
+    node.reload(rules=[], listen={"port": free_port()})
+    first, second = (event["reason"] for event in node.events("reload failed, keeping the old configuration"))
+    assert first.endswith('config.yaml: rules[0].to: no destination "pac"; did you mean "pacs"?')
+    assert "listen.port" in second and "restart" in second
+    assert node.metric("config_ok") == 0 and "the last reload failed" in node.get("/")[1]
+    sent = send(node, [ct()])
+    node.settle()
+    assert_twins(pacs.datasets(), sent)
+    node.reload(listen=listen)
+    assert node.metric("config_ok") == 1
+
+
+@pytest.mark.parametrize("remedy", ["restore it", "retry elsewhere"])
+def test_waiting_items_outlive_their_rule_and_their_destination(stand, remedy):
+    old, new = stand.pacs(), stand.pacs().start()
+    node = stand.node(destinations={"old": old.entry()}).start()
+    for worker in until(node.workers):
+        worker.suspend()
+    sent = send(node, ct_series(5))
+    assert len(node.items(queue="filter")) == 5
+    node.kill()
+    node.configure(destinations={"new": new.entry()}, rules=[])
+    held = node.start().settle()
+    assert [(item.queue, item.cause) for item in held] == [("old", "destination_removed")] * 10
+    if remedy == "restore it":
+        node.reload(destinations={"old": old.start().entry()})
+    else:
+        assert "restore it, or add --to NAME" in node.run("queue", "retry", "--all").stderr
+        assert node.run("queue", "retry", "--queue", "old", "--to", "new").returncode == 0
+    until(lambda: not node.items())
+    arrived = old.datasets() + new.datasets()
+    assert_twins(arrived, sent)
+    assert sum(map(bool, map(source_of, arrived))) == 5
