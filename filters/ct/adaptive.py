@@ -1,53 +1,19 @@
 """The adaptive method: look each patch up in a database of clean spectra, and blend the matches as Eq. 3 does."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 
 import numpy as np
 
 from quietscan.filters.ct import kernels
 from quietscan.filters.ct.arrays import Floats, Indices, Mask
-from quietscan.filters.ct.database import Database
-from quietscan.filters.ct.kernels import PATCH, STRIDE
+from quietscan.filters.ct.database import CONTEXT, Database
+from quietscan.filters.ct.grid import STRIDE, PatchGrid
+from quietscan.filters.ct.kernels import PATCH
 from quietscan.filters.ct.matmul import COLUMN_MULTIPLE, aligned, multiply
 from quietscan.filters.ct.noise import TEXTURE_FEATURES, map_noise
 
 MARGIN = PATCH - STRIDE  # pixels nearer than this to the edge are covered by too few patches
 BATCH = 192  # patches looked up at once: few enough that the work stays in the processor's cache
-
-
-@dataclass(frozen=True)
-class PatchGrid:
-    """An image dealt into STRIDE² planes, by row and column modulo STRIDE, and flattened.
-
-    Patch n has its corner at element n of the first plane. The last patches of a row wrap round into the next row,
-    and touch only pixels in the margin.
-    """
-
-    rows: int
-    columns: int
-
-    @property
-    def patches(self) -> int:
-        overhang = MARGIN // STRIDE
-        return (self.rows - overhang) * self.columns - overhang
-
-    def starts(self) -> Indices:
-        """Where each pixel of the first patch lies in the planes."""
-        y, x = np.indices((PATCH, PATCH)).reshape(2, -1)
-        plane = y % STRIDE * STRIDE + x % STRIDE
-        starts: Indices = (plane * self.rows + y // STRIDE) * self.columns + x // STRIDE
-        return starts
-
-    def centres(self) -> tuple[Indices, Indices]:
-        return np.arange(self.rows) * STRIDE + PATCH // 2, np.arange(self.columns) * STRIDE + PATCH // 2
-
-    def deal(self, image: Floats) -> Floats:
-        return image.reshape(self.rows, STRIDE, self.columns, STRIDE).transpose(1, 3, 0, 2).ravel()
-
-    def collect(self, planes: Floats) -> Floats:
-        dealt = planes.reshape(STRIDE, STRIDE, self.rows, self.columns)
-        return dealt.transpose(2, 0, 3, 1).reshape(self.rows * STRIDE, self.columns * STRIDE)
 
 
 class Lookup:
@@ -60,18 +26,18 @@ class Lookup:
             return aligned(length, count + -count % COLUMN_MULTIPLE)
 
         self.patches, self.removed, self.weights = rows(PATCH**2), rows(PATCH**2), rows(PATCH**2)
-        self.context = rows(TEXTURE_FEATURES + 2)  # the noise texture, how near air the patch is, and a constant
+        self.context = rows(CONTEXT)
         components = len(arrays["analysis"])
         self.components, self.magnitudes = rows(components), rows(components)
         self.noise_share, self.noise = rows(components), rows(components)
         self.query, self.likeness = rows(len(arrays["embedding"])), rows(len(arrays["keys"]))
         self._query_noise, self._scratch = rows(len(self.query)), rows(PATCH**2)
 
-    def match(self, planes: Floats, starts: Indices, sigma_hu: Floats, texture: Floats) -> None:
+    def match(self, planes: Floats, starts: Indices, sigma_hu: Floats, textures: Floats, tiles: Indices) -> None:
         """Fill in `removed`, each patch less its match in noise SDs, and the `weights` of its pixels."""
         arrays = self.arrays
         kernels.gather(planes, starts, sigma_hu, self.patches, self.context[-2])
-        self.context[:-2, : len(sigma_hu)] = texture
+        kernels.describe(textures, tiles, self.context)
 
         # The query: how strong each component of the patch is, and what the noise there is like.
         multiply(arrays["analysis"], self.patches, self.components)
@@ -96,7 +62,7 @@ def find_noise(hu: Floats, padding: Mask, database: Database) -> Floats:
     """The part of a slice that is noise, in HU. The slice is mirrored at its border."""
     noise_map = map_noise(hu, padding)
     padded = np.pad(hu, [(MARGIN, MARGIN + -side % STRIDE) for side in hu.shape], "symmetric")
-    grid = PatchGrid(padded.shape[0] // STRIDE, padded.shape[1] // STRIDE)
+    grid = PatchGrid(padded.shape[0], padded.shape[1], PATCH)
     planes, starts = grid.deal(padded), grid.starts()
     rows, columns = grid.centres()
     tiles = noise_map.tiles_at(rows - MARGIN, columns - MARGIN)[: grid.patches]
@@ -107,6 +73,7 @@ def find_noise(hu: Floats, padding: Mask, database: Database) -> Floats:
     for first in range(0, grid.patches, BATCH):
         batch = tiles[first : first + BATCH]
         sigma_hu = noise_map.sigma_hu.take(batch)
-        lookup.match(planes, starts + first, sigma_hu, textures.take(batch, axis=1))
+        lookup.match(planes, starts + first, sigma_hu, textures, batch)
         kernels.scatter(lookup.removed, lookup.weights, sigma_hu, starts + first, total, weight)
-    return grid.collect(total / weight)[MARGIN : MARGIN + hu.shape[0], MARGIN : MARGIN + hu.shape[1]]
+    total /= weight
+    return grid.collect(total)[MARGIN : MARGIN + hu.shape[0], MARGIN : MARGIN + hu.shape[1]]

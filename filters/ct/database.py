@@ -18,6 +18,7 @@ from quietscan.filters.ct.noise import TEXTURE_FEATURES
 
 FORMAT_VERSION = 1
 METHODS = ("adaptive", "paper")
+CONTEXT = TEXTURE_FEATURES + 2  # the noise texture, how near air the patch is, and a constant
 LARGEST_UNPACKED_BYTES = 1 << 30
 # The arrays of each method. A named length must be the same wherever it appears.
 LAYOUTS: dict[str, dict[str, tuple[int | str, ...]]] = {
@@ -26,10 +27,10 @@ LAYOUTS: dict[str, dict[str, tuple[int | str, ...]]] = {
         "analysis": ("components", PATCH**2),
         "synthesis": (PATCH**2, "components"),
         "embedding": ("key", "components"),
-        "embedding_noise": ("key", TEXTURE_FEATURES + 2),
+        "embedding_noise": ("key", CONTEXT),
         "keys": ("cells", "key"),
         "spectra": ("components", "cells"),
-        "spectra_noise": ("components", TEXTURE_FEATURES + 2),
+        "spectra_noise": ("components", CONTEXT),
         "evidence": ("components", 1),
         "window": (PATCH**2, 1),
     },

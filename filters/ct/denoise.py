@@ -1,11 +1,9 @@
 """The CT filter's front door: check the arguments, hide the padding, run a method."""
 
 from dataclasses import dataclass
-from functools import cache
 
 import numpy as np
 from numpy.typing import ArrayLike
-from threadpoolctl import ThreadpoolController
 
 from quietscan.filters.ct import adaptive, paper
 from quietscan.filters.ct.arrays import Floats, Mask
@@ -79,8 +77,7 @@ def lc_nlm(
         iterations = PAPER_ITERATIONS[strength] if iterations is None else iterations
         result = paper.denoise(filled, database, patch_size, paper.GAMMA if gamma is None else gamma, iterations)
     else:
-        with _thread_pools().limit(limits=1, user_api="blas"):
-            noise = adaptive.find_noise(filled, outside, database or load_database(None, method))
+        noise = adaptive.find_noise(filled, outside, database or load_database(None, method))
         result = np.clip(filled - NOISE_REMOVED[strength] * noise, filled.min(), filled.max())
     np.copyto(result, image, where=outside)
     return result
@@ -120,8 +117,3 @@ def checked_slice(hu: ArrayLike, padding: ArrayLike | None) -> tuple[Floats, Mas
     if not ((np.abs(image) <= LARGEST_HU) | outside).all():
         raise ValueError("hu holds NaN, infinite or absurdly large values; if they are not image, mark them as padding")
     return image, np.ascontiguousarray(outside | undeclared_padding(image))
-
-
-@cache
-def _thread_pools() -> ThreadpoolController:
-    return ThreadpoolController()

@@ -1,7 +1,6 @@
 """The compiled loops of the adaptive method.
 
-Every array holds one patch to a column, and the image is dealt into STRIDE² planes (see `PatchGrid`), so the same
-pixel of consecutive patches is consecutive in memory. Each inner loop then runs along plain rows and is vectorised.
+Every array holds one patch to a column (see `PatchGrid`), so each inner loop runs along plain rows and is vectorised.
 """
 
 import numpy as np
@@ -9,7 +8,7 @@ from numba import njit
 
 from quietscan.filters.ct.arrays import Floats, Indices
 
-PATCH, STRIDE = 12, 4
+PATCH = 12
 REACH = 2  # a pixel judges each match over the 5×5 patch centred on it, as in the paper
 H_SQUARED = 2.0  # Eq. 3's h², in noise SDs
 
@@ -29,7 +28,10 @@ def _log(value: np.float32) -> np.float32:
     rest = np.float32(np.int32(bits & 0x7FFFFF)) * np.float32(2**-23)
     series = np.float32(LOG_TERMS[3])
     series = (series * rest + np.float32(LOG_TERMS[2])) * rest + np.float32(LOG_TERMS[1])
-    return np.float32(np.int32((bits >> 23) - 127)) * np.float32(np.log(2)) + (series * rest + np.float32(LOG_TERMS[0])) * rest
+    return (
+        np.float32(np.int32((bits >> 23) - 127)) * np.float32(np.log(2))
+        + (series * rest + np.float32(LOG_TERMS[0])) * rest
+    )
 
 
 @compiled
@@ -43,23 +45,32 @@ def _exp(value: np.float32) -> np.float32:
 
 
 @compiled
-def gather(planes: Floats, starts: Indices, sigma: Floats, patches: Floats, airiness: Floats) -> None:
-    """Cut out patches, less their mean and in noise SDs. Of the mean, keep only how near it is to lung or air."""
-    count, mean = len(sigma), airiness
+def gather(planes: Floats, starts: Indices, sigma: Floats, patches: Floats, mean: Floats) -> None:
+    """Cut out one patch for each noise SD given, less its mean and in units of that SD."""
+    count = len(sigma)
     for n in range(count):
         mean[n] = 0
-    for pixel in range(PATCH * PATCH):
-        source = planes[starts[pixel] : starts[pixel] + count]
+    for start in starts:
+        source = planes[start : start + count]
         for n in range(count):
             mean[n] += source[n]
     for n in range(count):
-        mean[n] /= np.float32(PATCH * PATCH)
-    for pixel in range(PATCH * PATCH):
-        source, target = planes[starts[pixel] : starts[pixel] + count], patches[pixel]
+        mean[n] /= np.float32(len(starts))
+    for pixel, start in enumerate(starts):
+        source, target = planes[start : start + count], patches[pixel]
         for n in range(count):
             target[n] = (source[n] - mean[n]) / sigma[n]
-    for n in range(count):
-        airiness[n] = min(max((mean[n] + 300) / -500, 0), 1.5)
+
+
+@compiled
+def describe(textures: Floats, tiles: Indices, context: Floats) -> None:
+    """Fill in each patch's noise texture, and turn its mean, in the row below, into how near it is to lung or air."""
+    for row in range(len(textures)):
+        for n in range(len(tiles)):
+            context[row, n] = textures[row, tiles[n]]
+    mean_hu = context[len(textures)]
+    for n in range(len(tiles)):
+        mean_hu[n] = min(max((mean_hu[n] + 300) / -500, 0), 1.5)
 
 
 @compiled

@@ -28,7 +28,12 @@ def aligned(rows: int, columns: int) -> Floats:
 def multiply(left: Floats, right: Floats, out: Floats) -> None:
     """`out[:] = left @ right`, for C-ordered float32 arrays. `out` has multiples of 4 rows and 64 columns."""
     rows, columns = out.shape
-    if rows % ROW_MULTIPLE or columns % COLUMN_MULTIPLE or left.shape != (rows, len(right)) or right.shape[1] != columns:
+    if (
+        rows % ROW_MULTIPLE
+        or columns % COLUMN_MULTIPLE
+        or left.shape != (rows, len(right))
+        or right.shape[1] != columns
+    ):
         raise ValueError("the matrices do not fit the product's tiles")
     for column in range(0, columns, COLUMN_MULTIPLE):
         for row in range(0, rows, ROW_MULTIPLE):

@@ -181,7 +181,9 @@ def task_transfer(mean_image: Image, centre: tuple[float, float], radius: float,
     near = np.abs(outside) < reach
     bins = ((outside[near] + reach) * bins_per_pixel).astype(int)
     counts = np.bincount(bins)
-    places, levels = (np.bincount(bins, values[near])[counts > 0] / counts[counts > 0] for values in (outside, mean_image))
+    places, levels = (
+        np.bincount(bins, values[near])[counts > 0] / counts[counts > 0] for values in (outside, mean_image)
+    )
     edge = np.interp(np.arange(-reach, reach, 1 / bins_per_pixel), places, levels)
     line = np.diff(edge)
     taper = np.clip(2 - 2 * np.abs(np.linspace(-1, 1, len(line))), 0, 1)  # the tails hold only noise

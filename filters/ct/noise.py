@@ -8,14 +8,18 @@ from dataclasses import dataclass
 from functools import cache
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
+from numba import njit
 from scipy import ndimage
 
+from quietscan.filters.ct import kernels
 from quietscan.filters.ct.arrays import Floats, Indices, Mask
+from quietscan.filters.ct.grid import STRIDE, PatchGrid
+from quietscan.filters.ct.matmul import aligned, multiply
 
 BLOCK = 8
-BLOCK_STEP = 4
 TILE = 16
+BLOCKS_PER_TILE = TILE // STRIDE  # each way
+BATCH = 448
 RINGS, DIRECTIONS = 4, 4
 BANDS = RINGS * DIRECTIONS
 TEXTURE_FEATURES = BANDS + RINGS + 2
@@ -43,13 +47,12 @@ def map_noise(hu: Floats, padding: Mask) -> NoiseMap:
     """Estimate the local noise spectrum, trusting each block as far as it looks like noise and nothing else."""
     power, trust = _block_spectra(hu, padding)
     typical = _typical_spectrum(power, trust)
-    # Anatomy shows most in the bands where noise is weak, so each band is measured against its typical power.
-    excess = np.tensordot(1 / (BANDS * typical + 0.1 * typical.sum()), power, 1)
-    level = np.ones_like(excess)
-    for _ in range(2):
-        level = _pool(excess[None], trust * _flatness(excess / level), np.ones(1, np.float32), 1.5)[0]
-        level = level.repeat(TILE // BLOCK_STEP, 0).repeat(TILE // BLOCK_STEP, 1)
-    local = _pool(power, trust * _flatness(excess / level), typical, 1.2)
+    excess = _excess(power, typical)
+    weight = trust * _flatness(excess)
+    for _ in range(2):  # where the noise is stronger than is typical, a flat block may be so too
+        level = _pool(excess[None], weight, np.ones(1, np.float32), 1.5)[0]
+        weight = trust * _flatness(excess / level.repeat(BLOCKS_PER_TILE, 0).repeat(BLOCKS_PER_TILE, 1))
+    local = _pool(power, weight, typical, 1.2)
 
     variance = local.sum(axis=0)
     texture = np.empty((TEXTURE_FEATURES, *variance.shape), np.float32)
@@ -67,13 +70,9 @@ def soft_tissue_noise(hu: Floats, padding: Mask) -> float:
     if side < 3:
         return 0.0
 
-    def regions(image: Floats | Mask) -> Floats:
-        return sliding_window_view(image, (side, side))[::side, ::side].reshape(-1, side * side).astype(np.float32)
-
-    pixels = regions(hu)[~regions(padding).any(axis=1)]
-    mean = pixels.mean(axis=1)
+    mean, variance = _region_statistics(hu, padding, side).T
     tissue = (mean > SOFT_TISSUE_HU[0]) & (mean < SOFT_TISSUE_HU[1])
-    variance = pixels[tissue].var(axis=1, ddof=1) if tissue.any() else pixels.var(axis=1, ddof=1)
+    variance = variance[tissue] if tissue.any() else variance
     if not len(variance):
         return 0.0
     # Climb from the quiet end to the first cluster of regions: those above it hold anatomy as well.
@@ -83,32 +82,53 @@ def soft_tissue_noise(hu: Floats, padding: Mask) -> float:
     return float(np.sqrt(level))
 
 
+@njit(cache=True)
+def _region_statistics(hu: Floats, padding: Mask, side: int) -> Floats:
+    """The mean and the variance of each square that is free of padding."""
+    found, count = np.empty((hu.size // side**2, 2), np.float32), 0
+    for top in range(0, hu.shape[0] - side + 1, side):
+        for left in range(0, hu.shape[1] - side + 1, side):
+            total, squares, padded = 0.0, 0.0, False
+            for row in range(top, top + side):
+                for column in range(left, left + side):
+                    value = np.float64(hu[row, column])
+                    total, squares, padded = total + value, squares + value * value, padded | padding[row, column]
+            if not padded:
+                found[count, 0], found[count, 1] = total / side**2, max(squares - total**2 / side**2, 0) / (side**2 - 1)
+                count += 1
+    return found[:count]
+
+
 def _block_spectra(hu: Floats, padding: Mask) -> tuple[Floats, Floats]:
     """Each block's power by band, and how far it can speak for the noise in tissue."""
-    margin = (BLOCK - BLOCK_STEP) // 2
-    border = [(margin, margin + -side % TILE) for side in hu.shape]
-    blocks = sliding_window_view(np.pad(hu, border, "symmetric"), (BLOCK, BLOCK))[::BLOCK_STEP, ::BLOCK_STEP]
-    grid = blocks.shape[:2]
-    waves, bands = _band_filters()
-    power, mean = np.empty((BANDS, *grid), np.float32), np.empty(grid, np.float32)
-    for top in range(0, grid[0], 16):  # a strip at a time stays in the cache
-        strip = slice(top, top + 16)
-        spectra = waves @ blocks[strip].transpose(2, 3, 0, 1).reshape(BLOCK * BLOCK, -1)
-        mean[strip] = spectra[0].reshape(-1, grid[1])
-        power[:, strip] = (bands @ np.square(spectra, out=spectra)).reshape(BANDS, -1, grid[1])
+    margin = (BLOCK - STRIDE) // 2
+    padded = np.pad(hu, [(margin, margin + -side % TILE) for side in hu.shape], "symmetric")
+    grid = PatchGrid(padded.shape[0], padded.shape[1], BLOCK)
+    planes, starts, (waves, bands) = grid.deal(padded), grid.starts(), _band_filters()
+    found = np.empty((BANDS + 1, grid.rows * grid.columns), np.float32)
+    blocks, spectra, by_band, unscaled = (aligned(rows, BATCH) for rows in (BLOCK**2, len(waves), BANDS, 1))
+    for first in range(0, grid.patches, BATCH):
+        count = min(BATCH, grid.patches - first)
+        kernels.gather(planes, starts + first, unscaled[0, :count], blocks, found[-1, first:])
+        multiply(waves, blocks, spectra)
+        multiply(bands, np.square(spectra, out=spectra), by_band)
+        np.add(by_band[:, :count], ROUNDING_VARIANCE / BANDS, out=found[:-1, first : first + count])
+    whole = found.reshape(-1, grid.rows, grid.columns)[:, :-1, :-1]
+    power, mean_hu = whole[:-1], whole[-1]
 
-    # Air is quieter than the body, and often clipped. A constant block says nothing about either.
-    trust = np.where(mean < AIR_BELOW_HU, 0.03, np.where(mean < SOFT_TISSUE_HU[0], 0.3, 1)).astype(np.float32)
-    trust[(mean < AIR_BELOW_HU) & (power.sum(axis=0) < ROUNDING_VARIANCE)] = 1e-6
-    trust[
-        np.pad(padding, border, "symmetric")[BLOCK // 2 :: BLOCK_STEP, BLOCK // 2 :: BLOCK_STEP][: grid[0], : grid[1]]
-    ] = 1e-6
-    return power + np.float32(ROUNDING_VARIANCE / BANDS), trust
+    # Air is quieter than the body, and often clipped; lung is full of vessels; padding was never measured.
+    trust = np.ones_like(mean_hu)
+    trust[mean_hu < SOFT_TISSUE_HU[0]] = 0.3
+    trust[mean_hu < AIR_BELOW_HU] = 0.03
+    trust[(mean_hu < AIR_BELOW_HU) & (power.sum(axis=0) < 2 * ROUNDING_VARIANCE)] = 1e-6
+    outside = padding[STRIDE // 2 :: STRIDE, STRIDE // 2 :: STRIDE]
+    trust[: outside.shape[0], : outside.shape[1]][outside] = 1e-6
+    return power, trust
 
 
 @cache
 def _band_filters() -> tuple[Floats, Floats]:
-    """The block's mean and its windowed, detrended Fourier waves; and the matrix that sums their power by band."""
+    """A block's windowed, detrended Fourier waves, and the matrix that sums their power by band."""
     y, x = (np.indices((BLOCK, BLOCK)) - (BLOCK - 1) / 2).reshape(2, -1)
     window = np.cos(np.pi * y / (BLOCK + 1)) * np.cos(np.pi * x / (BLOCK + 1))
     plane = np.stack([np.ones_like(x), y, x])
@@ -121,10 +141,7 @@ def _band_filters() -> tuple[Floats, Floats]:
     direction = np.rint(np.arctan2(*cycles.T) / np.pi * DIRECTIONS).astype(int) % DIRECTIONS
     copies = np.where(cycles[:, 0] == half, 1, 2)  # the other half of the spectrum mirrors this one
     bands = (np.arange(BANDS)[:, None] == ring * DIRECTIONS + direction) * copies / BLOCK**2
-    return (
-        np.vstack([np.full(BLOCK**2, 1 / BLOCK**2), waves]).astype(np.float32),
-        np.hstack([np.zeros((BANDS, 1)), bands, bands]).astype(np.float32),
-    )
+    return np.ascontiguousarray(waves, np.float32), np.hstack([bands, bands]).astype(np.float32)
 
 
 def _typical_spectrum(power: Floats, trust: Floats) -> Floats:
@@ -132,11 +149,16 @@ def _typical_spectrum(power: Floats, trust: Floats) -> Floats:
     power, trust = power[:, ::2, ::2].reshape(BANDS, -1), trust[::2, ::2].ravel() ** 2
     total = power.sum(axis=0)
     weight = trust * (total <= np.quantile(total, 0.2, weights=trust, method="inverted_cdf"))
-    typical: Floats = power @ weight / weight.sum()
-    for _ in range(3):
-        weight = trust * _flatness(1 / (BANDS * typical + 0.1 * typical.sum()) @ power)
-        typical = power @ weight / weight.sum()
+    for _ in range(4):
+        typical: Floats = np.einsum("bn,n->b", power, weight) / weight.sum()
+        weight = trust * _flatness(_excess(power, typical))
     return typical
+
+
+def _excess(power: Floats, typical: Floats) -> Floats:
+    """A block's power as a multiple of the typical, band by band: anatomy shows most where the noise is weak."""
+    excess: Floats = np.einsum("b,b...->...", 1 / (BANDS * typical + 0.1 * typical.sum()), power)
+    return excess
 
 
 def _flatness(excess: Floats) -> Floats:
@@ -148,11 +170,23 @@ def _flatness(excess: Floats) -> Floats:
 
 def _pool(values: Floats, weight: Floats, fallback: Floats, reach_tiles: float) -> Floats:
     """A weighted mean around each tile, which widens where the near blocks carry little weight."""
-    sums = np.concatenate([values * weight, weight[None]])
-    per_tile = TILE // BLOCK_STEP
-    sums = np.add.reduce([sums[:, offset::per_tile] for offset in range(per_tile)])
-    sums = np.add.reduce([sums[:, :, offset::per_tile] for offset in range(per_tile)])
+    sums = _tile_sums(np.ascontiguousarray(values), np.ascontiguousarray(weight))
     near = ndimage.gaussian_filter(sums, (0, reach_tiles, reach_tiles), truncate=2.5)
     near += 0.1 * ndimage.uniform_filter(near, (1, 9, 9))
     pooled: Floats = (near[:-1] + 0.01 * fallback[:, None, None]) / (near[-1] + 0.01)
     return pooled
+
+
+@njit(cache=True)
+def _tile_sums(values: Floats, weight: Floats) -> Floats:
+    """Each layer's weighted sum over each tile, and then the sum of the weights."""
+    layers, rows, columns = values.shape
+    sums = np.zeros((layers + 1, rows // BLOCKS_PER_TILE, columns // BLOCKS_PER_TILE), np.float32)
+    for layer in range(layers + 1):
+        for row in range(rows):
+            for tile in range(sums.shape[2]):
+                total = np.float32(0)
+                for column in range(tile * BLOCKS_PER_TILE, (tile + 1) * BLOCKS_PER_TILE):
+                    total += weight[row, column] * values[layer, row, column] if layer < layers else weight[row, column]
+                sums[layer, row // BLOCKS_PER_TILE, tile] += total
+    return sums

@@ -27,7 +27,7 @@ def fill_padding(hu: Floats, padding: Mask) -> Floats:
     """A copy in which each padding pixel mirrors the image beside it. At least one pixel must be image."""
     filled = hu.copy()
     _mirror_along_rows(filled, padding)
-    empty = padding.all(axis=1)
+    empty = np.asarray(padding.all(axis=1))
     if empty.any():
         rows = np.arange(len(hu), dtype=np.float32)[None]
         _mirror_along_rows(rows, empty[None])

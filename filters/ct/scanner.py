@@ -21,6 +21,7 @@ class Kernel:
     cutoff: float = 0.33  # cycles a pixel at which the roll-off reaches 1/e
     steepness: float = 2.2
     boost: float = 0.0  # edge enhancement, as in lung and bone kernels
+    ramp: float = 1.0  # below 1, the noise gains low frequencies, as iterative reconstruction's does; 0.5 is white
 
     def response(self, frequency: NDArray[Any]) -> Floats:
         relative = frequency / self.cutoff
@@ -43,13 +44,13 @@ def fbp_noise(
     `ray_sd` is the relative SD of each ray on any coarse grid: angles from 0 to 180° down it, and positions along
     the image's diagonal across it. Without it, all rays are equally noisy.
     """
-    rays = fft.next_fast_len(int(np.hypot(*shape) + 4) * RAYS_PER_PIXEL, real=True)
+    rays = fft.next_fast_len(int(np.hypot(shape[0], shape[1]) + 4) * RAYS_PER_PIXEL, real=True)
     sinogram = rng.standard_normal((views, rays), np.float32)
     if ray_sd is not None:
         by_view = ndimage.zoom(ray_sd, (views / ray_sd.shape[0], 1), order=1, mode="nearest")
         sinogram *= by_view[:, np.arange(rays) * ray_sd.shape[1] // rays]
     frequency = fft.rfftfreq(rays, 1 / RAYS_PER_PIXEL).astype(np.float32)
-    filtered = fft.irfft(fft.rfft(sinogram) * frequency * kernel.response(frequency), rays * UPSAMPLING)
+    filtered = fft.irfft(fft.rfft(sinogram) * frequency**kernel.ramp * kernel.response(frequency), rays * UPSAMPLING)
     noise = np.zeros(shape, np.float32)
     _back_project(filtered, RAYS_PER_PIXEL * UPSAMPLING, noise)
     noise /= noise.std() or 1

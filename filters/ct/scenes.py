@@ -1,6 +1,7 @@
 """Random anatomy-like images, and random scans of them: all that the built-in databases are made from."""
 
 from dataclasses import dataclass
+from typing import SupportsIndex
 
 import numpy as np
 from scipy import ndimage
@@ -20,28 +21,34 @@ class Example:
     clean: Floats
     noisy: Floats
     sigma_hu: Floats  # the true local noise SD
-    lesions: Floats  # how much of each pixel a small or faint lesion covers
+    lesions: Floats  # above 0 inside a small or faint lesion, and the more so the smaller it is
 
 
 def random_kernel(rng: np.random.Generator) -> Kernel:
     """From a smooth head kernel on small pixels to a bone kernel on large ones."""
     cutoff = _spread(rng, 0.24, 0.75) if rng.random() < 0.8 else _spread(rng, 0.11, 0.24)
-    return Kernel(cutoff, rng.uniform(1.8, 3.6), rng.uniform(0, 1.5) if rng.random() < 0.3 else 0.0)
+    boost = rng.uniform(0, 1.5) if rng.random() < 0.3 else 0.0
+    return Kernel(cutoff, rng.uniform(1.8, 3.6), boost, ramp=rng.uniform(0.5, 1) if rng.random() < 0.2 else 1.0)
 
 
 def simulated_example(rng: np.random.Generator) -> Example:
-    kernel = random_kernel(rng)
-    return scan(kernel.blur(random_anatomy(rng)), kernel, rng)
+    """Mostly a body; sometimes a phantom crowded with lesions, or the faint contrasts of a brain."""
+    kernel, kind = random_kernel(rng), rng.random()
+    if kind < 0.12:
+        return scan(kernel.blur(_random_phantom(rng)), kernel, _random_dose(rng), rng, lesions_apart=24)
+    clean = kernel.blur(random_anatomy(rng))
+    if kind < 0.2:
+        return scan(30 + clean * rng.uniform(0.04, 0.2), kernel, _spread(rng, 2, 12), rng)
+    return scan(clean, kernel, _random_dose(rng), rng)
 
 
-def scan(clean: Floats, kernel: Kernel, rng: np.random.Generator) -> Example:
-    """Add lesions and a random dose's noise to a clean image."""
-    level_hu = _spread(rng, 12, 70) if rng.random() < 0.7 else _spread(rng, 2.5, 220)
-    noise = level_hu * fbp_noise(clean.shape, kernel, rng, _random_ray_sd(rng), views=256)
-    if rng.random() < 0.12:  # a reformat: slices are thicker than pixels are wide
+def scan(clean: Floats, kernel: Kernel, noise_hu: float, rng: np.random.Generator, lesions_apart: int = 55) -> Example:
+    """Add lesions, about so many pixels apart, and noise to a clean image."""
+    noise = noise_hu * fbp_noise(clean.shape, kernel, rng, _random_ray_sd(rng), views=max(clean.shape))
+    if rng.random() < 0.1:  # a reformat: slices are thicker than pixels are wide
         noise = ndimage.gaussian_filter1d(noise, rng.uniform(0.5, 1.8), axis=0)
     sigma_hu = np.sqrt(ndimage.uniform_filter(noise**2, 31))
-    added, lesions = _lesions(clean.shape, float(sigma_hu.mean()), rng)
+    added, lesions = _lesions(clean.shape, clean.size // lesions_apart**2, float(sigma_hu.mean()), rng)
     clean = clean + kernel.blur(added)
     noisy = np.rint(clean + noise)
     if rng.random() < 0.8:
@@ -63,7 +70,7 @@ def random_anatomy(rng: np.random.Generator) -> Floats:
     def edge() -> float:
         return softness * _spread(rng, 0.7, 3.5)
 
-    def specks(count: int, hu: tuple[float, float], largest: float, within: Floats | None = None) -> None:
+    def specks(count: SupportsIndex, hu: tuple[float, float], largest: float, within: Floats | None = None) -> None:
         for _ in range(count):
             radius = _spread(rng, 0.6, largest)
             radii = radius * _spread(rng, 1, 2 if rng.random() < 0.6 else 9), radius
@@ -123,16 +130,30 @@ def random_anatomy(rng: np.random.Generator) -> Floats:
     return np.maximum(canvas.hu, AIR_HU)
 
 
-def _lesions(shape: tuple[int, ...], sigma_hu: float, rng: np.random.Generator) -> tuple[Floats, Floats]:
-    """Round lesions of either sign near the limit of visibility: the HU they add, and the pixels they cover."""
-    added, covered = Canvas(max(shape), 0), Canvas(max(shape), 0)
-    for _ in range(np.prod(shape) // 3000):
-        radius = _spread(rng, 1.5, 9)
+def _random_phantom(rng: np.random.Generator) -> Floats:
+    """Water, with a few crisp rods and wires."""
+    canvas = Canvas(SIZE, rng.uniform(0, 100))
+    for _ in range(5):
+        radius, hu = _spread(rng, 0.7, 25), rng.choice([-1, 1]) * _spread(rng, 100, 1000)
+        canvas.ellipse(_place(rng), (radius, radius), hu, edge=0.7)
+    return canvas.hu
+
+
+def _lesions(shape: tuple[int, ...], count: int, sigma_hu: float, rng: np.random.Generator) -> tuple[Floats, Floats]:
+    """Round lesions of either sign near the limit of visibility: the HU they add, and their `Example.lesions`."""
+    added, marked = Canvas(max(shape), 0), Canvas(max(shape), 0)
+    for _ in range(count):
+        radius = _spread(rng, 1.5, 8)
         centre, radii = (rng.uniform(0, shape[0]), rng.uniform(0, shape[1])), (radius * _spread(rng, 1, 1.4), radius)
-        contrast_hu, angle = rng.choice([-1, 1]) * sigma_hu * _spread(rng, 3, 10) / radius, rng.uniform(0, 4)
+        contrast_hu, angle = rng.choice([-1, 1]) * sigma_hu * _spread(rng, 2, 9) / radius, rng.uniform(0, 4)
         added.ellipse(centre, radii, contrast_hu, angle=angle)
-        covered.ellipse(centre, radii, 1, angle=angle)
-    return added.hu[: shape[0], : shape[1]], covered.hu[: shape[0], : shape[1]]
+        marked.ellipse(centre, radii, (4 / radius) ** 1.5, angle=angle)
+    return added.hu[: shape[0], : shape[1]], marked.hu[: shape[0], : shape[1]]
+
+
+def _random_dose(rng: np.random.Generator) -> float:
+    """A noise SD in HU."""
+    return _spread(rng, 12, 70) if rng.random() < 0.7 else _spread(rng, 1, 250)
 
 
 def _random_ray_sd(rng: np.random.Generator) -> Floats:
