@@ -22,22 +22,29 @@ from quietscan.daemon.worker import JobFailed, Worker, WorkerLost, default_worke
 
 _DENOISED, _SKIPPED, _FAILED = "denoised", "skipped: not a DICOM image or report", "failed"
 
+DatabaseOption = Annotated[Path | None, typer.Option(help="A CT patch database from `quietscan database build`.")]
+
+
+def checked_database(path: Path | None, method: Method) -> str | None:
+    if path is None:
+        return None
+    try:
+        check_database(path, method)
+    except ValueError as error:
+        raise CommandError(str(error)) from None
+    return str(path.resolve())
+
 
 def denoise(
     source: Annotated[Path, typer.Argument(metavar="IN", help="A DICOM file, or a folder tree of them.")],
-    target: Annotated[Path, typer.Argument(metavar="OUT", help="Where the results go, under the same names.")],
+    target: Annotated[str, typer.Argument(metavar="OUT", help="Where the results go, under the same names.")],
     method: Annotated[Method, typer.Option(help="The filters' method.")] = "adaptive",
     strength: Annotated[Strength, typer.Option(help="How much CT noise to remove.")] = "medium",
-    database: Annotated[Path | None, typer.Option(help="A CT patch database from `quietscan database build`.")] = None,
+    database: DatabaseOption = None,
 ) -> None:
     """Denoise a file or a folder tree. What is not fit for a filter is copied unchanged."""
-    pairs = _pair_up(source, target)
-    if database:
-        try:
-            check_database(database, method)
-        except ValueError as error:
-            raise CommandError(str(error)) from None
-    settings = Settings("lc-nlm", method, strength, str(database.resolve()) if database else None)
+    pairs = _pair_up(source, Path(target), into_folder=target.endswith("/") or Path(target).is_dir())
+    settings = Settings("lc-nlm", method, strength, checked_database(database, method))
     outcomes = _process_all(pairs, settings)
     if outcomes.keys() <= {_SKIPPED}:
         raise CommandError(f"{source}: no DICOM objects found")
@@ -47,10 +54,10 @@ def denoise(
         raise typer.Exit(1)
 
 
-def _pair_up(source: Path, target: Path) -> list[tuple[Path, Path]]:
+def _pair_up(source: Path, target: Path, into_folder: bool) -> list[tuple[Path, Path]]:
     files = files_in(source)
     if source.is_file():
-        pairs = [(source, target / source.name if target.is_dir() else target)]
+        pairs = [(source, target / source.name if into_folder else target)]
     elif target.is_file():
         raise CommandError(f"{target}: is a file; when IN is a folder, OUT must be a folder")
     else:

@@ -45,7 +45,9 @@ def warm_up() -> None:
     """Compile or load the default kernels, so that the first image is as quick as the rest."""
     counts = np.random.default_rng(0).poisson(50, (3, 64, 64)).astype(np.uint16)
     hu, padding = counts[0].astype(np.float32), np.eye(64, dtype=bool)
-    ct.denoise_slice(hu, method="adaptive", strength="medium", database=patch_database(None, "adaptive"), padding=padding)
+    ct.denoise_slice(
+        hu, method="adaptive", strength="medium", database=patch_database(None, "adaptive"), padding=padding
+    )
     for stack in (counts, counts[:1]):
         nm.whole_counts(nm.aar(stack), maximum=65535)
 

@@ -54,5 +54,9 @@ class Desk:
     def drop(self, items: Sequence[Item]) -> None:
         for start in range(0, len(items), _BATCH):
             with self._database.transaction() as sql:
-                unneeded = delete_items(sql, items[start : start + _BATCH])
+                batch = items[start : start + _BATCH]
+                unneeded = delete_items(sql, batch)
+                # A resend may differ from the version that the archive holds, which then vouches for nothing.
+                superseded = "DELETE FROM archived WHERE sop_instance = ? AND at < ?"
+                sql.executemany(superseded, ((item.stored.sop_instance, item.stored.received_at) for item in batch))
             self._files.remove(*unneeded)

@@ -1,5 +1,7 @@
 """Opening the spool, as its node or as a visitor."""
 
+import os
+from contextlib import suppress
 from pathlib import Path
 from typing import Self
 
@@ -39,12 +41,11 @@ class Spool:
     def visit(cls, root: Path) -> Self:
         """For a command, whether or not the node is running."""
         files = Files(root)
-        try:
-            files.database.open("r+b").close()
-        except FileNotFoundError:
-            raise SpoolError(f"{root}: there is no spool here; has the node run with this configuration?") from None
-        except PermissionError:
-            raise SpoolError(f"{root}: the spool is private to the node's user; run this as that user") from None
+        if not os.access(files.database, os.R_OK | os.W_OK):
+            with suppress(PermissionError):
+                if not files.database.exists():
+                    raise SpoolError(f"{root}: there is no spool here; has the node run with this configuration?")
+            raise SpoolError(f"{root}: the spool is private to the node's user; run this as that user")
         return cls(files, Database(files.database, may_create=False))
 
     def close(self) -> None:

@@ -106,7 +106,7 @@ def test_options_reach_the_filters_and_a_result_may_be_replaced(tmp_path):
         assert quietscan("denoise", source, target, "--strength", strength).returncode == 0
         noise.append(np.std(pydicom.dcmread(target).pixel_array[20:44, 20:44]))
     assert noise[1] < noise[0] < 20
-    write(tomo(), tmp_path / "in/nm.dcm")
+    assert quietscan("denoise", write(tomo(), tmp_path / "in/nm.dcm"), f"{tmp_path}/out/").returncode == 0
     assert quietscan("denoise", tmp_path / "in", tmp_path / "out", "--method", "paper").returncode == 0
     assert all("paper method" in pydicom.dcmread(path).DerivationDescription for path in (tmp_path / "out").iterdir())
     done = quietscan("denoise", source, target, "--database", source)

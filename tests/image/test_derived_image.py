@@ -53,9 +53,9 @@ def test_it_declares_where_it_came_from_keeps_the_rest_and_is_valid(denoised, ma
     assert result.ContributingEquipmentSequence[0].Manufacturer == "quietscan"
     assert (result.SeriesNumber, result.SeriesDescription) == (9007, f"{source.SeriesDescription} denoised")
     assert result.SOPInstanceUID == result.file_meta.MediaStorageSOPInstanceUID
-    assert {element.keyword for element in pydicom.dcmread(denoised.source) if result[element.tag].value != element.value} == {
-        *("ImageType", "SOPInstanceUID", "SeriesInstanceUID", "SeriesNumber", "SeriesDescription", "PixelData")
-    }
+    assert {
+        element.keyword for element in pydicom.dcmread(denoised.source) if result[element.tag].value != element.value
+    } == {*("ImageType", "SOPInstanceUID", "SeriesInstanceUID", "SeriesNumber", "SeriesDescription", "PixelData")}
     assert dciodvfy_errors(denoised.result) == dciodvfy_errors(denoised.source) == set()
     assert denoised(result) == Unfit.OWN_OUTPUT
     assert denoised(changed(result, DerivationDescription=None)) == Unfit.OWN_OUTPUT

@@ -110,3 +110,4 @@ def test_identifiers_are_removed_from_a_peers_words_and_the_rest_is_left():
     assert without_identifiers(said, patient) == (
         "status A700: limit for [removed], [removed] ([removed]) born [removed] or [removed], order [removed]"
     )
+    assert without_identifiers("no order for Quent", new_item(PatientName="Zzyzx^Quentin")) == "no order for [removed]"

@@ -81,6 +81,11 @@ def test_a_scanner_is_never_told_committed_for_an_image_that_the_archive_does_no
         replaced.SOPInstanceUID: 0x112,
         mislabelled.SOPInstanceUID: 0x119,
     }
+    stored.InstanceNumber = 2  # a corrected resend, which the archive refuses and an operator gives up
+    send(node, [stored])
+    node.settle()
+    assert node.run("queue", "drop", "--all", "--yes").returncode == 0
+    assert until(ask(scanner, [stored]))["Success"] == []
 
 
 def test_a_pacs_may_report_on_the_same_association_and_what_it_fails_is_resent_and_then_held(stand):

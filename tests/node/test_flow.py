@@ -1,17 +1,18 @@
 """Real scans from DCMTK's storescu, through the node, to storescp and to Orthanc."""
 
+import os
 import signal
 import stat
 
 import numpy as np
 import pydicom
 import pytest
-from pydicom import uid
 
-from needs import shared
+from needs import program, shared
 from quietscan.daemon.image.header import read_header
+from quietscan.daemon.worker import usable_cpus
 from rig.catalogue import assert_twins, ct, ct_series, other, source_of, tomo, write
-from rig.node import CT_RULE
+from rig.node import CT_RULE, Node
 from rig.peers import dciodvfy_errors, storescu
 from rig.processes import until
 from rig.scripted import Scanner, encoded, send, send_files, without_meta
@@ -153,7 +154,7 @@ def test_sigterm_finishes_what_is_in_hand_and_leaves_no_process(stand):
 
 def test_the_spool_is_private_and_takes_one_node_only(stand):
     node = stand.node(stand.pacs()).start().ready()
-    send(node, [ct(SOPClassUID=uid.CTImageStorage)])
+    send(node, [ct()])
     until(lambda: len(node.items(queue="pacs")) == 2)
     assert {stat.S_IMODE(path.stat().st_mode) & 0o077 for path in [node.spool, *node.spool.rglob("*")]} == {0}
     second = stand.node(stand.pacs(), spool={"path": str(node.spool)}).run("run")
@@ -166,3 +167,15 @@ def test_a_port_in_use_is_named(stand):
     done = stand.node(stand.pacs(), metrics={"port": pacs.port}).run("run")
     assert done.returncode == 1
     assert f"config.yaml: metrics: cannot listen on 127.0.0.1:{pacs.port}: Address already in use" in done.stderr
+
+
+class OneCpuNode(Node):
+    def command(self):
+        return [program("taskset"), "--cpu-list", min(os.sched_getaffinity(0)), *super().command()]
+
+
+def test_the_worker_count_follows_the_cpus_that_the_process_may_use(stand):
+    assert stand.add(OneCpuNode, stand.pacs(), workers=None).start().metric("workers") == 1
+    assert usable_cpus(cgroups=stand.folder) == len(os.sched_getaffinity(0))
+    (stand.folder / "cpu.max").write_text("50000 100000\n")
+    assert usable_cpus(cgroups=stand.folder) == 1

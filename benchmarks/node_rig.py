@@ -1,0 +1,36 @@
+"""What the node's benchmarks share. They borrow the tests' nodes and peers, and so need the `dev` extra."""
+
+import sys
+import tempfile
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+from typing import Any
+
+import pydicom
+from pydicom.uid import generate_uid
+
+sys.path.append(str(Path(__file__).resolve().parent.parent / "tests"))
+
+from rig.stand import Stand
+
+DATA = Path("../shared/data")
+
+
+@contextmanager
+def stand() -> Iterator[Any]:
+    with tempfile.TemporaryDirectory() as folder, closing(Stand(Path(folder))) as made:
+        yield made
+
+
+def copies(series: Path, count: int, folder: Path) -> list[Path]:
+    """The series again and again under new UIDs, since the node would hold the same bytes as a loop."""
+    folders = [folder / f"copy{number}" for number in range(count)]
+    for target in folders:
+        target.mkdir()
+        series_uid = generate_uid()
+        for path in sorted(series.iterdir()):
+            dataset = pydicom.dcmread(path)
+            dataset.SeriesInstanceUID, dataset.SOPInstanceUID = series_uid, generate_uid()
+            dataset.save_as(target / path.name, enforce_file_format=True)
+    return folders

@@ -1,0 +1,127 @@
+"""The manual is true: its examples run, its links lead somewhere, and its tables match the node."""
+
+import re
+import shlex
+
+import pytest
+import yaml
+from pydicom.pixels import get_decoder
+from pydicom.uid import UID, AllTransferSyntaxes, CTImageStorage, ImplicitVRLittleEndian
+from pynetdicom.presentation import AllStoragePresentationContexts
+
+from needs import ROOT
+from quietscan.daemon.config import peers, rules, schema
+from quietscan.daemon.config.fields import Section
+from quietscan.daemon.config.load import load_config
+from quietscan.daemon.image.fitness import CLASSES, Unfit
+from quietscan.daemon.observe.metrics import REFUSALS
+from quietscan.daemon.receive.admission import STORAGE_CLASSES, STORAGE_ROOT, SYNTAX_RANKS
+from quietscan.daemon.spool.records import Cause
+from rig.catalogue import ct, ct_series, write_all
+from rig.certificates import Authority
+from rig.processes import quietscan
+from rig.scripted import Scanner, send
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
+
+
+def page(name):
+    return (ROOT / "docs" / name).read_text()
+
+
+def blocks(language, text):
+    return re.findall(rf"^```{language}\n(.*?)^```", text, re.M | re.S)
+
+
+def rows(heading, text):
+    """The cells of each table row, under a heading, that starts with a code span."""
+    section = text.partition(f"## {heading}\n")[2].partition("\n## ")[0]
+    return [[cell.strip(" `") for cell in line.strip("|").split("|")] for line in re.findall(r"^\| `.*", section, re.M)]
+
+
+def test_every_configuration_example_loads(tmp_path):
+    authority = Authority(tmp_path, "hospital-ca")
+    for kind, path in authority.issue("node").items():
+        if kind != "ca":
+            (tmp_path / f"node.{'pem' if kind == 'certificate' else 'key'}").symlink_to(path)
+    shipped = yaml.safe_load((ROOT / "config.yaml").read_text())
+    examples = [yaml.safe_load(block) for path in PAGES for block in blocks("yaml", path.read_text())]
+    assert len(examples) >= 7 and shipped in examples
+    for example in examples:
+        for rule in example.get("rules", ()):
+            rule.pop("database", None)  # its own test builds one
+        (tmp_path / "config.yaml").write_text(yaml.safe_dump(shipped | example))
+        assert load_config(tmp_path / "config.yaml").destinations
+
+
+def test_every_key_and_every_reason_is_documented():
+    sections = [kind for module in (peers, rules, schema) for kind in vars(module).values() if isinstance(kind, type)]
+    keys = {key for kind in sections if issubclass(kind, Section) for key in kind.model_fields}
+    assert keys <= set(re.findall(r"\w+", " ".join(re.findall("`+(.*?)`+", page("configuration.md"), re.S))))
+    assert {row[0] for row in rows("The queue", page("operations.md"))} == set(Cause)
+    assert all(f"`{reason}`" in page("runbook.md") for reason in REFUSALS)
+
+
+def test_the_queue_check_and_library_examples_run(stand):
+    refusing = stand.pacs(lambda event: 0xC000).start()
+    node = stand.node(destinations={"old-pacs": refusing.entry()}, rules=[]).start()
+    send(node, [ct(AccessionNumber="A1234", StudyInstanceUID="1.2.3.4")])
+    node.settle()
+    node.reload(destinations={"old-pacs": refusing.entry(), "pacs": refusing.entry()})
+    write_all(ct_series(2), node.folder / "scans")
+    lines = [
+        line for name in ("commands.md", "operations.md") for line in "".join(blocks("sh", page(name))).splitlines()
+    ]
+    commands = [shlex.split(line)[1:] for line in lines if re.match("quietscan (queue|check|denoise)", line)]
+    assert len(commands) == 9
+    for command in commands:
+        node.settle()
+        done = quietscan(*command, cwd=node.folder)
+        assert done.returncode == 0, (command, done.stderr)
+    assert node.items() == []
+    exec(*blocks("python", page("commands.md")), names := {})
+    assert names["hu"].std() < 20 and names["counts"].shape == (60, 64, 64)
+
+
+@pytest.mark.parametrize("path", PAGES, ids=lambda path: path.name)
+def test_every_link_leads_somewhere(path):
+    for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", path.read_text()):
+        target = path.parent / file if file else path
+        assert target.exists(), file
+        if anchor:
+            headings = re.findall("^#+ (.*)", target.read_text(), re.M)
+            assert anchor in [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings]
+
+
+def is_decoded(syntax):
+    try:
+        return get_decoder(syntax).is_available
+    except NotImplementedError:
+        return False
+
+
+def test_the_conformance_statements_tables_are_what_a_running_node_accepts(stand):
+    statement, node = page("conformance.md"), stand.node(stand.pacs()).start()
+    services, syntaxes = rows("Network services", statement), rows("Transfer syntaxes", statement)
+    assert syntaxes == [
+        [syntax, syntax.name, str(number), "yes" if is_decoded(syntax) else "no"]
+        for number, rank in enumerate(SYNTAX_RANKS, start=1)
+        for syntax in rank
+    ]
+    assert rows("What is filtered", statement) == [
+        *([sop_class, sop_class.name, name] for name, classes in CLASSES.items() for sop_class in classes),
+        *([reason, row[1]] for reason, row in zip(Unfit, rows("What is filtered", statement)[4:], strict=True)),
+    ]
+    assert all(UID(row[0]).name == row[1] for row in services)
+    assert {row[0] for row in services[2:]} == {
+        entry for entry in STORAGE_CLASSES if not entry.startswith(STORAGE_ROOT)
+    }
+
+    def accepted(classes, syntax):
+        with Scanner(node, classes, syntax) as scanner:
+            return {sop_class for sop_class in classes if scanner.association.context(sop_class, syntax)}
+
+    assert {s for s in AllTransferSyntaxes if accepted([CTImageStorage], s)} == {row[0] for row in syntaxes}
+    classes = sorted({row[0] for row in services} | {entry.abstract_syntax for entry in AllStoragePresentationContexts})
+    taken = accepted(classes[:100], ImplicitVRLittleEndian) | accepted(classes[100:], ImplicitVRLittleEndian)
+    assert set(classes) - taken == {row[0] for row in services if row[-1] == "if configured"}
