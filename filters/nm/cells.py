@@ -46,7 +46,7 @@ def pooled_products(
         return views, images, sums
 
     views, images, sums = measure(0)
-    pooled = sums.copy()
+    pooled = sums
     for first in range(DEPTH, len(stack), DEPTH):
         next_views, next_images, next_sums = measure(first)
         yield views, images, pooled + _NEXT_SLAB_WEIGHT * next_sums
