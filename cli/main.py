@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from quietscan.cli import check, demo, denoise, evaluate, queue, run
+from quietscan.cli import check, database, demo, denoise, evaluate, queue, run
 from quietscan.cli.terminal import CommandError, say, warn
 from quietscan.daemon import VERSION
 from quietscan.daemon.config.load import ConfigError
@@ -19,6 +19,7 @@ app.command()(denoise.denoise)
 app.command()(check.check)
 app.command()(evaluate.evaluate)
 app.add_typer(queue.app, name="queue")
+app.add_typer(database.app, name="database")
 
 
 def _print_version(wanted: bool) -> None:

@@ -1,6 +1,7 @@
 """The adaptive method: look each patch up in a database of clean spectra, and blend the matches as Eq. 3 does."""
 
 from collections.abc import Mapping
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -14,6 +15,18 @@ from quietscan.filters.ct.noise import TEXTURE_FEATURES, map_noise
 
 MARGIN = PATCH - STRIDE  # pixels nearer than this to the edge are covered by too few patches
 BATCH = 192  # patches looked up at once: few enough that the work stays in the processor's cache
+
+
+@dataclass(frozen=True)
+class Strength:
+    share: float  # of the noise found that is taken out
+    # Lowers every log signal-to-noise ratio. Coarse noise then goes along with the fine, which keeps the texture.
+    doubt: float = 0.0
+    # That would soften edges, so patches whose detail passes this many noise SDs are mostly left alone.
+    edge_sd: float | None = None
+
+
+STRENGTHS = {"low": Strength(0.47, doubt=2.0, edge_sd=2.5), "medium": Strength(0.73), "high": Strength(0.9)}
 
 
 class Lookup:
@@ -31,7 +44,7 @@ class Lookup:
         self.components, self.magnitudes = rows(components), rows(components)
         self.noise_share, self.noise = rows(components), rows(components)
         self.query, self.likeness = rows(len(arrays["embedding"])), rows(len(arrays["keys"]))
-        self._query_noise, self._scratch = rows(len(self.query)), rows(PATCH**2)
+        self._query_noise, self.scratch = rows(len(self.query)), rows(PATCH**2)
 
     def match(self, planes: Floats, starts: Indices, sigma_hu: Floats, textures: Floats, tiles: Indices) -> None:
         """Fill in `removed`, each patch less its match in noise SDs, and the `weights` of its pixels."""
@@ -48,18 +61,18 @@ class Lookup:
 
         # Non-local means over the cells: each counts by the exponential of its key's likeness to the query.
         multiply(arrays["keys"], self.query, self.likeness)
-        kernels.softmax(self.likeness, self._scratch)
+        kernels.softmax(self.likeness, self.scratch)
         multiply(arrays["spectra"], self.likeness, self.noise_share)
 
         # That clean spectrum, against the noise's, says how much of each component is noise.
         multiply(arrays["spectra_noise"], self.context, self.noise)
         kernels.wiener(self.noise_share, self.noise, arrays["evidence"], self.magnitudes, self.components)
         multiply(arrays["synthesis"], self.noise, self.removed)
-        kernels.consistency(self.removed, arrays["window"], self._scratch, self.weights)
+        kernels.consistency(self.removed, arrays["window"], self.scratch, self.weights)
 
 
-def find_noise(hu: Floats, padding: Mask, database: Database) -> Floats:
-    """The part of a slice that is noise, in HU. The slice is mirrored at its border."""
+def denoise(hu: Floats, padding: Mask, database: Database, strength: Strength) -> Floats:
+    """Filter a slice whose padding has been filled. It is mirrored at its border, and keeps its range of values."""
     noise_map = map_noise(hu, padding)
     padded = np.pad(hu, [(MARGIN, MARGIN + -side % STRIDE) for side in hu.shape], "symmetric")
     grid = PatchGrid(padded.shape[0], padded.shape[1], PATCH)
@@ -69,11 +82,17 @@ def find_noise(hu: Floats, padding: Mask, database: Database) -> Floats:
     textures = noise_map.texture.reshape(TEXTURE_FEATURES, -1)
 
     total, weight = np.zeros_like(planes), np.full_like(planes, 1e-20)
-    lookup = Lookup(database.arrays, BATCH)
+    spectra = database.arrays["spectra"] - np.float32(strength.doubt)
+    lookup = Lookup({**database.arrays, "spectra": spectra}, BATCH)
     for first in range(0, grid.patches, BATCH):
         batch = tiles[first : first + BATCH]
         sigma_hu = noise_map.sigma_hu.take(batch)
         lookup.match(planes, starts + first, sigma_hu, textures, batch)
+        if strength.edge_sd:
+            kernels.spare_edges(lookup.patches, strength.edge_sd, lookup.scratch, lookup.removed)
         kernels.scatter(lookup.removed, lookup.weights, sigma_hu, starts + first, total, weight)
     total /= weight
-    return grid.collect(total)[MARGIN : MARGIN + hu.shape[0], MARGIN : MARGIN + hu.shape[1]]
+    total *= -strength.share
+    total += planes
+    np.clip(total, hu.min(), hu.max(), out=total)
+    return grid.collect(total)[MARGIN : MARGIN + hu.shape[0], MARGIN : MARGIN + hu.shape[1]].copy()

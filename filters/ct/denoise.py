@@ -14,7 +14,6 @@ from quietscan.filters.ct.padding import fill_padding, undeclared_padding
 # Part of every derived image's UID: raise it whenever the same input and database would give other pixels.
 ALGORITHM_VERSION = 1
 
-NOISE_REMOVED = {"low": 0.5, "medium": 0.72, "high": 0.9}
 PAPER_ITERATIONS = {"low": 1, "medium": 2, "high": 4}
 LARGEST_HU = 1e7
 
@@ -62,23 +61,24 @@ def lc_nlm(
     """
     if method not in METHODS:
         raise ValueError(f"no method {method!r}; choose one of {', '.join(METHODS)}")
-    if strength not in NOISE_REMOVED:
-        raise ValueError(f"no strength {strength!r}; choose one of {', '.join(NOISE_REMOVED)}")
+    if strength not in adaptive.STRENGTHS:
+        raise ValueError(f"no strength {strength!r}; choose one of {', '.join(adaptive.STRENGTHS)}")
     if database is not None and database.method != method:
         raise ValueError(f'the database was built for the "{database.method}" method, not "{method}"')
     if method != "paper" and (patch_size, gamma, iterations) != (None, None, None):
         raise ValueError('patch_size, gamma and iterations belong to method="paper"; use strength instead')
     image, outside = checked_slice(hu, padding)
     if outside.all():
-        return image.copy()
+        return image
     filled = fill_padding(image, outside) if outside.any() else image
 
     if method == "paper":
         iterations = PAPER_ITERATIONS[strength] if iterations is None else iterations
         result = paper.denoise(filled, database, patch_size, paper.GAMMA if gamma is None else gamma, iterations)
     else:
-        noise = adaptive.find_noise(filled, outside, database or load_database(None, method))
-        result = np.clip(filled - NOISE_REMOVED[strength] * noise, filled.min(), filled.max())
+        result = adaptive.denoise(
+            filled, outside, database or load_database(None, method), adaptive.STRENGTHS[strength]
+        )
     np.copyto(result, image, where=outside)
     return result
 
@@ -110,7 +110,7 @@ def checked_slice(hu: ArrayLike, padding: ArrayLike | None) -> tuple[Floats, Mas
     if given.dtype.kind not in "iuf":
         raise ValueError(f"hu must hold real numbers; got {given.dtype}")
     with np.errstate(over="ignore"):
-        image = np.ascontiguousarray(given, np.float32)
+        image = np.array(given, np.float32, order="C")
     outside = np.zeros(image.shape, bool) if padding is None else np.asarray(padding)
     if outside.shape != image.shape or outside.dtype != bool:
         raise ValueError(f"padding must be a bool array of shape {image.shape}; got {outside.dtype}, {outside.shape}")

@@ -19,7 +19,7 @@ CELLS, KEY_LENGTH = 32, 32
 # A filter that treats a faint lesion better when the noise happens to favour it makes lesions harder to detect.
 # So among patches with only faint detail, it costs this much to vary the share of a component that is removed,
 # for components below about this frequency (cycles a pixel). The filter is then nearly linear on them.
-STEADINESS, DETECTION_BAND = 60.0, 0.2
+STEADINESS, DETECTION_BAND = 130.0, 0.2
 # Each array's learning rate, relative to the others'.
 PACES = {
     "analysis": 0.3,
@@ -93,7 +93,7 @@ def gradients(lookup: Lookup, batch: Batch) -> tuple[float, dict[str, Floats]]:
         spare = len(batch.sigma_hu) - grid.patches
         return sliding_window_view(np.pad(values, (0, spare)), len(batch.sigma_hu))[starts]
 
-    pull = at_patches(2 * cost * error / weight)
+    pull = at_patches(np.asarray(2 * cost * error / weight, np.float32))
     pull *= lookup.weights
     d_removed = pull * batch.sigma_hu
     d_window = np.einsum("pn,pn->p", d_removed, lookup.removed) - np.einsum("pn,pn->p", pull, at_patches(found))

@@ -154,6 +154,25 @@ def consistency(removed: Floats, window: Floats, scratch: Floats, weights: Float
 
 
 @compiled
+def spare_edges(patches: Floats, edge_sd: float, scratch: Floats, removed: Floats) -> None:
+    """Take less out of patches that vary by more than noise does: half as much when the excess SD is `edge_sd`."""
+    pixels, count = patches.shape
+    scale, knee = scratch[0], np.float32(edge_sd**2)
+    for n in range(count):
+        scale[n] = 0
+    for pixel in range(pixels):
+        values = patches[pixel]
+        for n in range(count):
+            scale[n] += values[n] * values[n]
+    for n in range(count):
+        scale[n] = knee / (knee + max(scale[n] / np.float32(pixels) - np.float32(1.5), np.float32(0)))
+    for pixel in range(pixels):
+        values = removed[pixel]
+        for n in range(count):
+            values[n] *= scale[n]
+
+
+@compiled
 def scatter(removed: Floats, weights: Floats, sigma: Floats, starts: Indices, total: Floats, weight: Floats) -> None:
     """Add each patch's weighted opinion of the noise, in HU, to the planes."""
     count = len(sigma)

@@ -14,7 +14,7 @@ from quietscan.filters.ct.scenes import Example
 
 CROP, CROPS_PER_BATCH = 64, 6
 BATCH_GRID = PatchGrid(CROPS_PER_BATCH * CROP, CROP, PATCH)
-LESION_COST = 4.0  # how much more an error costs inside a lesion
+LESION_COST = 10.0  # how much more an error costs inside a lesion
 FAINT_SD = 4.5  # detail that stands fewer SDs than this above the noise at its own scale is faint
 
 

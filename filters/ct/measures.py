@@ -49,7 +49,7 @@ def ssim(image: Image, reference: Image, window_hu: Range = SOFT_TISSUE_WINDOW_H
 
 
 def _shown(hu: Image, window_hu: Range) -> Curve:
-    return np.clip((np.asarray(hu, float) - window_hu[0]) / (window_hu[1] - window_hu[0]), 0, 1)
+    return np.interp(hu, window_hu, (0, 1))
 
 
 def tissue_mask(hu: Image, tissue_hu: Range, margin: int = 3) -> Mask:

@@ -28,7 +28,9 @@ def random_kernel(rng: np.random.Generator) -> Kernel:
     """From a smooth head kernel on small pixels to a bone kernel on large ones."""
     cutoff = _spread(rng, 0.24, 0.75) if rng.random() < 0.8 else _spread(rng, 0.11, 0.24)
     boost = rng.uniform(0, 1.5) if rng.random() < 0.3 else 0.0
-    return Kernel(cutoff, rng.uniform(1.8, 3.6), boost, ramp=rng.uniform(0.5, 1) if rng.random() < 0.2 else 1.0)
+    return Kernel(
+        cutoff, rng.uniform(1.8, 3.6), boost, ramp=max(rng.uniform(0.4, 1), 0.5) if rng.random() < 0.25 else 1.0
+    )
 
 
 def simulated_example(rng: np.random.Generator) -> Example:
@@ -78,7 +80,9 @@ def random_anatomy(rng: np.random.Generator) -> Floats:
 
     canvas.hu[:] = tissue(rng.uniform(-120, -85), 5)
     strands = depth_above(random_field(SIZE, 25, rng, _spread(rng, 1, 3)), 0)
-    canvas.blend(coverage(0.6 - np.abs(strands), edge()) * np.clip(0.3 * grains[3] + 0.15 * grains[2], 0, 1), 40)
+    canvas.blend(
+        coverage(-np.abs(strands) + np.float32(0.6), edge()) * np.clip(0.3 * grains[3] + 0.15 * grains[2], 0, 1), 40
+    )
     specks(rng.integers(20, 140), (-70, 140), 3)
 
     for _ in range(rng.integers(2, 14)):  # muscles, marbled with fat, between planes of it

@@ -1,0 +1,40 @@
+"""Rebuild the built-in databases from simulated scans: `python -m quietscan.filters.ct.rebuild`."""
+
+import argparse
+from pathlib import Path
+
+import numpy as np
+from rich.progress import track
+
+from quietscan.filters.ct import paper
+from quietscan.filters.ct.database import METHODS, Database, built_in_path
+from quietscan.filters.ct.fit import first_guess, fit
+from quietscan.filters.ct.lessons import prepare
+from quietscan.filters.ct.scenes import simulated_example
+
+SEED, SCENES, STEPS, RATE = 0, 1000, 24_000, 3e-3
+
+
+def adaptive_database(scenes: int = SCENES, steps: int = STEPS) -> Database:
+    rng = np.random.default_rng(SEED)
+    lessons = [prepare(simulated_example(rng)) for _ in track(range(scenes), "Simulating")]
+    return fit(first_guess(lessons, rng), lessons, rng, track(np.arange(steps) / steps, "Fitting"), RATE)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--method", choices=METHODS, help="only this one")
+    parser.add_argument("--into", type=Path, metavar="FOLDER", help="write there, and not into the package")
+    arguments = parser.parse_args()
+    for method in [arguments.method] if arguments.method else METHODS:
+        path = built_in_path(method)
+        if arguments.into:
+            arguments.into.mkdir(parents=True, exist_ok=True)
+            path = arguments.into / path.name
+        database = paper.simulated_database(paper.PATCH_SIZE) if method == "paper" else adaptive_database()
+        database.save(path)
+        print(f"{path}: {database.digest}")
+
+
+if __name__ == "__main__":
+    main()
