@@ -23,6 +23,8 @@ MAX_WORKER_BYTES = 6144 * MB
 MAX_DEFAULT_WORKERS = 16
 JOB_TIMEOUT_S = 120.0
 _ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "NUMBA_NUM_THREADS"), "1")
+# By default glibc gives a slice's arrays back to the kernel and faults them in again for the next: a sixth of the time.
+_KEEP_MEMORY = {"MALLOC_MMAP_THRESHOLD_": str(16 * MB), "MALLOC_TRIM_THRESHOLD_": str(64 * MB)}
 _WARM_UP_TIMEOUT_S = 600
 _PR_SET_PDEATHSIG = 1
 
@@ -95,7 +97,7 @@ class Worker:
             process = subprocess.Popen(
                 [sys.executable, "-P", "-m", __name__, str(theirs.fileno())],
                 pass_fds=[theirs.fileno()],
-                env=os.environ | _ONE_THREAD,
+                env=os.environ | _ONE_THREAD | _KEEP_MEMORY,
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.DEVNULL,
                 stderr=subprocess.DEVNULL,  # decoders print there, and may quote the image

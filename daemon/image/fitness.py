@@ -19,7 +19,7 @@ CLASSES: dict[FilterName, tuple[uid.UID, ...]] = {
     "lc-nlm": (uid.CTImageStorage, *ENHANCED_CT),
     "aar": (uid.NuclearMedicineImageStorage,),
 }
-MAX_FRAME_PIXELS = 4096 * 4096
+MAX_FRAME_PIXELS = {"lc-nlm": 4096**2, "aar": 2048**2}
 MAX_NM_PIXELS = 64 << 20
 
 _ACQUISITIONS = ("STATIC", "WHOLE BODY", "DYNAMIC", "GATED", "TOMO", "GATED TOMO")
@@ -107,7 +107,7 @@ def unfit_header(header: Header, name: FilterName) -> Unfit | None:
     if _words(attributes, "BurnedInAnnotation") == "YES" or "SCREEN SAVE" in _words(attributes, "ImageType"):
         return Unfit.BURNED_IN
     frame_pixels = integer(attributes, "Rows") * integer(attributes, "Columns")
-    if frame_pixels > MAX_FRAME_PIXELS or decoded_bytes(attributes) > MAX_DECODED_BYTES:
+    if frame_pixels > MAX_FRAME_PIXELS[name] or decoded_bytes(attributes) > MAX_DECODED_BYTES:
         return Unfit.TOO_LARGE
     if name == "aar":
         return Unfit.TOO_LARGE if frame_pixels * frame_count(attributes) > MAX_NM_PIXELS else _unfit_nm(attributes)
