@@ -1,22 +1,29 @@
 """`quietscan check`: is the configuration valid, do the destinations answer, and what would become of a file?"""
 
+import os
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from quietscan.cli.folders import files_in, object_header
-from quietscan.cli.terminal import DEFAULT_CONFIG, ConfigOption, counted, say
+from quietscan.cli.terminal import DEFAULT_CONFIG, CommandError, ConfigOption, counted, say
 from quietscan.daemon.config.load import load_config
-from quietscan.daemon.config.peers import Destination
+from quietscan.daemon.config.peers import Destination, has_title
+from quietscan.daemon.config.rules import wildcard_matches
 from quietscan.daemon.config.schema import Config
 from quietscan.daemon.deliver.channel import Unavailable
 from quietscan.daemon.deliver.courier import open_channel
-from quietscan.daemon.image.encoding import load
-from quietscan.daemon.image.fitness import Unfit, unfit_dataset
-from quietscan.daemon.image.header import Damaged
-from quietscan.daemon.route import Origin, route
+from quietscan.daemon.image.header import Damaged, decoded_bytes
+from quietscan.daemon.image.job import Derived
+from quietscan.daemon.image.values import text
+from quietscan.daemon.receive.admission import Refusal, identify
+from quietscan.daemon.receive.store import require_sendable
+from quietscan.daemon.route import Filtering, Origin, route
+from quietscan.daemon.wire.proxy import plain_address
+from quietscan.daemon.worker import JobFailed, Worker, WorkerLost, job_timeout_s
 
 
 def check(
@@ -24,6 +31,7 @@ def check(
     config: ConfigOption = DEFAULT_CONFIG,
     calling: Annotated[str, typer.Option(metavar="AE", help="The AE title that the files would come from.")] = "",
     called: Annotated[str, typer.Option(metavar="AE", help="The AE title that they would be sent to.")] = "",
+    address: Annotated[str | None, typer.Option(metavar="IP", help="The address that they would come from.")] = None,
     echo: Annotated[bool, typer.Option(help="Contact each destination.")] = True,
 ) -> None:
     """Validate the configuration, echo each destination, and explain what would happen to each FILE."""
@@ -36,13 +44,12 @@ def check(
             troubles = list(pool.map(lambda destination: _echo(destination, loaded), loaded.destinations.values()))
         for (name, destination), trouble in zip(loaded.destinations.items(), troubles, strict=True):
             say(f"{name} ({destination.location}): {trouble or 'answers'}")
-    origin = Origin(calling, called or loaded.listen.ae_title)
-    for path in (path for source in files or () for path in files_in(source)):
-        try:
-            say(f"{path}: {_explain(path, loaded, origin)}")
-        except Damaged as error:
-            troubles.append(str(error))
-            say(f"{path}: would be refused: {error}")
+    origin = _origin(loaded, calling, called or loaded.listen.ae_title, address)
+    with closing(Worker()) as worker:
+        for path in (path for source in files or () for path in files_in(source)):
+            explanation, is_trouble = _explain(path, loaded, origin, worker)
+            say(f"{path}: {explanation}")
+            troubles += [explanation] * is_trouble
     if any(troubles):
         raise typer.Exit(1)
 
@@ -58,22 +65,49 @@ def _echo(destination: Destination, config: Config) -> str:
     return ""
 
 
-def _explain(path: Path, config: Config, origin: Origin) -> str:
-    header = object_header(path)
-    if header is None:
-        return "not a DICOM image or report"
+def _origin(config: Config, calling: str, called: str, address: str | None) -> Origin:
+    """Without an address, the sender is taken to be at the one that the configuration has for its title."""
+    if not config.answers_to(called):
+        raise CommandError(f"{called} would be rejected: {Refusal.CALLED_AE_TITLE.value[0]}")
+    if address is None:
+        if calling and config.senders and not any(wildcard_matches(s.ae_title, calling) for s in config.senders):
+            raise CommandError(f"{calling} would be rejected: no entry in senders has this AE title")
+        same = (name for name, entry in config.destinations.items() if has_title(entry, calling))
+        return Origin(calling, called, frozenset(same))
+    try:
+        caller = identify(config, calling, called, plain_address(address))
+    except ValueError:
+        raise CommandError(f'--address: "{address}" is not an IP address') from None
+    if isinstance(caller, Refusal) or not caller.may_store:
+        raise CommandError(f"{calling} at {address} would be rejected: {Refusal.UNKNOWN_SENDER.value[0]}")
+    return caller.origin
+
+
+def _explain(path: Path, config: Config, origin: Origin, worker: Worker) -> tuple[str, bool]:
+    """What would happen, and whether that is trouble. The filter really runs, since only that tells for sure."""
+    try:
+        header = object_header(path)
+        if header is None:
+            return "not a DICOM image or report", False
+        require_sendable(*(text(header.attributes, keyword) for keyword in ("SOPClassUID", "SOPInstanceUID")))
+    except Damaged as error:
+        return f"would be refused: {error}", True
     plan = route(header, origin, config.rules, config.destinations)
-    rule, treatment, original_to = f'rule "{plan.rule}": ' if plan.rule else "", plan.treatment, plan.original_to
-    if not isinstance(treatment, Unfit):
+    rule, outcome, original_to = f'rule "{plan.rule}": ' if plan.rule else "", plan.treatment, plan.original_to
+    if isinstance(outcome, Filtering):
+        settings, timeout_s = outcome.settings, job_timeout_s(decoded_bytes(header.attributes))
         try:
-            unfit = unfit_dataset(load(path), treatment.settings.filter)
-        except Exception as error:  # a worker would meet the same
-            raise Damaged(f"its sequences cannot be read ({type(error).__name__})") from None
-        if unfit is None:
-            settings = treatment.settings
+            result = worker.denoise(path, Path(os.devnull), settings, timeout_s)
+        except (JobFailed, WorkerLost) as error:
+            return f"{rule}would be held ({error}); original to {_listed(original_to + outcome.fallback_to)}", True
+        if isinstance(result, Derived):
             how = f"{settings.method}, {settings.strength}" if settings.filter == "lc-nlm" else settings.method
-            original = f"original to {', '.join(original_to)}" if original_to else "original not forwarded"
-            return f"{rule}denoised by {settings.filter} ({how}) to {', '.join(treatment.derived_to)}; {original}"
-        original_to += treatment.fallback_to
-        treatment = unfit
-    return f"{rule}passed through unchanged to {', '.join(original_to)}, because {treatment.explanation}"
+            derived = f"denoised by {settings.filter} ({how}) to {_listed(outcome.derived_to)}"
+            return f"{rule}{derived}; original to {_listed(original_to)}", False
+        original_to += outcome.fallback_to
+        outcome = result
+    return f"{rule}passed through unchanged to {_listed(original_to)}, because {outcome.explanation}", False
+
+
+def _listed(destinations: tuple[str, ...]) -> str:
+    return ", ".join(destinations) or "no destination"

@@ -15,7 +15,7 @@ from PIL import Image
 from pydicom import Dataset
 from pynetdicom import AE, _config, evt
 
-from quietscan.cli.folders import objects_in
+from quietscan.cli.folders import objects_in, require_writable
 from quietscan.cli.pictures import SOFT_TISSUE, contact_sheet, count_window, greyscale
 from quietscan.cli.terminal import CommandError, counted, progress_bar, say, warn
 from quietscan.daemon.config.schema import Config
@@ -41,6 +41,7 @@ def demo(
     picture: Annotated[Path, typer.Option(metavar="FILE", help="The before/after PNG.")] = Path("quietscan-demo.png"),
 ) -> None:
     """Start a node and a small PACS on loopback, send them CT and SPECT, and show what arrived."""
+    require_writable(picture)
     logs.start_logging("text", "error")
     with tempfile.TemporaryDirectory(prefix="quietscan-demo-") as name:
         scratch = Path(name)

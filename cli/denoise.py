@@ -61,6 +61,8 @@ def _pair_up(source: Path, target: Path, into_folder: bool) -> list[tuple[Path, 
     elif target.is_file():
         raise CommandError(f"{target}: is a file; when IN is a folder, OUT must be a folder")
     else:
+        if source.resolve() in target.resolve().parents:  # OUT lies within IN, and what it holds is no input
+            files = [file for file in files if not file.resolve().is_relative_to(target.resolve())]
         pairs = [(file, target / file.relative_to(source)) for file in files]
     inputs = {file.resolve() for file in files}
     for _, result in pairs:

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from quietscan.cli.denoise import DatabaseOption, checked_database
-from quietscan.cli.folders import object_header
+from quietscan.cli.folders import require_writable
 from quietscan.cli.terminal import CommandError, counted, say
 from quietscan.daemon.image.job import Method
 
@@ -29,10 +29,7 @@ def evaluate(
     from quietscan.cli.evaluation.study import measure
 
     for output in filter(None, (report, figures)):
-        if output.is_dir() or not output.parent.is_dir():
-            raise CommandError(f"{output}: cannot be written; name a file in a folder that exists")
-        if output.is_file() and object_header(output):
-            raise CommandError(f"{output}: is a DICOM file and would be overwritten; choose another name")
+        require_writable(output)
     if report == figures:
         raise CommandError(f"{report}: named for both the report and the figures; choose two names")
     findings = measure(source, reference, method, checked_database(database, method), slices)

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 
 from pydicom.uid import MediaStorageDirectoryStorage
@@ -39,6 +40,16 @@ def object_header(path: Path) -> Header | None:
     except NotDicom:
         return None
     return None if text(header.attributes, "MediaStorageSOPClassUID") == MediaStorageDirectoryStorage else header
+
+
+def require_writable(output: Path) -> None:
+    """For a report or a picture, before the work that makes it."""
+    if output.is_dir() or not output.parent.is_dir():
+        raise CommandError(f"{output}: cannot be written; name a file in a folder that exists")
+    with suppress(FileNotFoundError, NotDicom):
+        with suppress(Damaged):
+            read_header(output)
+        raise CommandError(f"{output}: is a DICOM file and would be overwritten; choose another name")
 
 
 def objects_in(source: Path) -> Iterator[tuple[Path, Header]]:

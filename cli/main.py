@@ -1,6 +1,8 @@
 """The `quietscan` program."""
 
+import sqlite3
 import sys
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -10,6 +12,7 @@ from quietscan.cli.terminal import CommandError, say, warn
 from quietscan.daemon import VERSION
 from quietscan.daemon.config.load import ConfigError
 from quietscan.daemon.image.values import silence_pydicom
+from quietscan.daemon.spool.database import damaged
 from quietscan.daemon.spool.records import SpoolError
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
@@ -42,6 +45,9 @@ def main() -> None:
     except (CommandError, ConfigError, SpoolError) as error:
         for line in str(error).splitlines():
             warn(line)
+        sys.exit(1)
+    except sqlite3.DatabaseError as error:
+        warn(str(damaged(Path("spool.db"), error)))
         sys.exit(1)
     except OSError as error:
         warn(f"{error.filename}: {error.strerror}" if error.filename else str(error))

@@ -69,11 +69,17 @@ def retry(
         raise CommandError(f'--to: no destination "{to}"; {suggestion(to, loaded.destinations)}')
     with closing(Spool.visit(loaded.spool.path)) as spool:
         items = _chosen(spool, Selection(tuple(ids or ()), queue, state, study, accession), every)
+        stale = {item.id for item in items if item.state == "held" and item.stored.superseded} - set(ids or ())
+        items = [item for item in items if item.id not in stale]
         gone = {destination_of(item.queue) for item in items} - {FILTER_QUEUE, *loaded.destinations}
         if gone and to is None:
             raise CommandError(f'destination "{min(gone)}" is no longer configured; restore it, or add --to NAME')
         spool.desk.retry(items, to)
     say(f"{counted(len(items), 'item')} will be tried again")
+    if stale:
+        say(
+            f"{counted(len(stale), 'superseded item')} left held, lest a correction be undone; retry by number to insist"
+        )
 
 
 @app.command()
@@ -114,17 +120,22 @@ def _chosen(spool: Spool, selection: Selection, every: bool) -> list[Item]:
     return items
 
 
+def _reason(item: Item) -> str:
+    note = " (superseded: other bytes have since arrived under its UID)" * item.stored.superseded
+    return ": ".join(filter(None, (item.reason, item.remark))) + note
+
+
 def _row(item: Item) -> tuple[str, ...]:
     stored = item.stored
     age, image = (
         duration(time.time() - stored.received_at),
         f"{'derived' if stored.derived else 'original'} {stored.modality}",
     )
-    return str(item.id), item.state, item.queue, age, stored.sender, image, stored.study, item.reason
+    return str(item.id), item.state, item.queue, age, stored.sender, image, stored.study, _reason(item)
 
 
 def _as_record(item: Item, spool: Spool) -> dict[str, object]:
     stored = asdict(item.stored) | {"file": str(spool.files.path(item.stored.file))}
     shown = ("file", "sop_class", "sop_instance", "study", "accession", "modality", "sender", "received_at", "derived")
-    own = {key: getattr(item, key) for key in ("id", "state", "queue", "attempts", "cause", "reason")}
+    own = {key: getattr(item, key) for key in ("id", "state", "queue", "attempts", "cause")} | {"reason": _reason(item)}
     return own | {key: stored[key] for key in shown}

@@ -77,7 +77,7 @@ class Processor(Stage):
             shared.metrics.note_denoised(settings.filter, time.monotonic() - started, result)
             shared.activity.denoised(item.stored, settings.filter, result)
         except JobFailed as error:
-            shared.hold(item, Cause.FILTER_FAILED, str(error))
+            shared.hold(item, Cause.FILTER_FAILED, shared.fit_to_show(str(error), item))
         except WorkerLost as error:
             self._lost(item, error)
         finally:

@@ -37,15 +37,16 @@ class Shared:
 
     def fit_to_show(self, words: str, item: Item) -> str:
         """A peer's or a library's words about an item, without the identifiers of its patient."""
+        if not words:
+            return ""
         try:
             attributes = read_header(self.spool.files.path(item.stored.file)).attributes
         except (Damaged, NotDicom, OSError):
             return "its file in the spool cannot be read"
         return without_identifiers(words, attributes)[:300]
 
-    def hold(self, item: Item, cause: Cause, words: str) -> None:
-        reason = self.fit_to_show(words, item)
-        self.spool.queues.hold(item, cause, reason)
+    def hold(self, item: Item, cause: Cause, reason: str, remark: str = "") -> None:
+        self.spool.queues.hold(item, cause, reason, self.fit_to_show(remark, item))
         self.note_held(cause, reason, item=item.id, queue=item.queue)
 
     def note_held(self, cause: Cause, reason: str, count: int = 1, **fields: object) -> None:

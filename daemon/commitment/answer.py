@@ -11,6 +11,7 @@ from quietscan.daemon.commitment.messages import (
 )
 from quietscan.daemon.image.values import integer
 from quietscan.daemon.observe import logs
+from quietscan.daemon.route import Origin
 from quietscan.daemon.spool.records import Verdict
 from quietscan.daemon.stage import Shared, Stage
 from quietscan.daemon.wire.association import SUCCESS, Association, Message, Service
@@ -21,13 +22,13 @@ _TIMEOUT_S = 10
 _MAX_RETRY_S = 300
 
 
-def take_request(shared: Shared, association: Association, message: Message, ae_title: str, address: str) -> None:
+def take_request(shared: Shared, association: Association, message: Message, origin: Origin, address: str) -> None:
     request = read_transaction(association, message)
     if request is None or not request.references or integer(message.command, "ActionTypeID") != 1:
         association.respond(message, INVALID_ARGUMENT, "the request is malformed")
         return
-    shared.spool.commitments.requested(request.uid, ae_title, address, request.references)
-    logs.info("commitment requested", calling=ae_title, instances=len(request.references))
+    shared.spool.commitments.requested(request.uid, origin.calling, address, origin.called, request.references)
+    logs.info("commitment requested", calling=origin.calling, instances=len(request.references))
     association.respond(message, SUCCESS)
 
 
@@ -62,11 +63,10 @@ class Answerer(Stage):
         logs.info("commitment answered", calling=verdict.ae_title, **counts, status=f"{status:04X}")
 
     def _report(self, verdict: Verdict) -> int:
-        config = self.shared.config
-        callback = config.callback(verdict.ae_title, verdict.address)
+        callback = self.shared.config.callback(verdict.ae_title, verdict.address)
         if callback is None:
             raise WireError("its entry in senders no longer has a commitment port")
-        peer = Peer(config.listen.ae_title, verdict.ae_title, verdict.address, callback.port, callback.tls, _TIMEOUT_S)
+        peer = Peer(verdict.called, verdict.ae_title, verdict.address, callback.port, callback.tls, _TIMEOUT_S)
         association, context = open_association(peer, as_scp=True)
         try:
             association.request(

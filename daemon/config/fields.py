@@ -39,6 +39,8 @@ class Section(BaseModel):
                 if key not in cls.model_fields:
                     spacing = "put a space after the colon" if ":" in str(key) else ""
                     raise Problem(f"unknown key; {spacing or suggestion(str(key), cls.model_fields)}", str(key))
+                if written[key] is None:  # `to:` or `tls:` with its lines commented out must not mean the default
+                    raise Problem("has no value; give one, or remove the key", key)
         return {} if written is None else written
 
 

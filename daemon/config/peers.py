@@ -87,20 +87,11 @@ class ClientTls(_Tls):
         return context
 
 
-class _WithTls(Section):
-    tls: ClientTls | None = None
-
-    @model_validator(mode="after")
-    def _not_left_empty(self) -> Self:
-        if "tls" in self.model_fields_set and self.tls is None:
-            raise Problem("is empty; write {} to use TLS with the system's CAs, or remove it for no TLS", "tls")
-        return self
-
-
-class Callback(_WithTls):
+class Callback(Section):
     """Where a sender listens for its storage commitment reports."""
 
     port: Port
+    tls: ClientTls | None = None
 
 
 class Sender(Section):
@@ -112,7 +103,8 @@ class Sender(Section):
         return wildcard_matches(self.ae_title, ae_title) and in_networks(address, self.address)
 
 
-class _Destination(_WithTls):
+class _Destination(Section):
+    tls: ClientTls | None = None
     timeout_s: Seconds = 30
     retry_max_s: Seconds = 15
     archive: bool = False
@@ -213,9 +205,13 @@ def is_archive(destination: Destination) -> bool:
     return destination.archive or asks_commitment(destination)
 
 
+def has_title(destination: Destination, ae_title: str) -> bool:
+    return destination.ae_title is not None and destination.ae_title.casefold() == ae_title.casefold()
+
+
 def is_calling(destination: Destination, ae_title: str, address: str) -> bool:
     """Whether a peer with this AE title and address is the destination. It may ask DNS."""
-    if (destination.ae_title or "").casefold() != ae_title.casefold():
+    if not has_title(destination, ae_title):
         return False
     try:
         return address in {entry[4][0] for entry in socket.getaddrinfo(destination.host, None)}

@@ -39,9 +39,7 @@ class Listen(Section):
     proxies: Networks = ()
 
     @model_validator(mode="after")
-    def _tls_as_meant(self) -> Self:
-        if "tls" in self.model_fields_set and self.tls is None:
-            raise Problem("is empty; give certificate, key and ca, or remove it for no TLS", "tls")
+    def _distinct_ports(self) -> Self:
         if self.tls and self.tls.port == self.port:
             raise Problem("is listen.port too; choose another, or remove it to speak only TLS", "tls", "port")
         return self

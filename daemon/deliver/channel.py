@@ -16,19 +16,19 @@ class Parcel:
     syntax: str
 
 
-class Unavailable(Exception):
-    """The destination takes nothing at present. It says nothing about the image."""
+class NotDelivered(Exception):
+    """The message is in our words. `remark` is the destination's own, which may name any patient."""
 
-    def __init__(self, reason: str, retry_after_s: float = 0) -> None:
+    def __init__(self, reason: str, remark: str = "", retry_after_s: float = 0) -> None:
         super().__init__(reason)
-        self.retry_after_s = retry_after_s
+        self.remark, self.retry_after_s = remark, retry_after_s
 
 
-class Interrupted(Unavailable):
-    """The destination failed with this image in hand. Most likely it is down, but the image could be the cause."""
+class Unavailable(NotDelivered):
+    """The destination did not take the image this time. Most likely it is down, so the image is not charged."""
 
 
-class Refused(Exception):
+class Refused(NotDelivered):
     """The destination will not take this image, and would say so again."""
 
 
@@ -51,10 +51,10 @@ class Channel(Protocol):
         """The next call connects again."""
 
 
-def failure(status: int, comment: str = "") -> Interrupted | Refused | None:
+def failure(status: int, remark: str = "") -> NotDelivered | None:
     """What a storage status means for the image: None if it is stored (PS3.4 B.2.3, PS3.7 annex C)."""
     if status in (0x0000, 0x0001, 0x0107, 0x0116) or status >> 12 == 0xB:
         return None
     meaning = STORAGE_SERVICE_CLASS_STATUS.get(status, ("", ""))[1] or "a failure"
-    words = f"status {status:04X}, {meaning}" + (f": {comment}" if comment else "")
-    return Interrupted(words) if status >> 8 == 0xA7 or status == 0x0213 else Refused(words)
+    kind = Unavailable if status >> 8 == 0xA7 or status == 0x0213 else Refused
+    return kind(f"status {status:04X}, {meaning}", remark)

@@ -7,7 +7,7 @@ from pydicom.uid import UID
 
 from quietscan.daemon.config.peers import Destination, DicomDestination, asks_commitment
 from quietscan.daemon.config.schema import Config
-from quietscan.daemon.deliver.channel import Channel, Interrupted, NeedsSyntax, Parcel, Refused, Unavailable
+from quietscan.daemon.deliver.channel import Channel, NeedsSyntax, Parcel, Refused, Unavailable
 from quietscan.daemon.deliver.dimse import DimseChannel, peer_of
 from quietscan.daemon.deliver.stow import StowChannel
 from quietscan.daemon.image.header import Damaged, NotDicom, read_header
@@ -84,7 +84,7 @@ class Courier(Stage):
         try:
             parcel = Parcel(path, read_header(path).offset, stored.sop_class, stored.sop_instance, stored.syntax)
         except (Damaged, NotDicom, FileNotFoundError):
-            shared.hold(item, Cause.UNREADABLE, "")
+            shared.hold(item, Cause.UNREADABLE, "its file in the spool is missing or damaged")
             return
         try:
             with self.waiting_on_another():
@@ -93,7 +93,7 @@ class Courier(Stage):
             self._back_off(item, error)
         except Refused as error:
             self._note_up()
-            shared.hold(item, Cause.REFUSED, str(error))
+            shared.hold(item, Cause.REFUSED, str(error), error.remark)
         except WorkerLost as error:
             if item.attempts + 1 >= MAX_TRANSCODE_ATTEMPTS:
                 shared.hold(item, Cause.REFUSED, f"it needs another transfer syntax, and in transcoding {error}")
@@ -113,9 +113,10 @@ class Courier(Stage):
             self._transcoder.transcode(parcel.path, copy, syntax, timeout_s)
             return self._channel.send(replace(parcel, path=copy, offset=read_header(copy).offset, syntax=syntax))
         except (Damaged, JobFailed) as error:
-            raise Refused(f"it does not accept {UID(parcel.syntax).name}, and transcoding failed: {error}") from None
+            cause = self.shared.fit_to_show(str(error), item)
+            raise Refused(f"it does not accept {UID(parcel.syntax).name}, and transcoding failed: {cause}") from None
         except NeedsSyntax:
-            raise Interrupted("it changed the syntaxes that it accepts") from None
+            raise Unavailable("it changed the syntaxes that it accepts") from None
         finally:
             copy.unlink()
 
@@ -132,19 +133,22 @@ class Courier(Stage):
         self.shared.activity.delivered()
 
     def _back_off(self, item: Item, error: Unavailable) -> None:
-        reason, limit_s = self.shared.fit_to_show(str(error), item), self.destination.retry_max_s
-        pause_s = max(min(_FIRST_RETRY_S * 2 ** min(self._failures, 30), limit_s), error.retry_after_s)
-        if isinstance(error, Interrupted):
-            # An image that fails just after another went through may be the cause. It is never held for that, but
-            # it waits longer each time, so that it does not keep tripping the queue for the rest.
-            suspect = self._failures == 0
-            own_s = min(_FIRST_RETRY_S * 2 ** min(item.setbacks + 1, 30), 4 * limit_s)
-            self.shared.spool.queues.put_off(item, own_s if suspect else pause_s + 0.1, reason, setbacks=int(suspect))
-        self._failures += 1
-        self._resume_at = time.monotonic() + pause_s
+        """Nobody can tell an outage from an image that upsets the destination, so both are allowed for.
+
+        The item goes behind the untried ones, and waits longer each time. The whole queue pauses longer only for
+        each untried item that fails too, so a few bad images cannot slow the rest.
+        """
+
+        def pause_s(failures: int) -> float:
+            return float(min(_FIRST_RETRY_S * 2 ** min(failures, 30), self.destination.retry_max_s))
+
+        remark = self.shared.fit_to_show(error.remark, item)
+        self.shared.spool.queues.put_off(item, pause_s(item.setbacks), str(error), remark, setbacks=1)
+        self._resume_at = time.monotonic() + max(pause_s(self._failures), error.retry_after_s)
+        self._failures += item.setbacks == 0
         self._channel.close()
         self.shared.metrics.delivery_failures.labels(self.queue).inc()
-        self._note_down(reason)
+        self._note_down(str(error))
 
     def _note_up(self) -> None:
         if not self.is_up:

@@ -8,7 +8,7 @@ from pydicom.uid import UID, ExplicitVRLittleEndian, ImplicitVRLittleEndian
 from quietscan.daemon import MB
 from quietscan.daemon.config.peers import DicomDestination
 from quietscan.daemon.config.schema import Config
-from quietscan.daemon.deliver.channel import Interrupted, NeedsSyntax, Parcel, Refused, Unavailable, failure
+from quietscan.daemon.deliver.channel import NeedsSyntax, Parcel, Refused, Unavailable, failure
 from quietscan.daemon.image.values import text
 from quietscan.daemon.wire.association import VERIFICATION, Association, Service
 from quietscan.daemon.wire.link import WireError
@@ -35,7 +35,7 @@ class DimseChannel:
         association = self._open()
         # A destination that accepts the association but offers no C-ECHO has still answered.
         if context := association.context(VERIFICATION, ImplicitVRLittleEndian):
-            with self._discarding_on_error(association, Unavailable):
+            with self._discarding_on_error(association):
                 association.request(context, Service.C_ECHO, AffectedSOPClassUID=VERIFICATION)
                 association.response()
 
@@ -49,7 +49,7 @@ class DimseChannel:
             raise Refused(f"it does not accept {UID(parcel.sop_class).name}, compressed or not")
         if context.syntax != parcel.syntax:
             raise NeedsSyntax(context.syntax)
-        with parcel.path.open("rb") as file, self._discarding_on_error(association, Interrupted):
+        with parcel.path.open("rb") as file, self._discarding_on_error(association):
             file.seek(parcel.offset)
             uids = {"AffectedSOPClassUID": parcel.sop_class, "AffectedSOPInstanceUID": parcel.sop_instance}
             association.request(context, Service.C_STORE, file, Priority=0, **uids)
@@ -75,12 +75,13 @@ class DimseChannel:
                     self._peer, [(VERIFICATION, ImplicitVRLittleEndian), *dict.fromkeys(pairs)]
                 )
             except WireError as error:
+                self._pairs = []  # some reject a whole association over one class, which must not then stop the rest
                 raise Unavailable(str(error)) from None
         self._association.link.set_timeout(self._peer.timeout_s)
         return self._association
 
     @contextmanager
-    def _discarding_on_error(self, association: Association, kind: type[Unavailable]) -> Iterator[None]:
+    def _discarding_on_error(self, association: Association) -> Iterator[None]:
         """After a broken exchange nobody knows what the next bytes mean, so the association is not used again."""
         try:
             yield
@@ -88,5 +89,5 @@ class DimseChannel:
             association.link.abort()
             self._association = None
             if isinstance(error, WireError):
-                raise kind(str(error)) from None
+                raise Unavailable(str(error)) from None
             raise

@@ -17,7 +17,7 @@ from pydicom.uid import ExplicitVRBigEndian, ExplicitVRLittleEndian, ImplicitVRL
 
 from quietscan.daemon import MB, VERSION
 from quietscan.daemon.config.peers import ClientTls, WebDestination
-from quietscan.daemon.deliver.channel import Interrupted, NeedsSyntax, Parcel, Refused, Unavailable, failure
+from quietscan.daemon.deliver.channel import NeedsSyntax, Parcel, Refused, Unavailable, failure
 from quietscan.daemon.image.values import integer, items, text
 from quietscan.daemon.wire.link import described
 
@@ -38,7 +38,7 @@ class StowChannel:
         """OPTIONS needs no right to read. Many servers lack it, so most errors still show that one is there."""
         response, _ = self._exchange("OPTIONS", {}, None)
         if response.status in (401, 429, 502, 503, 504):
-            raise Unavailable(_status_line(response.status), _retry_after_s(response))
+            raise Unavailable(_status_line(response.status))
 
     def send(self, parcel: Parcel) -> int:
         boundary = uuid.uuid4().hex
@@ -82,12 +82,10 @@ class StowChannel:
         self, method: str, headers: dict[str, str], body: Iterator[bytes] | None
     ) -> tuple[http.client.HTTPResponse, bytes]:
         headers = headers | {"Accept": "application/dicom+json", "User-Agent": f"quietscan/{VERSION}"}
-        kind = Unavailable
         try:
             if self._destination.auth:
                 headers["Authorization"] = self._destination.auth.header()
             connection = self._connected()
-            kind = Interrupted
             # A server may answer 401, 413 or 429 and hang up before it has read the body. That answer counts.
             with suppress(ConnectionError, ssl.SSLEOFError):
                 connection.request(method, f"{self._url.path}/studies", body, headers)
@@ -95,10 +93,10 @@ class StowChannel:
             content = response.read(MB)
         except OSError as error:
             self.close()
-            raise kind(str(described(error))) from None
+            raise Unavailable(str(described(error))) from None
         except http.client.HTTPException:
             self.close()
-            raise kind("its answer is not HTTP, or is cut short") from None
+            raise Unavailable("its answer is not HTTP, or is cut short") from None
         except ValueError as error:  # the secret or a certificate cannot be read
             self.close()
             raise Unavailable(str(error)) from None
@@ -145,12 +143,12 @@ def _judged(response: http.client.HTTPResponse, body: bytes, parcel: Parcel) -> 
     """A status of 200 is not enough: a login page has it too. The receipt must name the instance."""
     status, receipt = _status_line(response.status), _receipt(body)
     if response.status not in (200, 202, *_ABOUT_THE_IMAGE):
-        raise (Interrupted if response.status == 500 else Unavailable)(status, _retry_after_s(response))
+        raise Unavailable(status, retry_after_s=_retry_after_s(response))
     for reason in _failure_reasons(receipt):
-        raise failure(reason, status) or Refused(f"{status}, failure reason {reason:04X}")
+        raise failure(reason) or Refused(f"{status}, failure reason {reason:04X}")
     if response.status in _ABOUT_THE_IMAGE:
         raise Refused(status)
     for entry in items(receipt, "ReferencedSOPSequence"):
         if text(entry, "ReferencedSOPInstanceUID") == parcel.sop_instance:
             return integer(entry, "WarningReason")
-    raise Interrupted(f"{status}, but with no DICOM JSON receipt for the instance; is the url right?")
+    raise Unavailable(f"{status}, but with no DICOM JSON receipt for the instance; is the url right?")

@@ -89,7 +89,8 @@ def load(path: Path, implicit: bool | None = None) -> Dataset:
     dataset: Dataset = dcmread(path, force=True)
     syntax = header.syntax
     implicit = syntax == uid.ImplicitVRLittleEndian if implicit is None else implicit
-    if dataset.original_encoding != (implicit, True):
+    mislabelled = not implicit and any(element.VR is None for element in dataset.values())
+    if mislabelled or dataset.original_encoding != (implicit, True):
         dataset = _recoded(dataset, implicit)
     if not syntax.is_transfer_syntax or not syntax.is_compressed:
         syntax = uid.ImplicitVRLittleEndian if implicit else uid.ExplicitVRLittleEndian

@@ -21,6 +21,7 @@ from pydicom.uid import (
     ExplicitVRBigEndian,
     ExplicitVRLittleEndian,
     ImplicitVRLittleEndian,
+    MPEGTransferSyntaxes,
 )
 from pydicom.valuerep import EXPLICIT_VR_LENGTH_32
 
@@ -110,12 +111,15 @@ class _Walk:
         self.kept: Elements = {}
         self._stream, self._implicit, self._little = stream, implicit, little
         self._elements = 0
+        self.fragments = 0  # of encapsulated pixel data
 
     def top_level(self) -> int | None:
         """Walk to the end of the pixel data and return its length, or to the end of the file and return None."""
         while start := self._stream.read(8):
+            before = self._elements
             tag, length = self.element(start)
             if tag == _PIXEL_DATA:
+                self.fragments = self._elements - before - 3  # less the element, its offset table and its delimiter
                 return length
         return None
 
@@ -207,4 +211,7 @@ def read_header(path: Path) -> Header:
         expected = expected * 2 // 3
     if pixel_bytes and pixel_bytes != _UNDEFINED and pixel_bytes < expected:
         raise Damaged(f"its pixel data has {pixel_bytes:,} of {expected:,} bytes")
+    frames = 1 if syntax in MPEGTransferSyntaxes else frame_count(attributes)
+    if pixel_bytes == _UNDEFINED and walk.fragments < frames:
+        raise Damaged(f"its pixel data has {max(walk.fragments, 0):,} of {frames:,} compressed frames")
     return Header(attributes, syntax, offset, has_pixels=bool(pixel_bytes))

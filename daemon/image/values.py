@@ -61,7 +61,11 @@ def integer(dataset: Dataset, keyword: str) -> int:
 
 
 def items(dataset: Dataset, keyword: str) -> list[Dataset]:
-    value = dataset.get(keyword)
+    """A sequence's items; none if it is absent or unreadable."""
+    try:
+        value = dataset.get(keyword)
+    except Exception:  # as in `texts`
+        return []
     return list(value) if isinstance(value, Sequence) else []
 
 
@@ -87,8 +91,6 @@ def without_identifiers(message: str, dataset: Dataset) -> str:
         re.escape(secret) if len(secret) > 3 else rf"(?<![^\W_]){re.escape(secret)}(?![^\W_])"
         for secret in sorted(secrets - {""}, key=len, reverse=True)
     ]
-    # A comment is cut at 64 characters, which can leave the start of an identifier at its end.
-    patterns += [rf"(?<![^\W_]){re.escape(s[:length])}$" for s in secrets for length in range(3, min(len(s), 64))]
     if born := re.fullmatch(r"(\d{4})\D?(\d\d)\D?(\d\d)", text(dataset, "PatientBirthDate")):
         year, month, day = born.groups()
         patterns += [r"\D?".join(order) for order in ((year, month, day), (day, month, year), (month, day, year))]

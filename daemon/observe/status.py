@@ -10,6 +10,7 @@ from quietscan.daemon.observe.snapshot import Snapshot
 from quietscan.daemon.spool.records import Item
 
 HELD_SHOWN = 50
+_ABOUT_REMARKS = "quietscan queue list adds each destination's own comment, which may name a patient."
 
 
 def duration(seconds: float) -> str:
@@ -123,7 +124,7 @@ def status_page(now: Snapshot, held: list[Item], activity: Activity) -> str:
         table(("Queue", "#Waiting", "#Held", "#Oldest waiting"), queues),
         tag("h2", "Held items"),
         table(("#Item", "Queue", "Sender", "Received", "Reason"), items, "Nothing is held."),
-        tag("p", f"And {more:,} more: run quietscan queue list." if more > 0 else "", class_="quiet"),
+        tag("p", f"And {more:,} more. " * (more > 0), _ABOUT_REMARKS * bool(held), class_="quiet"),
         tag("h2", "Recent series"),
         table(
             series_headings, map(_series_row, activity.recent_series()), "Nothing has arrived since the node started."

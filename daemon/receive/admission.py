@@ -11,7 +11,7 @@ from quietscan.daemon.config.peers import asks_commitment, is_calling, is_loopba
 from quietscan.daemon.config.schema import Config
 from quietscan.daemon.route import Origin
 from quietscan.daemon.wire.association import VERIFICATION
-from quietscan.daemon.wire.negotiate import CLASS_NOT_SUPPORTED, SYNTAXES_NOT_SUPPORTED, Proposal, Request
+from quietscan.daemon.wire.negotiate import CLASS_NOT_SUPPORTED, SYNTAXES_NOT_SUPPORTED, Proposal
 
 # Within a rank the sender's order holds, since its first choice is usually what it has on disk. Lossy syntaxes come
 # last, so that no sender is ever made to compress lossily for us.
@@ -84,16 +84,14 @@ def is_storage(sop_class: str) -> bool:
     return sop_class in STORAGE_CLASSES or named or not standard
 
 
-def identify(config: Config, request: Request, address: str) -> Caller | Refusal:
-    is_destination = [
-        name for name, entry in config.destinations.items() if is_calling(entry, request.calling, address)
-    ]
+def identify(config: Config, calling: str, called: str, address: str) -> Caller | Refusal:
+    is_destination = [name for name, entry in config.destinations.items() if is_calling(entry, calling, address)]
     reports = tuple(name for name in is_destination if asks_commitment(config.destinations[name]))
     # Without `senders` the node listens on loopback only, but a reload can drop the list while the port stays open.
-    known = config.sender(request.calling, address) is not None if config.senders else is_loopback(address)
+    known = config.sender(calling, address) is not None if config.senders else is_loopback(address)
     if not known and not reports:
         return Refusal.UNKNOWN_SENDER
-    if not config.answers_to(request.called):
+    if not config.answers_to(called):
         return Refusal.CALLED_AE_TITLE
-    origin = Origin(request.calling, request.called, frozenset(is_destination))
-    return Caller(origin, address, known, config.callback(request.calling, address) is not None, reports)
+    origin = Origin(calling, called, frozenset(is_destination))
+    return Caller(origin, address, known, config.callback(calling, address) is not None, reports)

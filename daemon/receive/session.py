@@ -78,7 +78,7 @@ class Session(threading.Thread):
         return read_request(self.link)
 
     def _admit(self, request: Request) -> Caller | None:
-        caller = identify(self._shared.config, request, self._address)
+        caller = identify(self._shared.config, request.calling, request.called, self._address)
         if isinstance(caller, Caller) and self._take_slot(self):
             return caller
         refusal = caller if isinstance(caller, Refusal) else Refusal.TOO_MANY_ASSOCIATIONS
@@ -138,7 +138,7 @@ class Session(threading.Thread):
         elif message.service == Service.C_STORE and not commitment and message.context.sop_class != VERIFICATION:
             self._store(association, message, caller)
         elif message.service == Service.N_ACTION and commitment and caller.may_ask_commitment:
-            take_request(self._shared, association, message, caller.origin.calling, caller.address)
+            take_request(self._shared, association, message, caller.origin, caller.address)
         elif message.service == Service.N_EVENT_REPORT and commitment and caller.may_report_for:
             take_report(self._shared, association, message, caller.may_report_for)
         else:

@@ -51,6 +51,12 @@ def store(shared: Shared, association: Association, request: Message, origin: Or
         raise
 
 
+def require_sendable(*uids: str) -> None:
+    """A UID need not be valid, but one that does not fit in a C-STORE could never be delivered."""
+    if not all(0 < len(uid) <= 64 and uid.isascii() and uid.isprintable() and "\\" not in uid for uid in uids):
+        raise Damaged("its SOP Class or Instance UID is missing or cannot be sent on")
+
+
 def _require_space(shared: Shared) -> None:
     if shared.spare_bytes() < 0:
         raise NotStored(OUT_OF_RESOURCES, "disk_full", "the spool's disk is nearly full")
@@ -85,12 +91,12 @@ def _admit(shared: Shared, request: Message, origin: Origin, path: Path, digest:
         sender=origin.calling,
         decoded_bytes=min(max(decoded_bytes(attributes), 0), 1 << 62),
         received_at=time.time(),
+        digest=digest,
     )
-    for uid in (stored.sop_class, stored.sop_instance):
-        if not (0 < len(uid) <= 64 and uid.isascii() and uid.isprintable() and "\\" not in uid):
-            raise Damaged("its SOP Class or Instance UID is missing or cannot be sent on")
+    require_sendable(stored.sop_class, stored.sop_instance)
     plan = route(header, origin, config.rules, config.destinations)
-    if looping := shared.spool.queues.admit(stored, digest, plan):
+    from_archive = not origin.destinations.isdisjoint(config.archives)
+    if looping := shared.spool.queues.admit(stored, plan, from_archive):
         shared.note_held(Cause.LOOP, LOOP_REASON, looping, calling=origin.calling)
     shared.metrics.received.labels(stored.modality if stored.modality in ("CT", "NM") else "other").inc()
     shared.activity.received(stored)

@@ -68,7 +68,7 @@ class Commitments:
 
     @staticmethod
     def _fail(sql: sqlite3.Connection, item: Item, destination: str, code: int) -> bool:
-        hold = item.attempts + 1 >= MAX_ATTEMPTS
+        hold = item.attempts + 1 >= MAX_ATTEMPTS or item.stored.superseded  # sent again, it would undo its successor
         state = ("held", Cause.NOT_COMMITTED) if hold else ("waiting", None)
         reason = f"the destination stored it but would not commit to it (reason {code:04X})"
         sql.execute("DELETE FROM asked WHERE item = ?", (item.id,))
@@ -79,11 +79,14 @@ class Commitments:
         )
         return hold
 
-    def requested(self, transaction: str, ae_title: str, address: str, references: Collection[Reference]) -> None:
+    def requested(
+        self, transaction: str, ae_title: str, address: str, called: str, references: Collection[Reference]
+    ) -> None:
         """Record a sender's request. One that it repeats replaces the first."""
         with self._database.transaction() as sql:
             sql.execute("DELETE FROM requests WHERE transaction_uid = ?", (transaction,))
-            sql.execute("INSERT INTO requests VALUES (?, ?, ?, ?, 0)", (transaction, ae_title, address, time.time()))
+            values = transaction, ae_title, address, called, time.time()
+            sql.execute("INSERT INTO requests VALUES (?, ?, ?, ?, ?, 0)", values)
             rows = ((transaction, entry.sop_instance, entry.sop_class) for entry in references)
             sql.executemany("INSERT OR IGNORE INTO requested VALUES (?, ?, ?)", rows)
 
@@ -93,14 +96,14 @@ class Commitments:
         owed = _OWED.format(queues=placeholders(queues))
         with self._database.reading() as sql:
             request = sql.execute(
-                "SELECT transaction_uid, ae_title, address FROM requests WHERE not_before <= ? AND NOT EXISTS ("
+                "SELECT transaction_uid, ae_title, address, called FROM requests WHERE not_before <= ? AND NOT EXISTS ("
                 "SELECT 1 FROM requested WHERE transaction_uid = requests.transaction_uid "
                 f"AND EXISTS ({owed} AND state = 'waiting')) ORDER BY at LIMIT 1",
                 (time.monotonic(), *queues),
             ).fetchone()
             if request is None:
                 return None
-            verdict = Verdict(request[0], request[1], request[2], [], {})
+            verdict = Verdict(request[0], request[1], request[2], request[3], [], {})
             for sop_class, sop_instance, archived_class, is_held in sql.execute(
                 f"SELECT requested.sop_class, sop_instance, archived.sop_class, EXISTS ({owed}) "
                 "FROM requested LEFT JOIN archived USING (sop_instance) WHERE transaction_uid = ?",

@@ -17,7 +17,8 @@ BEGIN IMMEDIATE;
 CREATE TABLE objects (
     file TEXT PRIMARY KEY, sop_class TEXT NOT NULL, sop_instance TEXT NOT NULL, syntax TEXT NOT NULL,
     study TEXT NOT NULL, series TEXT NOT NULL, accession TEXT NOT NULL, modality TEXT NOT NULL,
-    sender TEXT NOT NULL, decoded_bytes INTEGER NOT NULL, received_at REAL NOT NULL, derived INTEGER NOT NULL
+    sender TEXT NOT NULL, decoded_bytes INTEGER NOT NULL, received_at REAL NOT NULL, digest BLOB NOT NULL,
+    derived INTEGER NOT NULL, superseded INTEGER NOT NULL
 ) WITHOUT ROWID;
 CREATE INDEX objects_by_instance ON objects (sop_instance);
 
@@ -30,12 +31,13 @@ CREATE TABLE items (
     state TEXT NOT NULL CHECK (state IN ('waiting', 'held')),
     cause TEXT,
     reason TEXT NOT NULL DEFAULT '',
+    remark TEXT NOT NULL DEFAULT '',
     filtering TEXT,  -- JSON, so that the item outlives the rule that made it
     attempts INTEGER NOT NULL DEFAULT 0,
     setbacks INTEGER NOT NULL DEFAULT 0,
     not_before REAL NOT NULL DEFAULT 0  -- on the monotonic clock; cleared at each start
 );
-CREATE INDEX items_in_turn ON items (queue, state, lane, id);
+CREATE INDEX items_in_turn ON items (queue, state, setbacks, lane, id);
 CREATE INDEX items_by_file ON items (file);
 
 -- Digests of what arrived lately, to notice loops.
@@ -48,11 +50,13 @@ CREATE TABLE asked (
     PRIMARY KEY (item, transaction_uid)
 ) WITHOUT ROWID;
 CREATE INDEX asked_by_transaction ON asked (transaction_uid);
-CREATE TABLE archived (sop_instance TEXT PRIMARY KEY, sop_class TEXT NOT NULL, at REAL NOT NULL) WITHOUT ROWID;
+CREATE TABLE archived (
+    sop_instance TEXT PRIMARY KEY, sop_class TEXT NOT NULL, digest BLOB NOT NULL, at REAL NOT NULL
+) WITHOUT ROWID;
 CREATE INDEX archived_by_time ON archived (at);
 CREATE TABLE requests (
-    transaction_uid TEXT PRIMARY KEY, ae_title TEXT NOT NULL, address TEXT NOT NULL, at REAL NOT NULL,
-    not_before REAL NOT NULL DEFAULT 0
+    transaction_uid TEXT PRIMARY KEY, ae_title TEXT NOT NULL, address TEXT NOT NULL, called TEXT NOT NULL,
+    at REAL NOT NULL, not_before REAL NOT NULL DEFAULT 0
 ) WITHOUT ROWID;
 CREATE TABLE requested (
     transaction_uid TEXT NOT NULL REFERENCES requests ON DELETE CASCADE,
@@ -63,6 +67,15 @@ CREATE TABLE requested (
 PRAGMA user_version = {FORMAT_VERSION};
 COMMIT;
 """
+
+
+def damaged(path: Path, how: object) -> SpoolError:
+    return SpoolError(f"{path}: {how}; see 'A damaged spool' in docs/operations.md")
+
+
+def last_item(sql: sqlite3.Connection) -> int:
+    """The number of the latest item ever added."""
+    return int(sql.execute("SELECT total(seq) FROM sqlite_sequence").fetchone()[0])
 
 
 def placeholders(values: tuple[object, ...] | list[str]) -> str:
@@ -80,11 +93,11 @@ class Database:
             )
             version = self._connection.execute("PRAGMA user_version").fetchone()[0]
         except sqlite3.Error as error:
-            raise SpoolError(f"{path}: {error}; see 'A damaged spool' in docs/operations.md") from None
+            raise damaged(path, error) from None
         if version > FORMAT_VERSION:
             raise SpoolError(f"{path}: written by a newer quietscan (format {version}); run that release")
         if version == 0 and not may_create:
-            raise SpoolError(f"{path}: empty; see 'A damaged spool' in docs/operations.md")
+            raise damaged(path, "empty")
         # FULL syncs the write-ahead log at each commit. With NORMAL a power cut could undo an acknowledged one.
         self._connection.executescript("PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA foreign_keys = ON")
         if version == 0:

@@ -43,7 +43,7 @@ class Desk:
         for start in range(0, len(items), _BATCH):
             with self._database.transaction() as sql:
                 sql.executemany(
-                    "UPDATE items SET queue = ?, state = 'waiting', cause = NULL, reason = '', "
+                    "UPDATE items SET queue = ?, state = 'waiting', cause = NULL, reason = '', remark = '', "
                     "attempts = 0, setbacks = 0, not_before = 0 WHERE id = ?",
                     (
                         (item.queue if item.queue == FILTER_QUEUE else to or destination_of(item.queue), item.id)
@@ -54,9 +54,5 @@ class Desk:
     def drop(self, items: Sequence[Item]) -> None:
         for start in range(0, len(items), _BATCH):
             with self._database.transaction() as sql:
-                batch = items[start : start + _BATCH]
-                unneeded = delete_items(sql, batch)
-                # A resend may differ from the version that the archive holds, which then vouches for nothing.
-                superseded = "DELETE FROM archived WHERE sop_instance = ? AND at < ?"
-                sql.executemany(superseded, ((item.stored.sop_instance, item.stored.received_at) for item in batch))
+                unneeded = delete_items(sql, items[start : start + _BATCH])
             self._files.remove(*unneeded)

@@ -8,13 +8,14 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 from quietscan.daemon.route import Filtering, Plan
-from quietscan.daemon.spool.database import Database
+from quietscan.daemon.spool.database import Database, last_item
 from quietscan.daemon.spool.files import Files
 from quietscan.daemon.spool.records import FILTER_QUEUE, Cause, Item, Stored, commitment_queue, destination_of
-from quietscan.daemon.spool.rows import add_item, add_object, delete_items, note_archived, select_items
+from quietscan.daemon.spool.rows import add_item, add_object, delete_items, note_archived, select_items, supersede
 
 LOOP_ARRIVALS, LOOP_WINDOW_S = 5, 600
 LOOP_REASON = f"the same bytes arrived more than {LOOP_ARRIVALS} times in ten minutes; look for a routing loop"
+_SETBACKS_TURN = 63
 
 # An item may go when its wait is over, nobody has it, and no earlier copy of the same instance is ahead of it:
 # a resend may be a correction, and must reach the destination last.
@@ -28,7 +29,7 @@ WHERE queue = :queue AND state = 'waiting' AND not_before <= :now AND id NOT IN 
 
 @dataclass
 class _Turn:
-    newest: bool = False
+    count: int = 0
     lanes: dict[bool, str] = field(default_factory=dict)  # the lane served last from each end
 
 
@@ -38,7 +39,7 @@ class Queues:
         self._claimed: set[int] = set()  # in memory only, so that a crash gives every claimed item back
         self._turns: dict[str, _Turn] = defaultdict(_Turn)
 
-    def admit(self, stored: Stored, digest: bytes, plan: Plan) -> int:
+    def admit(self, stored: Stored, plan: Plan, from_archive: bool) -> int:
         """Take charge of a received file; it is safe on return. Returns how many items were held as a loop."""
         work: list[tuple[str, Filtering | None]] = [(name, None) for name in plan.original_to]
         if isinstance(plan.treatment, Filtering):
@@ -47,10 +48,13 @@ class Queues:
             self._files.remove(stored.file)
             return 0
         self._files.make_durable(self._files.path(stored.file))
-        with self._database.transaction() as sql:
+        with self._adding() as sql:
             recent = "SELECT count(*) FROM arrivals WHERE digest = ? AND at > ?"
-            looping = sql.execute(recent, (digest, stored.received_at - LOOP_WINDOW_S)).fetchone()[0] >= LOOP_ARRIVALS
-            sql.execute("INSERT INTO arrivals VALUES (?, ?)", (digest, stored.received_at))
+            (arrivals,) = sql.execute(recent, (stored.digest, stored.received_at - LOOP_WINDOW_S)).fetchone()
+            looping = arrivals >= LOOP_ARRIVALS
+            sql.execute("INSERT INTO arrivals VALUES (?, ?)", (stored.digest, stored.received_at))
+            if not from_archive:  # whose copy, however it has re-encoded it, is no news
+                supersede(sql, stored)
             add_object(sql, stored)
             for queue, filtering in work:
                 add_item(sql, stored, queue, filtering, (Cause.LOOP, LOOP_REASON) if looping else None)
@@ -61,7 +65,8 @@ class Queues:
         """The next item, which stays waiting unless the block settles it.
 
         Senders take turns, and turns alternate between the oldest item and the newest. A backlog therefore
-        neither starves a fresh scan nor is starved by fresh scans.
+        neither starves a fresh scan nor is starved by fresh scans. Items that have had a setback come after the
+        rest, but for an occasional turn, and take turns among themselves.
         """
         with self._database.reading() as sql:
             item = self._next(sql, queue)
@@ -73,7 +78,7 @@ class Queues:
             yield item
         except Exception:
             if item:  # whatever went wrong must not keep the items behind this one waiting
-                self.put_off(item, 10, "an unexpected error; see the log")
+                self.put_off(item, 10, "an unexpected error; see the log", setbacks=1)
             raise
         finally:
             with self._database.changed:
@@ -82,12 +87,16 @@ class Queues:
     def _next(self, sql: sqlite3.Connection, queue: str) -> Item | None:
         turn = self._turns[queue]
         may_go = _MAY_GO.format(claimed=",".join(map(str, self._claimed)))
-        beyond, order = ("<", "DESC") if turn.newest else (">", "ASC")
-        values = {"queue": queue, "now": time.monotonic(), "lane": turn.lanes.get(turn.newest, "")}
-        for lanes in (f"AND lane {beyond} :lane", ""):
-            for item in select_items(sql, f"{may_go} {lanes} ORDER BY lane {order}, id {order} LIMIT 1", values):
-                turn.lanes[turn.newest] = item.stored.sender
-                turn.newest = not turn.newest
+        newest = bool(turn.count % 2)
+        beyond, order = ("<", "DESC") if newest else (">", "ASC")
+        values = {"queue": queue, "now": time.monotonic(), "lane": turn.lanes.get(newest, "")}
+        in_lanes = f"ORDER BY lane {order}, id {order}"
+        choices = [f"setbacks = 0 AND lane {beyond} :lane {in_lanes}", f"setbacks = 0 {in_lanes}"]
+        choices.insert(2 if turn.count % _SETBACKS_TURN else 0, "setbacks > 0 ORDER BY setbacks, lane, id")
+        for choice in choices:
+            for item in select_items(sql, f"{may_go} AND {choice} LIMIT 1", values):
+                turn.lanes[newest] = item.stored.sender
+                turn.count += 1
                 return item
         return None
 
@@ -98,41 +107,47 @@ class Queues:
 
     def delivered(self, item: Item, archived: bool) -> None:
         with self._database.transaction() as sql:
-            unneeded = delete_items(sql, [item])
             if archived:
                 note_archived(sql, item.stored)
+            unneeded = delete_items(sql, [item, *self._held_copies(sql, item)])
         self._files.remove(*unneeded)
 
     def await_commitment(self, item: Item) -> None:
         with self._database.transaction() as sql:
-            move = "UPDATE items SET queue = ?, reason = '', not_before = 0 WHERE id = ? AND queue = ?"
+            move = "UPDATE items SET queue = ?, reason = '', remark = '', not_before = 0 WHERE id = ? AND queue = ?"
             sql.execute(move, (commitment_queue(item.queue), item.id, item.queue))
+            unneeded = delete_items(sql, self._held_copies(sql, item))
+        self._files.remove(*unneeded)
 
     def filtered(self, item: Item, derived: Stored | None) -> None:
         """One commit swaps the item for its deliveries, so a crash leaves the one or the others, never neither."""
         assert item.filtering
         if derived:
             self._files.make_durable(self._files.path(derived.file))
-        with self._database.transaction() as sql:
+        with self._adding() as sql:
             if not self._exists(sql, item):
                 unneeded = [derived.file] if derived else []
             else:
                 if derived:
+                    if not derived.superseded:
+                        supersede(sql, derived)
                     add_object(sql, derived)
                 for name in item.filtering.derived_to if derived else item.filtering.fallback_to:
                     add_item(sql, derived or item.stored, name)
                 unneeded = delete_items(sql, [item])
         self._files.remove(*unneeded)
 
-    def put_off(self, item: Item, delay_s: float, reason: str, attempts: int = 0, setbacks: int = 0) -> None:
+    def put_off(
+        self, item: Item, delay_s: float, reason: str, remark: str = "", attempts: int = 0, setbacks: int = 0
+    ) -> None:
         with self._database.transaction() as sql:
             sql.execute(
-                "UPDATE items SET not_before = ?, reason = ?, attempts = attempts + ?, setbacks = setbacks + ? "
-                "WHERE id = ? AND state = 'waiting'",
-                (time.monotonic() + delay_s, reason, attempts, setbacks, item.id),
+                "UPDATE items SET not_before = ?, reason = ?, remark = ?, attempts = attempts + ?, "
+                "setbacks = setbacks + ? WHERE id = ? AND state = 'waiting'",
+                (time.monotonic() + delay_s, reason, remark, attempts, setbacks, item.id),
             )
 
-    def hold(self, item: Item, cause: Cause, reason: str) -> None:
+    def hold(self, item: Item, cause: Cause, reason: str, remark: str) -> None:
         """Holding a filter item sends on the original wherever the rule had kept it back."""
         with self._database.transaction() as sql:
             if item.filtering and self._exists(sql, item):
@@ -140,8 +155,8 @@ class Queues:
                     add_item(sql, item.stored, name)
                 once = "UPDATE items SET filtering = json_set(filtering, '$.fallback_to', json('[]')) WHERE id = ?"
                 sql.execute(once, (item.id,))
-            held = "UPDATE items SET state = 'held', cause = ?, reason = ? WHERE id = ? AND queue = ?"
-            sql.execute(held, (cause, reason, item.id, item.queue))
+            held = "UPDATE items SET state = 'held', cause = ?, reason = ?, remark = ? WHERE id = ? AND queue = ?"
+            sql.execute(held, (cause, reason, remark, item.id, item.queue))
 
     def reconcile(self, destinations: Collection[str], committing: Collection[str]) -> dict[str, int]:
         """Fit the items to the destinations now configured. Returns how many were newly held, by destination."""
@@ -168,6 +183,22 @@ class Queues:
     def forget_old_arrivals(self) -> None:
         with self._database.transaction() as sql:
             sql.execute("DELETE FROM arrivals WHERE at < ?", (time.time() - LOOP_WINDOW_S,))
+
+    @contextmanager
+    def _adding(self) -> Iterator[sqlite3.Connection]:
+        """A transaction that takes charge of a new file."""
+        with self._database.changed:
+            with self._database.transaction() as sql:
+                yield sql
+                latest = last_item(sql)
+            self._files.witness(latest)
+
+    @staticmethod
+    def _held_copies(sql: sqlite3.Connection, item: Item) -> list[Item]:
+        """Earlier items for the same bytes and destination, whose gap this resend has filled."""
+        copies = "WHERE file IN (SELECT file FROM objects WHERE sop_instance = ? AND digest = ?)"
+        values = item.stored.sop_instance, item.stored.digest, item.queue, item.id
+        return list(select_items(sql, f"{copies} AND +queue = ? AND state = 'held' AND +id < ?", values))
 
     @staticmethod
     def _exists(sql: sqlite3.Connection, item: Item) -> bool:

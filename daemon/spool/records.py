@@ -51,7 +51,9 @@ class Stored:
     sender: str
     decoded_bytes: int
     received_at: float
+    digest: bytes  # of the data set as it arrived; for a derived object, its source's
     derived: bool = False
+    superseded: bool = False  # other bytes have since arrived under the same UID
 
 
 @dataclass(frozen=True)
@@ -60,9 +62,10 @@ class Item:
     queue: str
     state: State
     attempts: int  # failures that were laid to the image; at a limit it is held
-    setbacks: int  # failures that may have been the destination's; they only lengthen its wait
+    setbacks: int  # failures that may have been the destination's; they put it behind the untried items
     cause: str | None
     reason: str
+    remark: str  # a destination's own words, which may name any patient: never for logs or the status page
     filtering: Filtering | None
     stored: Stored
 
@@ -99,5 +102,6 @@ class Verdict:
     transaction: str
     ae_title: str
     address: str
+    called: str  # the title under which it knows us
     committed: list[Reference]
     failed: dict[Reference, int]  # each with its Failure Reason

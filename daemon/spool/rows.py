@@ -13,7 +13,7 @@ from quietscan.daemon.spool.database import placeholders
 from quietscan.daemon.spool.records import Cause, Item, Stored
 
 _SELECT = (
-    "SELECT id, queue, state, attempts, setbacks, cause, reason, filtering, objects.* "
+    "SELECT id, queue, state, attempts, setbacks, cause, reason, remark, filtering, objects.* "
     "FROM items CROSS JOIN objects USING (file) "
 )
 
@@ -24,9 +24,9 @@ def select_items(sql: sqlite3.Connection, clauses: str, values: Sequence[object]
 
 def _item(row: tuple[Any, ...]) -> Item:
     filtering = None
-    if plan := row[7] and json.loads(row[7]):
+    if plan := row[8] and json.loads(row[8]):
         filtering = Filtering(Settings(**plan["settings"]), tuple(plan["derived_to"]), tuple(plan["fallback_to"]))
-    return Item(*row[:7], filtering, Stored(*row[8:-1], derived=bool(row[-1])))  # type: ignore[misc, call-arg]
+    return Item(*row[:8], filtering, Stored(*row[9:-2], *map(bool, row[-2:])))  # type: ignore[call-arg]
 
 
 def add_object(sql: sqlite3.Connection, stored: Stored) -> None:
@@ -58,7 +58,17 @@ def delete_items(sql: sqlite3.Connection, items: Iterable[Item]) -> list[str]:
     return unneeded
 
 
+def supersede(sql: sqlite3.Connection, latest: Stored) -> None:
+    """A resend with other bytes may be a correction, so no earlier version may stand in for it."""
+    others, values = "WHERE sop_instance = ? AND digest != ?", (latest.sop_instance, latest.digest)
+    sql.execute(f"UPDATE objects SET superseded = TRUE {others}", values)
+    sql.execute(f"DELETE FROM archived {others}", values)
+
+
 def note_archived(sql: sqlite3.Connection, stored: Stored) -> None:
-    if not stored.derived:
-        values = (stored.sop_instance, stored.sop_class, time.time())
-        sql.execute("INSERT OR REPLACE INTO archived VALUES (?, ?, ?)", values)
+    """Call while the object is still in the spool."""
+    sql.execute(
+        "INSERT OR REPLACE INTO archived SELECT sop_instance, sop_class, digest, ? FROM objects "
+        "WHERE file = ? AND NOT derived AND NOT superseded",
+        (time.time(), stored.file),
+    )

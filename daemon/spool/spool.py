@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Self
 
 from quietscan.daemon.spool.commitments import Commitments
-from quietscan.daemon.spool.database import Database
+from quietscan.daemon.spool.database import Database, damaged, last_item
 from quietscan.daemon.spool.desk import Desk
 from quietscan.daemon.spool.files import Files, sync
 from quietscan.daemon.spool.queues import Queues
@@ -32,8 +32,11 @@ class Spool:
         except OSError as error:
             raise SpoolError(f"{root}: {error.strerror}; set spool.path to a folder that this user may write") from None
         with database.transaction() as sql:
-            for table in ("items", "requests"):
-                sql.execute(f"UPDATE {table} SET not_before = 0 WHERE not_before != 0")
+            if last_item(sql) < files.witnessed() and not files.is_empty():
+                raise damaged(files.database, "its latest entries are lost")
+            files.witness(last_item(sql))
+            sql.execute("UPDATE items SET not_before = 0, setbacks = 0 WHERE not_before != 0")
+            sql.execute("UPDATE requests SET not_before = 0")
             files.sweep(lambda file: sql.execute("SELECT 1 FROM objects WHERE file = ?", (file,)).fetchone())
         return cls(files, database)
 

@@ -165,7 +165,7 @@ class Association:
             following = source.read(self._fragment_bytes) if source else b""
             while source and (fragment := following):
                 following = source.read(self._fragment_bytes)
-                if len(fragment) % 2:  # a deflated stream may end on an odd byte, and PS3.5 A.5 has it padded
+                if len(fragment) % 2:  # as a deflated or careless data set may; DCMTK would abort on it for ever
                     fragment += b"\0"
                 control = kind if following else kind | _IS_LAST
                 pending += framed(Pdu.DATA, struct.pack(">LBB", len(fragment) + 2, context.id, control) + fragment)

@@ -22,6 +22,15 @@ def test_it_echoes_each_destination_and_explains_each_file(stand):
     assert node.run("check", "--no-echo").returncode == 0 and not node.spool.exists()
 
 
+def test_it_knows_what_the_door_would_do(stand):
+    node = stand.node(stand.pacs(), senders=[{"ae_title": "PACS", "address": "127.0.0.1"}])
+    folder = write_all([ct(), ct(SOPInstanceUID="1" * 70)], stand.folder / "files")
+    for options in (["--calling", "STRANGER"], ["--called", "WRONG"], ["--calling", "PACS", "--address", "127.0.0.2"]):
+        assert "would be rejected" in node.run("check", "--no-echo", folder, *options).stderr
+    done = node.run("check", "--no-echo", folder, "--calling", "PACS")
+    assert done.returncode == 1 and "original to no destination" in done.stdout and "would be refused" in done.stdout
+
+
 def test_a_bad_config_gets_one_line_from_every_command(stand):
     node = stand.node(stand.pacs(), worker=2)
     for command in (["check"], ["run"], ["queue", "list"]):

@@ -97,7 +97,10 @@ def test_no_input_and_no_other_original_is_ever_overwritten(tmp_path):
     ):
         done = quietscan("denoise", *arguments)
         assert done.returncode == 1 and "OUT" in done.stderr
+    assert quietscan("demo", scans, "--picture", scans / "a.dcm").returncode == 1
     assert (contents(scans), contents(elsewhere)) == before
+    for _ in range(2):
+        assert quietscan("denoise", elsewhere, elsewhere / "out").stdout == "1 file denoised\n"
 
 
 def test_options_reach_the_filters_and_a_result_may_be_replaced(tmp_path):

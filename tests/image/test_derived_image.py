@@ -9,12 +9,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from pydicom import uid
 from pydicom.charset import convert_encodings, encode_string
+from pydicom.encaps import encapsulate
 
 from needs import shared
 from quietscan.daemon.image.denoise import denoise_file
 from quietscan.daemon.image.derive import Identity, derive
 from quietscan.daemon.image.encoding import load, save
-from quietscan.daemon.image.fitness import Unfit, filter_for
+from quietscan.daemon.image.fitness import Unfit, filter_for, unfit_header
 from quietscan.daemon.image.header import read_header
 from quietscan.daemon.image.job import Settings
 from quietscan.daemon.image.values import new_item
@@ -225,7 +226,22 @@ def test_what_is_not_fit_for_its_filter_is_named(denoised, source, reason):
     assert denoised(source) == reason
 
 
+@pytest.mark.parametrize(
+    ("descriptions", "reason"),
+    [
+        (["MIP10", "10mmMIP", "AxMIP 8mm", "Lung MIPs", "MinIP5", "Min IP", "Maximum intensity"], "rendering"),
+        (["IodineMap", "Z Effective", "CBV"], "other_units"),
+        (["Cor maximum inspiration", "Sag minimum dose", "COR post iodine", "MPR arm ipsilateral", "TAVR plan"], None),
+    ],
+)
+def test_a_derived_image_is_judged_by_its_description_too(tmp_path, descriptions, reason):
+    for words in descriptions:
+        path = write(ct(ImageType=["DERIVED", "SECONDARY", "MPR"], SeriesDescription=words), tmp_path / "ct.dcm")
+        assert unfit_header(read_header(path), "lc-nlm") == reason, words
+
+
 def test_an_image_that_would_decode_past_the_limit_is_not_decoded(denoised):
     (source := ct()).compress(uid.RLELossless)
     assert denoised(changed(source, Rows=60000, Columns=60000)) == Unfit.TOO_LARGE
+    source.PixelData = encapsulate([bytes(64)] * 3000)
     assert denoised(changed(source, Rows=512, Columns=512, NumberOfFrames=3000)) == Unfit.TOO_LARGE

@@ -97,6 +97,13 @@ def test_corrupt_bytes_give_a_header_or_a_named_error(tmp_path):
     assert 100 < read < 1500
 
 
+def test_compressed_pixels_with_a_frame_missing_are_damaged(tmp_path):
+    (dataset := tomo()).compress(uid.RLELossless)
+    assert read_header(write(dataset, tmp_path / "whole.dcm")).has_pixels
+    with pytest.raises(Damaged, match="8 of 9 compressed frames"):
+        read_header(write(changed(dataset, NumberOfFrames=9), tmp_path / "short.dcm"))
+
+
 def test_endless_nesting_is_refused(tmp_path):
     level = struct.pack("<HH2sxxLHHL", 0x0040, 0xA730, b"SQ", 0xFFFFFFFF, 0xFFFE, 0xE000, 0xFFFFFFFF)
     (tmp_path / "deep").write_bytes(encoded(ct(PixelData=None)) + level * 5000)
@@ -110,4 +117,3 @@ def test_identifiers_are_removed_from_a_peers_words_and_the_rest_is_left():
     assert without_identifiers(said, patient) == (
         "status A700: limit for [removed], [removed] ([removed]) born [removed] or [removed], order [removed]"
     )
-    assert without_identifiers("no order for Quent", new_item(PatientName="Zzyzx^Quentin")) == "no order for [removed]"

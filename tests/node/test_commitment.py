@@ -81,11 +81,26 @@ def test_a_scanner_is_never_told_committed_for_an_image_that_the_archive_does_no
         replaced.SOPInstanceUID: 0x112,
         mislabelled.SOPInstanceUID: 0x119,
     }
-    stored.InstanceNumber = 2  # a corrected resend, which the archive refuses and an operator gives up
+    assert until(ask(scanner, [stored]))["Status"] == "Success"
+    stored.InstanceNumber = 3  # a corrected resend, whose original goes to no archive
     send(node, [stored])
-    node.settle()
-    assert node.run("queue", "drop", "--all", "--yes").returncode == 0
     assert until(ask(scanner, [stored]))["Success"] == []
+
+
+def test_an_earlier_version_in_the_archive_does_not_vouch_for_a_later_one(stand):
+    scanner, archive = orthanc_named(stand, "SCANNER"), stand.pacs(lambda event: 0xC000 * ("KVP" not in event.dataset))
+    trial = {"name": "trial", "match": {"CalledAETitle": "TRIAL"}}
+    node = stand.node(
+        destinations={"pacs": archive.entry(archive=True)}, senders=[scanner_entry(scanner)], rules=[trial]
+    )
+    node.ae_title = "TRIAL"  # Orthanc takes a report only from the title that it asked
+    scanner.know("quietscan", node)
+    scanner.start()
+    send(node.start(), [ct(), ct(KVP=None)])
+    archive.start()
+    assert len(node.settle()) == len(archive.kept) == 1
+    assert node.run("queue", "drop", "--all", "--yes").returncode == 0
+    assert until(ask(scanner, [ct()]))["Success"] == []
 
 
 def test_a_pacs_may_report_on_the_same_association_and_what_it_fails_is_resent_and_then_held(stand):

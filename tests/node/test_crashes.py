@@ -5,6 +5,7 @@ import re
 import signal
 import sqlite3
 import subprocess
+from contextlib import closing
 
 import pydicom
 import pytest
@@ -13,6 +14,7 @@ from pydicom.encaps import encapsulate, generate_frames
 
 from needs import program
 from quietscan.daemon.image.header import read_header
+from quietscan.daemon.spool.spool import Spool
 from rig.catalogue import assert_twins, ct, source_of, write
 from rig.kills import Outcome, kill_at_random
 from rig.node import CT_RULE, Node
@@ -118,18 +120,23 @@ def test_a_file_that_vanishes_from_the_spool_is_held_and_not_sent_in_part(stand)
     assert [item.cause for item in node.settle()] == ["unreadable"] * 2 and len(pacs.kept) == 1
 
 
-@pytest.mark.parametrize("harm", ["deleted", "emptied", "overwritten", "newer"])
+@pytest.mark.parametrize("harm", ["deleted", "emptied", "overwritten", "corrupt within", "log lost", "newer"])
 def test_a_node_will_not_start_on_a_database_that_it_cannot_trust_and_deletes_nothing(stand, harm):
-    node = stand.node(stand.pacs(), rules=[]).start()
-    send(node, [ct()])
-    node.stop()
+    node = stand.node(stand.pacs(), rules=[])
+    Spool.take(node.spool).close()
+    send(node.start(), [ct()])
+    node.kill()
     database = node.spool / "spool.db"
-    if harm == "newer":
-        sqlite3.connect(database).execute("PRAGMA user_version = 99").connection.close()
-    elif harm == "deleted":
-        database.unlink()
+    if harm == "log lost":
+        (node.spool / "spool.db-wal").unlink()
     else:
-        database.write_bytes(b"" if harm == "emptied" else b"garbage" * 999)
+        with closing(sqlite3.connect(database)) as sql:
+            sql.execute(f"PRAGMA user_version = {99 if harm == 'newer' else 1}")
+    whole = database.read_bytes()
+    harmed = {"emptied": b"", "overwritten": b"garbage" * 999, "corrupt within": whole[:4096].ljust(len(whole), b"x")}
+    database.write_bytes(harmed.get(harm, whole))
+    if harm == "deleted":
+        database.unlink()
     done = node.run("run")
     assert done.returncode == 1 and ("newer quietscan" if harm == "newer" else "A damaged spool") in done.stderr
-    assert len(node.files()) == 1
+    assert len(node.files()) == 1 and "Traceback" not in done.stderr

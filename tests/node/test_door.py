@@ -90,6 +90,20 @@ def test_damaged_objects_are_refused_and_the_association_goes_on(node):
     assert node.files() == []
 
 
+def test_odd_objects_that_others_forgive_are_delivered_to_dcmtk(stand):
+    pacs = stand.storescp("+B", "+uf").start()
+    node = stand.node(pacs).start()
+    odd = encoded(ct(1)).replace(b"LO\x0a\x00Simulation", b"LO\x09\x00Simulatio")
+    (implicit := ct(2)).file_meta.TransferSyntaxUID = uid.ImplicitVRLittleEndian
+    unreadable = ct(3, DateOfLastCalibration="20000101")
+    calibration = b"\x18\x00\x00\x12DA\x08\x0020000101"
+    sequence = struct.pack("<HH2sxxL", 0x0018, 0xA001, b"UN", 6) + b"broken"
+    with Scanner(node) as scanner:
+        for data in (odd, encoded(implicit), encoded(unreadable).replace(calibration, sequence)):
+            assert scanner.send_bytes(data) == 0
+    assert node.settle() == [] and len(pacs.files()) == 6
+
+
 def test_input_past_a_limit_is_refused_without_being_held_in_memory(node):
     send(node, [ct()])
     with connect(node) as peer:

@@ -76,7 +76,7 @@ def test_metrics_are_clean_documented_and_fill_every_dashboard_query(stand):
 
 
 def busy_node(stand, **settings):
-    comment = "<img src=x> ZZYZX QUENTIN mrn-77123 31.12.1951 ACC55501"
+    comment = "<img src=x> filed under ZZYZX QUENTIN or SMITH, mrn-77123"
     pacs = stand.pacs(lambda event: status(0xC001, comment) if event.dataset.Modality == "OT" else 0).start()
     node = stand.node(destinations={"pacs": pacs.entry(), "viewer": stand.pacs().entry()}, **settings).start()
     send(node, ct_series(6, "Zzyzx follow-up", **PATIENT), calling="<b>CT1</b>")
@@ -86,7 +86,7 @@ def busy_node(stand, **settings):
 
 
 def assert_anonymous(words):
-    assert not re.search("zzyzx|quentin|77123|1951|55501", re.sub(r"\d\.\d{4,}", "", words), re.I)
+    assert not re.search("zzyzx|smith|quentin|77123|1951|55501", re.sub(r"\d\.\d{4,}", "", words), re.I)
 
 
 def test_text_logs_are_one_line_for_each_event_and_name_no_patient(stand):
@@ -108,7 +108,7 @@ def test_the_status_page_renders_in_chromium_with_no_identifiers_and_no_outside_
         [*command, f"http://{HOST}:{node.web_port}/"], capture_output=True, text=True, timeout=90
     ).stdout
     assert_anonymous(dom)
-    for words in ("viewer is down", "connection refused", "status C001", "&lt;b&gt;CT1&lt;/b&gt;", "&lt;img src=x&gt;"):
+    for words in ("viewer is down", "connection refused", "status C001", "&lt;b&gt;CT1&lt;/b&gt;"):
         assert words in dom
     assert "9 received" in dom and "15 delivered" in dom
     before, after = map(float, re.findall(r">([\d.]+) HU<", dom))

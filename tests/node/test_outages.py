@@ -9,6 +9,7 @@ from contextlib import suppress
 
 import pytest
 from pydicom import uid
+from pynetdicom import evt
 
 from quietscan.daemon.wire.link import Link, WireError
 from quietscan.daemon.wire.negotiate import accept, read_request
@@ -120,9 +121,10 @@ def test_each_status_is_read_and_a_refused_image_is_held_with_its_reason_and_blo
     assert pacs.uids() == {image.SOPInstanceUID for image in images[len(refused) :]}
     assert [tries[code] for code in codes] == [1] * len(refused) + [7] * len(later) + [1] * len(stored)
     for item, code in zip(held, refused, strict=True):
-        assert f"status {code:04X}" in item.reason and "no room\nfor [removed], [removed]" in item.reason
+        assert f"status {code:04X}" in item.reason and item.remark == "no room\nfor [removed], [removed]"
+    assert node.run("queue", "list").stdout.count("no room\\nfor") == len(refused)
     assert node.metric("held_total", reason="refused") == node.metric("queue_length", state="held") == len(refused)
-    assert "phantom" not in (node.log + node.get("/")[1] + node.get("/metrics")[1]).lower()
+    assert "no room" not in (node.log + node.get("/")[1] + node.get("/metrics")[1]).lower()
 
 
 def test_a_refused_class_is_held_and_the_queue_commands_work_while_the_node_runs(stand):
@@ -148,20 +150,44 @@ def test_a_refused_class_is_held_and_the_queue_commands_work_while_the_node_runs
     assert wanted.SOPInstanceUID in pacs.uids() and unwanted.SOPInstanceUID not in pacs.uids()
 
 
-def test_an_image_that_makes_the_pacs_abort_does_not_hold_up_the_rest(stand):
+@pytest.mark.parametrize("fault", ["abort", "A700", "rejects its class"])
+def test_images_that_upset_the_pacs_do_not_hold_up_the_rest(stand, fault):
     def answer(event):
-        if event.dataset.InstanceNumber == 1:
+        if event.dataset.Modality == "OT" and fault == "abort":
             event.assoc.abort()
-            return status(0xC000, "aborted")
-        return 0
+        return 0xA700 if event.dataset.Modality == "OT" else 0
 
-    pacs = stand.pacs(answer).start()
+    def vet(event):
+        proposed = {context.abstract_syntax for context in event.assoc.requestor.requested_contexts}
+        if fault == "rejects its class" and uid.SecondaryCaptureImageStorage in proposed:
+            event.assoc.acse.send_reject(1, 1, 1)
+
+    pacs = stand.pacs(answer)
+    pacs.handlers.append((evt.EVT_REQUESTED, vet))
     node = stand.node(pacs, rules=[]).start()
-    poison, *rest = ct_series(30)
-    sent = send(node, [poison, *rest])
-    until(lambda: len(node.items()) == 1)
-    assert pacs.uids() == sent - {poison.SOPInstanceUID}
-    assert [(item.state, item.attempts) for item in node.items()] == [("waiting", 0)]
+    good = ct_series(20)
+    send(node, [other(1), other(2), *good[:10], other(3), *good[10:], other(4), other(5)])
+    node.stop()
+    pacs.start()
+    node.start()
+    until(lambda: len(node.items()) == 5)
+    assert pacs.uids() == {image.SOPInstanceUID for image in good}
+    assert {(item.state, item.attempts) for item in node.items()} == {("waiting", 0)}
+
+
+def test_a_resend_fills_a_held_images_gap_and_a_retry_does_not_undo_a_correction(stand):
+    pacs = stand.pacs(lambda event: 0xC000).start()
+    node = stand.node(pacs).start()
+    send(node, [ct(1), ct(2, PatientID="WRONG")])
+    assert len(node.settle()) == 4
+    pacs.answer = lambda event: 0
+    send(node, [ct(1), ct(2, PatientID="RIGHT")])
+    stale = node.settle()
+    assert [item.stored.superseded for item in stale] == [True, True]
+    assert "2 superseded items left held" in node.run("queue", "retry", "--all").stdout
+    assert node.settle() == stale and "WRONG" not in {dataset.PatientID for dataset in pacs.datasets()}
+    node.run("queue", "retry", stale[0].id)
+    assert node.settle() == stale[1:]
 
 
 def test_a_slow_pacs_slows_no_other_and_its_backlog_does_not_starve_a_fresh_scan(stand):
