@@ -7,8 +7,10 @@ BIN := $(abspath $(VENV))/bin
 demo: $(VENV)/.product
 	$(BIN)/quietscan demo
 
+# The tests start the program hundreds of times, and spend much of theirs waiting on peers.
 test: $(VENV)/.dev
-	$(BIN)/pytest -n 2
+	$(BIN)/python -m compileall -q cli daemon filters
+	$(BIN)/pytest -n 3 --dist worksteal
 
 # mypy does not read setuptools' package-dir, so it is shown the folders under the name they install as.
 lint: $(VENV)/.dev

@@ -77,9 +77,7 @@ def retry(
         spool.desk.retry(items, to)
     say(f"{counted(len(items), 'item')} will be tried again")
     if stale:
-        say(
-            f"{counted(len(stale), 'superseded item')} left held, lest a correction be undone; retry by number to insist"
-        )
+        say(f"{counted(len(stale), 'superseded item')} left held, lest a correction be undone; retry by number")
 
 
 @app.command()

@@ -62,7 +62,7 @@ def test_every_key_and_every_reason_is_documented():
     assert all(f"`{reason}`" in page("runbook.md") for reason in REFUSALS)
 
 
-def test_the_queue_check_and_library_examples_run(stand):
+def test_the_queue_check_and_denoise_examples_run(stand):
     refusing = stand.pacs(lambda event: 0xC000).start()
     node = stand.node(destinations={"old-pacs": refusing.entry()}, rules=[]).start()
     send(node, [ct(AccessionNumber="A1234", StudyInstanceUID="1.2.3.4")])
@@ -79,8 +79,14 @@ def test_the_queue_check_and_library_examples_run(stand):
         done = quietscan(*command, cwd=node.folder)
         assert done.returncode == 0, (command, done.stderr)
     assert node.items() == []
-    exec(*blocks("python", page("commands.md")), names := {})
-    assert names["hu"].std() < 20 and names["counts"].shape == (60, 64, 64)
+
+
+def test_the_library_examples_run():
+    names = {}
+    for path in PAGES:
+        for block in blocks("python", path.read_text()):
+            exec(block, names.setdefault(path.name, {}))
+    assert names["commands.md"]["hu"].std() < 20 and names["commands.md"]["counts"].shape == (60, 64, 64)
 
 
 @pytest.mark.parametrize("path", PAGES, ids=lambda path: path.name)

@@ -2,7 +2,6 @@
 
 import http.client
 import json
-import select
 import ssl
 import time
 import uuid
@@ -19,7 +18,7 @@ from quietscan.daemon import MB, VERSION
 from quietscan.daemon.config.peers import ClientTls, WebDestination
 from quietscan.daemon.deliver.channel import NeedsSyntax, Parcel, Refused, Unavailable, failure
 from quietscan.daemon.image.values import integer, items, text
-from quietscan.daemon.wire.link import described
+from quietscan.daemon.wire.link import described, is_readable
 
 _ABOUT_THE_IMAGE = (400, 409, 413, 415, 422)
 _SYNTAX_NOT_SUPPORTED = 0xC122
@@ -66,7 +65,7 @@ class StowChannel:
             self._connection = None
 
     def _connected(self) -> http.client.HTTPConnection:
-        if self._connection and (not self._connection.sock or select.select([self._connection.sock], [], [], 0)[0]):
+        if self._connection and (not self._connection.sock or is_readable(self._connection.sock)):
             self.close()  # the server has hung up since the last request
         if self._connection is None:
             host, port, timeout_s = self._destination.host, self._url.port, self._destination.timeout_s

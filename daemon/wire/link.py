@@ -44,6 +44,12 @@ def described(error: OSError) -> WireError:
     return WireError("no answer in time" if isinstance(error, TimeoutError) else (error.strerror or str(error)).lower())
 
 
+def is_readable(connected: socket.socket, wait_s: float = 0) -> bool:
+    poll = select.poll()  # `select` fails on descriptors above 1023
+    poll.register(connected, select.POLLIN)
+    return bool(poll.poll(wait_s * 1000))
+
+
 class Link:
     def __init__(self, connected: socket.socket, timeout_s: float) -> None:
         self._socket = connected
@@ -74,9 +80,7 @@ class Link:
     def has_input(self, wait_s: float = 0) -> bool:
         if self._buffer or (isinstance(self._socket, ssl.SSLSocket) and self._socket.pending()):
             return True
-        poll = select.poll()
-        poll.register(self._socket, select.POLLIN)
-        return bool(poll.poll(wait_s * 1000))
+        return is_readable(self._socket, wait_s)
 
     def expect_input(self) -> None:
         """Wait for a first byte without taking it. Raises Closed for a probe that connects and leaves."""

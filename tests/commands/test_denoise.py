@@ -66,7 +66,8 @@ def test_a_disc_with_a_dicomdir_strays_and_bare_files_gives_the_same_results(tmp
     for name, content in (files | {"README.txt": b"hello", ".DS_Store": bytes(300), "empty": b""}).items():
         (source / name).write_bytes(content)
     (source / "loop").symlink_to(source)
-    done = quietscan("denoise", source, target)
+    (tmp_path / "dl").mkdir()  # on sys.path, a folder of this name breaks GDCM's import
+    done = quietscan("denoise", source, target, cwd=tmp_path)
     assert (done.returncode, done.stdout) == (0, "6 files denoised\n4 files skipped: not a DICOM image or report\n")
     assert set(contents(target)) == {*files, "sub folder/ünï.DCM", "PT000000/ST000000/SE000000/IM000000"}
     results = [pydicom.dcmread(target / name) for name in contents(target)]
