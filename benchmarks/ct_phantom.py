@@ -7,6 +7,8 @@ detectability of faint discs by channelised Hotelling observers.
 import argparse
 
 import numpy as np
+from ct_scans import print_table
+from scipy import special
 
 from quietscan.filters.ct import lc_nlm, measures
 from quietscan.filters.ct.scanner import Kernel, fbp_noise
@@ -58,8 +60,7 @@ def versions(scan):
 
 
 def texture_and_sharpness(scans):
-    print("| Kernel | Strength | Noise SD, HU | Change | Mean frequency, /mm | Change |", end="")
-    print("".join(f" f50 at {contrast} HU, /mm | Change |" for contrast in INSERTS) + "\n" + "|---" * 12 + "|")
+    table = []
     for name, kernel in KERNELS.items():
         plain = water(kernel)
         inserts = water(kernel, sum(hu * sharp_disc(centre, INSERT_RADIUS) for hu, centre in INSERTS.items()))
@@ -73,9 +74,11 @@ def texture_and_sharpness(scans):
             spectrum = measures.noise_power_spectrum(stack, SPACING_MM)
             f50 = [measures.task_transfer(image, at, INSERT_RADIUS, SPACING_MM).f50 for at in INSERTS.values()]
             rows.append(np.array([spectrum.sd_hu, spectrum.mean_frequency, *f50]))
-        for strength, row in zip(("input", *STRENGTHS), rows, strict=True):
-            cells = (f"{value:#.3g} | {change:+.1%}" for value, change in zip(row, row / rows[0] - 1, strict=True))
-            print(f"| {name} | {strength} | {' | '.join(cells)} |", flush=True)
+        table.append([name, "input", *(f"{value:#.3g}" for value in rows[0])])
+        for strength, row in zip(STRENGTHS, rows[1:], strict=True):
+            table.append([name, strength, *(f"{change:+.1%}" for change in row / rows[0] - 1)])
+    edges = (f"f50 at {contrast} HU, /mm" for contrast in INSERTS)
+    print_table(["Kernel", "Strength", "Noise SD, HU", "Mean frequency, /mm", *edges], table)
 
 
 def channel_sets():
@@ -98,15 +101,20 @@ def channel_sets():
 
 
 def detectability(absent, present):
-    """d' from channel outputs shaped (scans, sites, channels). Each half of the scans tests the other's template."""
+    """d′ from channel outputs shaped (scans, sites, channels): by the area under the ROC curve, and by moments.
+
+    Each half of the scans tests the other's template. The two figures agree if the scores are Gaussian.
+    """
     halves = [[part[half::2].reshape(-1, part.shape[-1]) for part in (absent, present)] for half in (0, 1)]
     results = []
     for (train_absent, train_present), test in (halves, halves[::-1]):
         covariance = np.cov(train_absent.T) + np.cov(train_present.T)
         template = np.linalg.solve(covariance, train_present.mean(axis=0) - train_absent.mean(axis=0))
         without, with_disc = (part @ template for part in test)
-        results.append((with_disc.mean() - without.mean()) / np.sqrt((with_disc.var() + without.var()) / 2))
-    return np.mean(results)
+        area = np.searchsorted(np.sort(without), with_disc).mean() / len(without)
+        by_moments = (with_disc.mean() - without.mean()) / np.sqrt((with_disc.var() + without.var()) / 2)
+        results.append((np.sqrt(2) * special.ndtri(area), by_moments))
+    return np.mean(results, axis=0)
 
 
 def observers(scans, kernel):
@@ -119,18 +127,10 @@ def observers(scans, kernel):
         for name, shapes in channels.items():
             outputs[name].append(np.tensordot(squares, shapes, ((3, 4), (1, 2))))
 
-    print(f"\n{scans * len(SITES)} regions with a disc and as many without; 95% intervals by bootstrap over scans.\n")
-    print(
-        "| Disc | Channels | Input d′ |"
-        + "".join(f" {name}, ÷ input |" for name in STRENGTHS)
-        + "\n"
-        + "|---" * 6
-        + "|"
-    )
+    print(f"{scans * len(SITES)} regions with a disc and as many without; 95% intervals by bootstrap over scans.\n")
     rng = np.random.default_rng(3)
-    resamples = [np.arange(scans)] + [
-        2 * rng.integers(scans // 2, size=scans) + np.arange(scans) % 2 for _ in range(200)
-    ]
+    draws = (2 * rng.integers(scans // 2, size=scans) + np.arange(scans) % 2 for _ in range(200))
+    resamples, tables = [np.arange(scans), *draws], {"ROC area": [], "moments": []}
     for index, (mm, hu) in enumerate(DISCS, start=1):
         for name, by_scan in outputs.items():
             seen = np.moveaxis(by_scan, 0, 2)  # object, version, scan, site, channel
@@ -138,9 +138,13 @@ def observers(scans, kernel):
                 [[detectability(a[i], p[i]) for a, p in zip(seen[0], seen[index], strict=True)] for i in resamples]
             )
             d[:, 1:] /= d[:, :1]
-            low, high = np.percentile(d[1:], (2.5, 97.5), axis=0)
-            cells = (f"{value:.3f} ({a:.3f}–{b:.3f})" for value, a, b in zip(d[0], low, high, strict=True))
-            print(f"| {mm} mm, {hu:+} HU | {name} | {' | '.join(cells)} |", flush=True)
+            summaries = np.array([d[0], *np.percentile(d[1:], (2.5, 97.5), axis=0)]).T
+            for rows, summary in zip(tables.values(), summaries, strict=True):
+                rows.append(
+                    [f"{mm} mm, {hu:+} HU", name, *(f"{value:.3f} ({a:.3f}–{b:.3f})" for value, a, b in summary)]
+                )
+    for kind, rows in tables.items():
+        print_table(["Disc", "Channels", f"Input d′, by {kind}", *(f"{name} ÷ input" for name in STRENGTHS)], rows)
 
 
 def main():

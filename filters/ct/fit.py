@@ -19,7 +19,7 @@ CELLS, KEY_LENGTH = 32, 32
 # A filter that treats a faint lesion better when the noise happens to favour it makes lesions harder to detect.
 # So among patches with only faint detail, it costs this much to vary the share of a component that is removed,
 # for components below about this frequency (cycles a pixel). The filter is then nearly linear on them.
-STEADINESS, DETECTION_BAND = 130.0, 0.2
+STEADINESS, DETECTION_BAND = 2000.0, 0.15
 # Each array's learning rate, relative to the others'.
 PACES = {
     "analysis": 0.3,
@@ -62,7 +62,12 @@ def first_guess(lessons: list[Lesson], rng: np.random.Generator) -> Database:
 
 
 def fit(
-    start: Database, lessons: list[Lesson], rng: np.random.Generator, progress: Iterable[float], rate: float
+    start: Database,
+    lessons: list[Lesson],
+    rng: np.random.Generator,
+    progress: Iterable[float],
+    rate: float,
+    steadiness: float = STEADINESS,
 ) -> Database:
     """Take a step for each value of `progress`, which runs from 0 to 1. The rate warms up, then falls to nothing."""
     arrays = {name: array.copy() for name, array in start.arrays.items()}
@@ -71,12 +76,12 @@ def fit(
     with threadpool_limits(1):
         for step, done in enumerate(progress, start=1):
             pace = rate * min(step / 100, 1, 1.5 * (1 - done))
-            for name, slope in gradients(lookup, draw_batch(lessons, rng))[1].items():
+            for name, slope in gradients(lookup, draw_batch(lessons, rng), steadiness)[1].items():
                 arrays[name] -= float(pace * PACES[name]) * optimisers[name].direction(slope)
     return Database("adaptive", arrays)
 
 
-def gradients(lookup: Lookup, batch: Batch) -> tuple[float, dict[str, Floats]]:
+def gradients(lookup: Lookup, batch: Batch, steadiness: float) -> tuple[float, dict[str, Floats]]:
     """The batch's mean cost, and its slope for each array: `Lookup.match` and the blend, run backwards.
 
     The slopes include the cost of unsteadiness. The consistency weights are taken as given, but for their window.
@@ -98,7 +103,7 @@ def gradients(lookup: Lookup, batch: Batch) -> tuple[float, dict[str, Floats]]:
     d_removed = pull * batch.sigma_hu
     d_window = np.einsum("pn,pn->p", d_removed, lookup.removed) - np.einsum("pn,pn->p", pull, at_patches(found))
     d_components = arrays["synthesis"].T @ d_removed
-    d_ratio = _unsteadiness(lookup, batch.faint)
+    d_ratio = _unsteadiness(lookup, batch.faint, steadiness)
     d_ratio += d_components * lookup.components
     d_ratio *= lookup.noise_share
     d_ratio *= lookup.noise_share - 1
@@ -124,8 +129,8 @@ def gradients(lookup: Lookup, batch: Batch) -> tuple[float, dict[str, Floats]]:
     }
 
 
-def _unsteadiness(lookup: Lookup, faint: Floats) -> Floats:
-    """The slope of STEADINESS's cost for each noise share: its distance from the mean over the crop's faint patches."""
+def _unsteadiness(lookup: Lookup, faint: Floats, steadiness: float) -> Floats:
+    """Its cost's slope for each noise share: the share's distance from the mean over the crop's faint patches."""
     arrays = lookup.arrays
     shapes = (arrays["synthesis"] * np.exp(arrays["window"] - arrays["window"].max())).T.reshape(-1, PATCH, PATCH)
     in_band = np.exp(-((fft.fftfreq(PATCH) / DETECTION_BAND) ** 2))
@@ -134,7 +139,7 @@ def _unsteadiness(lookup: Lookup, faint: Floats) -> Floats:
     share = lookup.noise_share.reshape(-1, *faint.shape)
     usual = np.einsum("cbn,bn->cb", share, faint) / (faint.sum(axis=1) + 1e-6)
     slope: Floats = ((share - usual[..., None]) * faint).reshape(len(share), -1)
-    slope *= (STEADINESS / (BATCH_GRID.height * BATCH_GRID.width) * power).astype(np.float32)[:, None]
+    slope *= (steadiness / (BATCH_GRID.height * BATCH_GRID.width) * power).astype(np.float32)[:, None]
     return slope
 
 

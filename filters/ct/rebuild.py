@@ -8,17 +8,20 @@ from rich.progress import track
 
 from quietscan.filters.ct import paper
 from quietscan.filters.ct.database import METHODS, Database, built_in_path
-from quietscan.filters.ct.fit import first_guess, fit
+from quietscan.filters.ct.fit import STEADINESS, first_guess, fit
 from quietscan.filters.ct.lessons import prepare
 from quietscan.filters.ct.scenes import simulated_example
 
-SEED, SCENES, STEPS, RATE = 0, 1000, 24_000, 3e-3
+SEED, SCENES, STEPS, RATE = 0, 1000, 18_000, 3e-3
 
 
 def adaptive_database(scenes: int = SCENES, steps: int = STEPS) -> Database:
     rng = np.random.default_rng(SEED)
     lessons = [prepare(simulated_example(rng)) for _ in track(range(scenes), "Simulating")]
-    return fit(first_guess(lessons, rng), lessons, rng, track(np.arange(steps) / steps, "Fitting"), RATE)
+    # Full steadiness from the start would hold back the learning of everything else.
+    progress = np.arange(steps) / steps
+    rough = fit(first_guess(lessons, rng), lessons, rng, track(progress, "Fitting"), RATE, STEADINESS / 15)
+    return fit(rough, lessons, rng, track(progress[::3], "Steadying"), RATE / 2)
 
 
 def main() -> None:

@@ -1,0 +1,106 @@
+"""Database files open safely or explain themselves, and a site's own is built in bounded memory."""
+
+import tracemalloc
+
+import numpy as np
+import pytest
+
+from quietscan.filters.ct import DatabaseError, lc_nlm, load_database, site
+from quietscan.filters.ct.database import METHODS, built_in_path
+from quietscan.filters.ct.phantom import simulated_chest
+
+# Format 1, spelled out, so that no change to the code can change it too.
+FORMAT_1 = {
+    "paper": {"patches": (10, 5, 5)},
+    "adaptive": {
+        "analysis": (144, 144),
+        "synthesis": (144, 144),
+        "embedding": (32, 144),
+        "embedding_noise": (32, 24),
+        "keys": (32, 32),
+        "spectra": (144, 32),
+        "spectra_noise": (144, 24),
+        "evidence": (144, 1),
+        "window": (144, 1),
+    },
+}
+
+
+def written(path, made_for="adaptive", **changes):
+    arrays = {name: np.zeros(shape, np.float32) for name, shape in FORMAT_1[made_for].items()}
+    contents = {"format_version": 1, "method": made_for} | arrays | changes
+    np.savez(path, **{name: value for name, value in contents.items() if value is not None})
+    return path
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_a_format_1_file_opens(tmp_path, method):
+    database = load_database(written(tmp_path / "old.npz", method), method)
+    assert {name: array.shape for name, array in database.arrays.items()} == FORMAT_1[method]
+
+
+def test_the_built_in_databases_fit_in_5_mb():
+    assert sum(built_in_path(method).stat().st_size for method in METHODS) < 5e6
+
+
+def test_the_digest_follows_the_content_and_not_the_file(tmp_path):
+    database = load_database(written(tmp_path / "plain.npz"), "adaptive")
+    database.save(tmp_path / "compressed.db")
+    assert load_database(tmp_path / "compressed.db", "adaptive").digest == database.digest
+    assert load_database(written(tmp_path / "other.npz", keys=np.eye(32)), "adaptive").digest != database.digest
+
+
+@pytest.mark.parametrize(
+    ("changes", "cause"),
+    [
+        ({"format_version": 2}, "newer"),
+        ({"format_version": None}, "not a quietscan database"),
+        ({"made_for": "paper"}, 'built for the "paper" method'),
+        ({"keys": None}, '"keys" is missing'),
+        ({"keys": np.zeros((32, 28))}, "wrong shape"),
+        ({"keys": np.full((32, 32), np.nan)}, "not finite"),
+        ({"keys": np.zeros((30, 32)), "spectra": np.zeros((144, 30))}, "multiples of 4"),
+        ({"keys": np.array([{}], object)}, "not a quietscan database"),
+    ],
+)
+def test_an_unusable_file_is_refused_with_its_name_the_cause_and_the_fix(tmp_path, changes, cause):
+    with pytest.raises(DatabaseError, match=rf"site\.npz: .*{cause}.*quietscan database build"):
+        load_database(written(tmp_path / "site.npz", **changes), "adaptive")
+
+
+def test_a_missing_cut_or_corrupted_file_is_refused(tmp_path):
+    path, whole = tmp_path / "site.npz", built_in_path("adaptive").read_bytes()
+    with pytest.raises(DatabaseError, match="No such file"):
+        load_database(path, "adaptive")
+    for content in (b"", b"text", whole[:5000], whole[:5000] + bytes(100) + whole[5100:]):
+        path.write_bytes(content)
+        with pytest.raises(DatabaseError, match="damaged"):
+            load_database(path, "adaptive")
+
+
+def test_a_sites_adaptive_database_is_its_own_and_denoises_as_well():
+    scans = [simulated_chest(position, size=192, noise_hu=10) for position in (0.2, 0.8)]
+    built = site.build_database(((hu, hu < -1500) for hu in scans), "adaptive", steps=60)
+    clean, noisy = simulated_chest(size=192, noise_hu=0), simulated_chest(size=192, noise_hu=40)
+    assert built.digest != load_database(None, "adaptive").digest
+    assert np.std(lc_nlm(noisy, database=built) - clean) < 1.03 * np.std(lc_nlm(noisy) - clean)
+
+
+def test_building_takes_no_more_memory_for_more_slices(monkeypatch):
+    monkeypatch.setattr(site, "MOST_REGIONS", 8)
+    hu = simulated_chest(size=128)
+
+    def peak_bytes(slices):
+        tracemalloc.start()
+        site.build_database(((hu + n, hu < -1500) for n in range(slices)), "adaptive", steps=1)
+        peak = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+        return peak
+
+    assert peak_bytes(10) + 1e6 > peak_bytes(100)
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_blank_slices_make_no_database(method):
+    with pytest.raises(DatabaseError, match="blank"):
+        site.build_database([(np.zeros((80, 80)), np.zeros((80, 80), bool))], method)
