@@ -51,6 +51,7 @@ def bm3d_told_spectrum(hu, noise):
     """BM3D for correlated noise, given the smoothed power spectrum of the true noise."""
     import bm3d
 
+    vars(np).setdefault("trapz", np.trapezoid)  # bm4d 4.2 still calls it by the name that NumPy 2.4 dropped
     spectrum = ndimage.gaussian_filter(np.abs(np.fft.fft2(noise)) ** 2, 8, mode="wrap")
     profile = bm3d.BM3DProfile()
     profile.num_threads = 1

@@ -11,7 +11,7 @@ from quietscan.filters.ct.database import CONTEXT, Database
 from quietscan.filters.ct.grid import STRIDE, PatchGrid
 from quietscan.filters.ct.kernels import PATCH
 from quietscan.filters.ct.matmul import COLUMN_MULTIPLE, aligned, multiply
-from quietscan.filters.ct.noise import TEXTURE_FEATURES, map_noise
+from quietscan.filters.ct.noise import LEVEL_FEATURE, TEXTURE_FEATURES, map_noise
 
 MARGIN = PATCH - STRIDE  # pixels nearer than this to the edge are covered by too few patches
 BATCH = 192  # patches looked up at once: few enough that the work stays in the processor's cache
@@ -20,13 +20,14 @@ BATCH = 192  # patches looked up at once: few enough that the work stays in the 
 @dataclass(frozen=True)
 class Strength:
     share: float  # of the noise found that is taken out
-    # Lowers every log signal-to-noise ratio. Coarse noise then goes along with the fine, which keeps the texture.
+    # Above 0, coarse noise goes along with the fine, at any dose, which keeps the noise's texture: every log
+    # signal-to-noise ratio is lowered by this much, and the lookup is not told how strong the noise is.
     doubt: float = 0.0
     # That would soften edges, so patches whose detail passes this many noise SDs are mostly left alone.
     edge_sd: float | None = None
 
 
-STRENGTHS = {"low": Strength(0.47, doubt=2.0, edge_sd=2.5), "medium": Strength(0.73), "high": Strength(0.9)}
+STRENGTHS = {"low": Strength(0.45, doubt=2.35, edge_sd=2.5), "medium": Strength(0.73), "high": Strength(0.9)}
 
 
 class Lookup:
@@ -80,6 +81,8 @@ def denoise(hu: Floats, padding: Mask, database: Database, strength: Strength) -
     rows, columns = grid.centres()
     tiles = noise_map.tiles_at(rows - MARGIN, columns - MARGIN)[: grid.patches]
     textures = noise_map.texture.reshape(TEXTURE_FEATURES, -1)
+    if strength.doubt:
+        textures[LEVEL_FEATURE] = 0
 
     total, weight = np.zeros_like(planes), np.full_like(planes, 1e-20)
     spectra = database.arrays["spectra"] - np.float32(strength.doubt)
@@ -94,5 +97,5 @@ def denoise(hu: Floats, padding: Mask, database: Database, strength: Strength) -
     total /= weight
     total *= -strength.share
     total += planes
-    np.clip(total, hu.min(), hu.max(), out=total)
-    return grid.collect(total)[MARGIN : MARGIN + hu.shape[0], MARGIN : MARGIN + hu.shape[1]].copy()
+    result = grid.collect(total)[MARGIN : MARGIN + hu.shape[0], MARGIN : MARGIN + hu.shape[1]]
+    return np.asarray(result.clip(hu.min(), hu.max()), np.float32)

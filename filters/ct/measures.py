@@ -49,7 +49,8 @@ def ssim(image: Image, reference: Image, window_hu: Range = SOFT_TISSUE_WINDOW_H
 
 
 def _shown(hu: Image, window_hu: Range) -> Curve:
-    return np.interp(hu, window_hu, (0, 1))
+    """Clipped to the window, in units of its width. Water stays at 0, as is usual for SSIM on CT."""
+    return np.asarray(np.clip(np.asarray(hu, float), *window_hu) / (window_hu[1] - window_hu[0]))
 
 
 def tissue_mask(hu: Image, tissue_hu: Range, margin: int = 3) -> Mask:

@@ -23,6 +23,7 @@ BATCH = 448
 RINGS, DIRECTIONS = 4, 4
 BANDS = RINGS * DIRECTIONS
 TEXTURE_FEATURES = BANDS + RINGS + 2
+LEVEL_FEATURE = -1  # the only one that changes with the dose; 0 at 25 HU
 ROUNDING_VARIANCE = 1 / 12  # of whole HU: no scan is quieter
 SOFT_TISSUE_HU = (-200, 300)
 AIR_BELOW_HU = -930
@@ -60,7 +61,7 @@ def map_noise(hu: Floats, padding: Mask) -> NoiseMap:
     rings = typical.reshape(RINGS, DIRECTIONS).sum(axis=1) / typical.sum()
     texture[BANDS:-2] = 0.5 * np.log(RINGS * rings + 0.02)[:, None, None]
     texture[-2] = 0.5 * np.clip(np.log(variance / typical.sum()), -3, 3)
-    texture[-1] = 0.25 * np.clip(np.log(variance / 25**2), -6, 4)
+    texture[LEVEL_FEATURE] = 0.25 * np.clip(np.log(variance / 25**2), -6, 4)
     return NoiseMap(np.sqrt(variance), texture)
 
 
@@ -87,14 +88,19 @@ def _region_statistics(hu: Floats, padding: Mask, side: int) -> Floats:
     """The mean and the variance of each square that is free of padding."""
     found, count = np.empty((hu.size // side**2, 2), np.float32), 0
     for top in range(0, hu.shape[0] - side + 1, side):
+        totals, squares, padded = np.zeros(hu.shape[1]), np.zeros(hu.shape[1]), np.zeros(hu.shape[1], np.bool_)
+        for row in range(top, top + side):
+            for column in range(hu.shape[1]):
+                value = np.float64(hu[row, column])
+                totals[column] += value
+                squares[column] += value * value
+                padded[column] |= padding[row, column]
         for left in range(0, hu.shape[1] - side + 1, side):
-            total, squares, padded = 0.0, 0.0, False
-            for row in range(top, top + side):
-                for column in range(left, left + side):
-                    value = np.float64(hu[row, column])
-                    total, squares, padded = total + value, squares + value * value, padded | padding[row, column]
-            if not padded:
-                found[count, 0], found[count, 1] = total / side**2, max(squares - total**2 / side**2, 0) / (side**2 - 1)
+            total, square, unusable = 0.0, 0.0, False
+            for column in range(left, left + side):
+                total, square, unusable = total + totals[column], square + squares[column], unusable | padded[column]
+            if not unusable:
+                found[count, 0], found[count, 1] = total / side**2, max(square - total**2 / side**2, 0) / (side**2 - 1)
                 count += 1
     return found[:count]
 

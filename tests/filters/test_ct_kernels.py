@@ -12,7 +12,8 @@ from quietscan.filters.ct.phantom import simulated_chest
 def plain_match(patch_hu, sigma_hu, texture, arrays, strength):
     """One 12×12 patch less its match, and the weight of each of its pixels."""
     patch = (patch_hu - patch_hu.mean()).ravel() / sigma_hu
-    context = np.array([*texture, np.clip((patch_hu.mean() + 300) / -500, 0, 1.5), 1])
+    level = 0 if strength.doubt else texture[-1]
+    context = np.array([*texture[:-1], level, np.clip((patch_hu.mean() + 300) / -500, 0, 1.5), 1])
     components = arrays["analysis"] @ patch
     magnitudes = np.log1p(components**2)
     query = np.maximum(arrays["embedding"] @ magnitudes + arrays["embedding_noise"] @ context, 0)

@@ -13,7 +13,7 @@ CLEAN, NOISY = simulated_chest(noise_hu=0), simulated_chest()
 
 
 def test_psnr_and_ssim_agree_with_scikit_image():
-    shown = [np.clip(image.astype(float), -160, 240) + 160 for image in (CLEAN, NOISY)]
+    shown = [np.clip(image.astype(float), -160, 240) for image in (CLEAN, NOISY)]
     assert measures.psnr_db(NOISY, CLEAN) == pytest.approx(metrics.peak_signal_noise_ratio(*shown, data_range=400))
     assert measures.ssim(NOISY, CLEAN) == pytest.approx(metrics.structural_similarity(*shown, data_range=400))
     assert measures.psnr_db(CLEAN, CLEAN) == np.inf

@@ -80,6 +80,14 @@ def test_low_strength_removes_40_percent_of_the_noise_and_keeps_its_texture_and_
     assert sharpness[0] == pytest.approx(sharpness[1], rel=0.02)
 
 
+def test_low_strength_does_so_on_a_real_scanners_quiet_phantom_too():
+    image = pydicom.dcmread(shared("data/ct/variety/siemens/CTP486_005.dcm"))
+    hu = image.pixel_array * float(image.RescaleSlope) + float(image.RescaleIntercept)
+    middles = (each[160:352, 160:352].reshape(3, 64, 3, 64).swapaxes(1, 2) for each in (hu, lc_nlm(hu, strength="low")))
+    before, after = (measures.noise_power_spectrum(middle.reshape(9, 64, 64), 0.5) for middle in middles)
+    assert after.sd_hu <= 0.6 * before.sd_hu and after.mean_frequency >= 0.85 * before.mean_frequency
+
+
 def test_a_faint_lesion_is_treated_alike_whether_the_noise_hides_it_or_helps_it():
     """A filter that favours the lesions that noise already favours makes the rest harder to detect."""
     lesions = -15 * sum(measures.disc((256, 256), 16 + 32 * np.array(at), 7) for at in np.ndindex(8, 8))
