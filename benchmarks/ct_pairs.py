@@ -44,19 +44,19 @@ def cells(rows):
     ]
 
 
-def score(data, denoise):
+def score(cases, denoise):
     """The table cells for one filter that is told nothing."""
     rows = []
-    for low, full, spacing_mm in pairs(data):
+    for low, full, spacing_mm in cases:
         layers = lesion_layers(full, spacing_mm)
         rows.append(figures(low, full, layers, denoise(low), denoise(low + sum(layers))))
     return cells(rows)
 
 
-def peers(data):
+def peers(cases):
     """Each peer is told the noise, and is scored as it is and with a quarter of what it removed put back."""
     rows = {}
-    for low, full, spacing_mm in pairs(data):
+    for low, full, spacing_mm in cases:
         layers, noise = lesion_layers(full, spacing_mm), WHOLE_NOISE * (low - full)
         scans = np.array([low, low + sum(layers)])
         for name, denoise in {
@@ -71,13 +71,14 @@ def peers(data):
 
 def main():
     arguments = parser(__doc__)
-    arguments.add_argument("--peers", action="store_true", help="score the paper method, NLM and BM3D instead (slow)")
+    arguments.add_argument("--peers", action="store_true", help="compare with the peers, on every second pair (slow)")
     options = arguments.parse_args()
+    cases = list(pairs(options.data))
     if options.peers:
-        rows = [["paper, medium", *score(options.data, partial(lc_nlm, method="paper"))], *peers(options.data)]
+        rows = [["adaptive, medium", *score(cases[::2], lc_nlm)], *peers(cases[::2])]
     else:
         filters = {f"adaptive, {name}": partial(lc_nlm, strength=name) for name in ("low", "medium", "high")}
-        rows = [[name, *score(options.data, denoise)] for name, denoise in ({"None": np.copy} | filters).items()]
+        rows = [[name, *score(cases, denoise)] for name, denoise in ({"None": np.copy} | filters).items()]
     print_table(["Filter", *HEADINGS], rows)
 
 

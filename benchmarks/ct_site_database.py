@@ -36,7 +36,7 @@ def main():
                 row.append(f"{np.mean([np.sqrt(np.mean((a - b) ** 2)) for a, b in results]):.1f}")
             rows.append(row)
             if method == "adaptive":
-                details.append([name, *score(options.data, denoise)])
+                details.append([name, *score(pairs(options.data), denoise)])
     print_table(["Database", "Chest PSNR, dB", "Chest RMSE, HU", "Pairs PSNR, dB", "Pairs RMSE, HU"], rows)
     print_table(["Adaptive, on all pairs", *HEADINGS], details)
 
