@@ -14,7 +14,7 @@ from quietscan.filters.ct.matmul import COLUMN_MULTIPLE, aligned, multiply
 from quietscan.filters.ct.noise import LEVEL_FEATURE, TEXTURE_FEATURES, map_noise
 
 MARGIN = PATCH - STRIDE  # pixels nearer than this to the edge are covered by too few patches
-BATCH = 192  # patches looked up at once: few enough that the work stays in the processor's cache
+BATCH = 320  # patches looked up at once: few enough that the work stays in the processor's cache
 
 
 @dataclass(frozen=True)
