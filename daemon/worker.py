@@ -55,8 +55,8 @@ def default_workers() -> int:
 
 
 def job_timeout_s(decoded_bytes: int, base_s: float = JOB_TIMEOUT_S) -> float:
-    """The base covers a 1024² slice, and a larger object gets it in proportion, up to a day."""
-    return min(base_s * max(1.0, decoded_bytes / (2 * MB)), 86400)
+    """The base covers 1 MB of pixels, even by the paper methods. A larger object gets it in proportion, up to a day."""
+    return min(base_s * max(1.0, decoded_bytes / MB), 86400)
 
 
 class Worker:
