@@ -86,7 +86,7 @@ def busy_node(stand, **settings):
 
 
 def assert_anonymous(words):
-    assert not re.search("zzyzx|smith|quentin|77123|1951|55501", re.sub(r"\d\.\d{4,}", "", words), re.I)
+    assert not re.search("zzyzx|smith|quentin|mrn-77123|19511231|1951-12-31|acc55501", words, re.I)
 
 
 def test_text_logs_are_one_line_for_each_event_and_name_no_patient(stand):

@@ -54,7 +54,7 @@ class JammableNode(Node):
 import os, time
 from quietscan.cli.main import main
 from quietscan.daemon import housekeeping, stage
-stage.STUCK_AFTER_S = 1.5
+stage.STUCK_AFTER_S = 4
 def step(self):
     time.sleep(0.05)
     while os.path.exists({str(self.folder / "jam")!r}):

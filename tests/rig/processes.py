@@ -11,7 +11,8 @@ from pathlib import Path
 HOST = "127.0.0.1"
 QUIETSCAN = str(Path(sys.executable).with_name("quietscan"))
 # Below the kernel's own range, and in a block for each process, so that a port stays free while its server is down.
-_PORTS = itertools.cycle(range(start := 12000 + os.getpid() % 40 * 500, start + 500))
+_BLOCK = int(os.environ.get("PYTEST_XDIST_WORKER", "").removeprefix("gw") or os.getpid()) % 40
+_PORTS = itertools.cycle(range(12000 + 500 * _BLOCK, 12500 + 500 * _BLOCK))
 
 
 def free_port():
