@@ -54,6 +54,8 @@ class Courier(Stage):
             self.stopping.wait(min(pause_s, POLL_S))
             return
         with self.shared.spool.queues.claim(self.queue, POLL_S) as item:
+            if self.stopping.is_set():  # a reload came during the wait, and the item is for this courier's successor
+                return
             if item:
                 self._deliver(item)
                 self._used_at = time.monotonic()

@@ -26,6 +26,17 @@ def test_sighup_applies_rules_senders_and_destinations_without_dropping_an_assoc
     send(node, [ct(3)], calling="CT2")
 
 
+def test_nothing_received_after_a_reload_goes_to_the_old_address(stand):
+    pair = [stand.pacs().start(), stand.pacs().start()]
+    node = stand.node(pair[0], rules=[]).start()
+    with Scanner(node) as scanner:
+        for number in range(1, 13):
+            node.reload(destinations={"pacs": pair[number % 2].entry()})
+            assert scanner.send(ct(number)) == 0
+            node.settle()
+    assert [{dataset.InstanceNumber % 2 for dataset in pacs.datasets()} for pacs in pair] == [{0}, {1}]
+
+
 def test_a_bad_config_keeps_the_old_one_and_says_so(stand):
     pacs = stand.pacs().start()
     node = stand.node(pacs).start()
