@@ -58,7 +58,7 @@ def test_a_bad_config_keeps_the_old_one_and_says_so(stand):
 def test_waiting_items_outlive_their_rule_and_their_destination(stand, remedy):
     old, new = stand.pacs(), stand.pacs().start()
     node = stand.node(destinations={"old": old.entry()}).start()
-    for worker in until(node.workers):
+    for worker in node.ready().workers():  # frozen any sooner, it would not yet be tied to the node's life
         worker.suspend()
     sent = send(node, ct_series(5))
     assert len(node.items(queue="filter")) == 5
