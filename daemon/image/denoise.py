@@ -21,9 +21,10 @@ Filtered = tuple[NDArray[Any], Identity, float, float]  # stored values, and the
 
 
 def load_if_fit(path: Path, name: FilterName) -> Dataset | Unfit:
-    if reason := unfit_header(read_header(path), name):
+    header = read_header(path)
+    if reason := unfit_header(header, name):
         return reason
-    dataset = load(path)
+    dataset = load(path, header=header)
     return unfit_dataset(dataset, name) or dataset
 
 

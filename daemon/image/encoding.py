@@ -16,7 +16,7 @@ from pydicom.pixels.decoders.base import get_decoder
 from pydicom.pixels.utils import as_pixel_options
 
 from quietscan.daemon import IMPLEMENTATION_NAME, IMPLEMENTATION_UID, MB
-from quietscan.daemon.image.header import Damaged, Elements, decoded_bytes, read_header
+from quietscan.daemon.image.header import Damaged, Elements, Header, decoded_bytes, read_header
 from quietscan.daemon.image.values import frame_count, text
 
 MAX_DECODED_BYTES = 1024 * MB
@@ -83,9 +83,12 @@ def _recoded(dataset: Dataset, implicit: bool) -> Dataset:
     return result
 
 
-def load(path: Path, implicit: bool | None = None) -> Dataset:
-    """The object in little endian, with implicit VR or not as asked or else as stored. Pixels stay compressed."""
-    header = read_header(path)
+def load(path: Path, implicit: bool | None = None, header: Header | None = None) -> Dataset:
+    """The object in little endian, with implicit VR or not as asked or else as stored. Pixels stay compressed.
+
+    A caller that has just read the header passes it, to spare a second walk.
+    """
+    header = header or read_header(path)
     dataset: Dataset = dcmread(path, force=True)
     syntax = header.syntax
     implicit = syntax == uid.ImplicitVRLittleEndian if implicit is None else implicit

@@ -59,28 +59,11 @@ def lc_nlm(
     Raises:
         ValueError: An argument is unusable; the message says which.
     """
-    if method not in METHODS:
-        raise ValueError(f"no method {method!r}; choose one of {', '.join(METHODS)}")
-    if strength not in adaptive.STRENGTHS:
-        raise ValueError(f"no strength {strength!r}; choose one of {', '.join(adaptive.STRENGTHS)}")
-    if database is not None and database.method != method:
-        raise ValueError(f'the database was built for the "{database.method}" method, not "{method}"')
+    _check_choices(method, strength, database)
     if method != "paper" and (patch_size, gamma, iterations) != (None, None, None):
         raise ValueError('patch_size, gamma and iterations belong to method="paper"; use strength instead')
     image, outside = checked_slice(hu, padding)
-    if outside.all():
-        return image
-    filled = fill_padding(image, outside) if outside.any() else image
-
-    if method == "paper":
-        iterations = PAPER_ITERATIONS[strength] if iterations is None else iterations
-        result = paper.denoise(filled, database, patch_size, paper.GAMMA if gamma is None else gamma, iterations)
-    else:
-        result = adaptive.denoise(
-            filled, outside, database or load_database(None, method), adaptive.STRENGTHS[strength]
-        )
-    np.copyto(result, image, where=outside)
-    return result
+    return _filtered(image, outside, method, strength, database, patch_size, gamma, iterations)
 
 
 def denoise_slice(
@@ -93,7 +76,8 @@ def denoise_slice(
 ) -> Denoised:
     """`lc_nlm`, with the noise measured before and after."""
     image, outside = checked_slice(hu, padding)
-    result = lc_nlm(image, method=method, strength=strength, database=database, padding=outside)
+    _check_choices(method, strength, database)
+    result = _filtered(image, outside, method, strength, database)
     return Denoised(result, soft_tissue_noise(image, outside), soft_tissue_noise(result, outside))
 
 
@@ -117,3 +101,37 @@ def checked_slice(hu: ArrayLike, padding: ArrayLike | None) -> tuple[Floats, Mas
     if not ((np.abs(image) <= LARGEST_HU) | outside).all():
         raise ValueError("hu holds NaN, infinite or absurdly large values; if they are not image, mark them as padding")
     return image, np.ascontiguousarray(outside | undeclared_padding(image))
+
+
+def _check_choices(method: str, strength: str, database: Database | None) -> None:
+    if method not in METHODS:
+        raise ValueError(f"no method {method!r}; choose one of {', '.join(METHODS)}")
+    if strength not in adaptive.STRENGTHS:
+        raise ValueError(f"no strength {strength!r}; choose one of {', '.join(adaptive.STRENGTHS)}")
+    if database is not None and database.method != method:
+        raise ValueError(f'the database was built for the "{database.method}" method, not "{method}"')
+
+
+def _filtered(
+    image: Floats,
+    outside: Mask,
+    method: str,
+    strength: str,
+    database: Database | None,
+    patch_size: int | None = None,
+    gamma: float | None = None,
+    iterations: int | None = None,
+) -> Floats:
+    if outside.all():
+        return image
+    filled = fill_padding(image, outside) if outside.any() else image
+
+    if method == "paper":
+        iterations = PAPER_ITERATIONS[strength] if iterations is None else iterations
+        result = paper.denoise(filled, database, patch_size, paper.GAMMA if gamma is None else gamma, iterations)
+    else:
+        result = adaptive.denoise(
+            filled, outside, database or load_database(None, method), adaptive.STRENGTHS[strength]
+        )
+    np.copyto(result, image, where=outside)
+    return result
