@@ -70,11 +70,7 @@ class Session(threading.Thread):
             self.link.expect_input()
         if self._tls:
             assert listen.tls
-            try:
-                context = listen.tls.context()
-            except ValueError as error:
-                raise WireError(f"TLS: {error}") from None
-            self.link.start_tls(context)
+            self.link.start_tls(listen.tls.context)
         return read_request(self.link)
 
     def _admit(self, request: Request) -> Caller | None:

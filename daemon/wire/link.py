@@ -5,6 +5,7 @@ import socket
 import ssl
 import struct
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from enum import IntEnum
 
@@ -67,8 +68,12 @@ class Link:
     def set_timeout(self, timeout_s: float) -> None:
         self._socket.settimeout(timeout_s)
 
-    def start_tls(self, context: ssl.SSLContext, server_name: str | None = None) -> None:
+    def start_tls(self, make_context: Callable[[], ssl.SSLContext], server_name: str | None = None) -> None:
         """As the client if `server_name` is given, else as the server."""
+        try:
+            context = make_context()
+        except ValueError as error:  # a certificate or key has become unreadable since the configuration was loaded
+            raise WireError(f"TLS: {error}") from None
         try:
             self._socket = secured = context.wrap_socket(
                 self._socket, server_name is None, do_handshake_on_connect=False, server_hostname=server_name

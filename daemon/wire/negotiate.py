@@ -134,11 +134,7 @@ def associate(peer: Peer, pairs: Sequence[tuple[str, str]], as_scp_of: str | Non
     link = Link(connected, peer.timeout_s)
     try:
         if peer.tls:
-            try:
-                context = peer.tls.context()
-            except ValueError as error:
-                raise WireError(f"TLS: {error}") from None
-            link.start_tls(context, peer.tls.server_name or peer.host)
+            link.start_tls(peer.tls.context, peer.tls.server_name or peer.host)
         link.write(A_ASSOCIATE_RQ(primitive).encode())
         return _established(link, proposed)
     except BaseException:
