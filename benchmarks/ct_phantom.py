@@ -11,7 +11,7 @@ from ct_scans import print_table
 from scipy import special
 
 from quietscan.filters.ct import lc_nlm, measures
-from quietscan.filters.ct.scanner import Kernel, fbp_noise
+from quietscan.filters.ct.phantom.scanner import Kernel, fbp_noise
 
 SIZE, SPACING_MM, WATER_RADIUS = 384, 0.7, 185
 NOISE_HU = 25.0

@@ -5,7 +5,7 @@ from ct_scans import print_table
 
 from quietscan.filters.ct import denoise_slice
 from quietscan.filters.ct.phantom import simulated_chest
-from quietscan.filters.ct.scanner import Kernel, fbp_noise
+from quietscan.filters.ct.phantom.scanner import Kernel, fbp_noise
 
 LEVELS_HU = (3, 10, 30, 100, 200)
 TEXTURES = {

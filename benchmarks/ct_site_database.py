@@ -7,8 +7,8 @@ from ct_pairs import HEADINGS, score
 from ct_scans import chest, pairs, parser, print_table, timed, unpadded
 
 from quietscan.filters.ct import lc_nlm, measures
-from quietscan.filters.ct.scanner import Kernel, fbp_noise
-from quietscan.filters.ct.site import build_database
+from quietscan.filters.ct.phantom.scanner import Kernel, fbp_noise
+from quietscan.filters.ct.training.site import build_database
 
 NOISE_HU = 40
 

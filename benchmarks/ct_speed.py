@@ -14,7 +14,8 @@ os.environ["NUMBA_CACHE_DIR"] = CACHE.name
 import numpy as np  # noqa: E402
 from ct_scans import bm3d_told_spectrum, print_table, scikit_nlm, timed  # noqa: E402
 
-from quietscan.filters.ct import denoise_slice, kernels, lc_nlm, matmul  # noqa: E402
+from quietscan.filters.ct import denoise_slice, lc_nlm  # noqa: E402
+from quietscan.filters.ct.adaptive import kernels, matmul  # noqa: E402
 from quietscan.filters.ct.phantom import simulated_chest  # noqa: E402
 
 

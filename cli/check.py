@@ -15,15 +15,16 @@ from quietscan.daemon.config.peers import Destination, has_title
 from quietscan.daemon.config.rules import wildcard_matches
 from quietscan.daemon.config.schema import Config
 from quietscan.daemon.deliver.channel import Unavailable
-from quietscan.daemon.deliver.courier import open_channel
-from quietscan.daemon.image.header import Damaged, decoded_bytes
-from quietscan.daemon.image.job import Derived
-from quietscan.daemon.image.values import text
+from quietscan.daemon.deliver.stage import open_channel
+from quietscan.daemon.denoise.job import Derived
+from quietscan.daemon.denoise.table import FILTERS
+from quietscan.daemon.dicom.header import Damaged, decoded_bytes
+from quietscan.daemon.dicom.values import text
+from quietscan.daemon.dimse.proxy import plain_address
+from quietscan.daemon.process.worker import JobFailed, Worker, WorkerLost, job_timeout_s
 from quietscan.daemon.receive.admission import Refusal, identify
 from quietscan.daemon.receive.store import require_sendable
 from quietscan.daemon.route import Filtering, Origin, route
-from quietscan.daemon.wire.proxy import plain_address
-from quietscan.daemon.worker import JobFailed, Worker, WorkerLost, job_timeout_s
 
 
 def check(
@@ -101,7 +102,8 @@ def _explain(path: Path, config: Config, origin: Origin, worker: Worker) -> tupl
         except (JobFailed, WorkerLost) as error:
             return f"{rule}would be held ({error}); original to {_listed(original_to + outcome.fallback_to)}", True
         if isinstance(result, Derived):
-            how = f"{settings.method}, {settings.strength}" if settings.filter == "lc-nlm" else settings.method
+            has_strength = "strength" in FILTERS[settings.filter].options
+            how = f"{settings.method}, {settings.strength}" if has_strength else settings.method
             derived = f"denoised by {settings.filter} ({how}) to {_listed(outcome.derived_to)}"
             return f"{rule}{derived}; original to {_listed(original_to)}", False
         original_to += outcome.fallback_to

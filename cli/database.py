@@ -12,10 +12,11 @@ from numpy.typing import NDArray
 
 from quietscan.cli.folders import files_in, object_header
 from quietscan.cli.terminal import CommandError, counted, progress_bar, say, warn
-from quietscan.daemon.image.ct import slices
-from quietscan.daemon.image.fitness import Unfit
-from quietscan.daemon.image.header import Damaged
-from quietscan.daemon.image.job import Method
+from quietscan.daemon.denoise.ct import ADAPTER as CT
+from quietscan.daemon.denoise.eligibility import Unfit
+from quietscan.daemon.denoise.job import Method
+from quietscan.daemon.dicom.ct_slices import slices
+from quietscan.daemon.dicom.header import Damaged
 
 app = typer.Typer(no_args_is_help=True, help="Make CT patch databases.")
 
@@ -30,7 +31,7 @@ def build(
     """Build a patch database from routine-dose scans. Files that LC-NLM would not filter are left out."""
     # These bring in numba, which the other commands should not wait for.
     from quietscan.filters.ct import DatabaseError
-    from quietscan.filters.ct.site import build_database
+    from quietscan.filters.ct.training.site import build_database
 
     files = files_in(source)
     _check_target(target)
@@ -67,11 +68,11 @@ def _is_database(path: Path) -> bool:
 
 def _slices_in(files: Iterable[Path], used: list[Path]) -> Iterator[tuple[NDArray[np.float32], NDArray[np.bool_]]]:
     """Each slice's HU and padding, noting its file in `used`."""
-    from quietscan.daemon.image.denoise import load_if_fit
+    from quietscan.daemon.denoise.pipeline import load_if_fit
 
     for path in files:
         try:
-            dataset = load_if_fit(path, "lc-nlm") if object_header(path) else Unfit.OTHER_CLASS
+            dataset = load_if_fit(path, CT.name) if object_header(path) else Unfit.OTHER_CLASS
             if not isinstance(dataset, Unfit):
                 for image in slices(dataset):
                     used.append(path)

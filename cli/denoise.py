@@ -15,10 +15,12 @@ import typer
 from quietscan.cli.folders import files_in, object_header
 from quietscan.cli.terminal import CommandError, counted, progress_bar, say, warn
 from quietscan.daemon.config.rules import check_database
-from quietscan.daemon.image.fitness import Unfit, filter_for, is_own_output
-from quietscan.daemon.image.header import Damaged, NotDicom, decoded_bytes, read_header
-from quietscan.daemon.image.job import Method, Settings, Strength
-from quietscan.daemon.worker import JobFailed, Worker, WorkerLost, default_workers, job_timeout_s
+from quietscan.daemon.denoise.ct import ADAPTER as CT
+from quietscan.daemon.denoise.eligibility import Unfit, is_own_output
+from quietscan.daemon.denoise.job import Method, Settings, Strength
+from quietscan.daemon.denoise.table import filter_for
+from quietscan.daemon.dicom.header import Damaged, NotDicom, decoded_bytes, read_header
+from quietscan.daemon.process.worker import JobFailed, Worker, WorkerLost, default_workers, job_timeout_s
 
 _DENOISED, _SKIPPED, _FAILED = "denoised", "skipped: not a DICOM image or report", "failed"
 
@@ -44,7 +46,7 @@ def denoise(
 ) -> None:
     """Denoise a file or a folder tree. What is not fit for a filter is copied unchanged."""
     pairs = _pair_up(source, Path(target), into_folder=target.endswith("/") or Path(target).is_dir())
-    settings = Settings("lc-nlm", method, strength, checked_database(database, method))
+    settings = Settings(CT.name, method, strength, checked_database(database, method))
     outcomes = _process_all(pairs, settings)
     if outcomes.keys() <= {_SKIPPED}:
         raise CommandError(f"{source}: no DICOM objects found")

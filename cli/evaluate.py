@@ -9,7 +9,7 @@ import typer
 from quietscan.cli.denoise import DatabaseOption, checked_database
 from quietscan.cli.folders import require_writable
 from quietscan.cli.terminal import CommandError, counted, say
-from quietscan.daemon.image.job import Method
+from quietscan.daemon.denoise.job import Method
 
 
 def evaluate(

@@ -8,8 +8,8 @@ from pathlib import Path
 from pydicom.uid import MediaStorageDirectoryStorage
 
 from quietscan.cli.terminal import CommandError, warn
-from quietscan.daemon.image.header import Damaged, Header, NotDicom, read_header
-from quietscan.daemon.image.values import text
+from quietscan.daemon.dicom.header import Damaged, Header, NotDicom, read_header
+from quietscan.daemon.dicom.values import text
 
 
 def files_in(source: Path) -> list[Path]:

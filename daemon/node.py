@@ -5,12 +5,12 @@ from pathlib import Path
 
 from prometheus_client import generate_latest
 
-from quietscan.daemon.commitment.answer import Answerer
-from quietscan.daemon.commitment.ask import Asker
+from quietscan.daemon.commitment.scp import Answerer
+from quietscan.daemon.commitment.scu import Asker
 from quietscan.daemon.config.load import ConfigError, load_config
 from quietscan.daemon.config.peers import asks_commitment
 from quietscan.daemon.config.schema import Config
-from quietscan.daemon.deliver.courier import Courier
+from quietscan.daemon.deliver.stage import Courier
 from quietscan.daemon.housekeeping import Housekeeper
 from quietscan.daemon.observe import logs
 from quietscan.daemon.observe.activity import Activity
@@ -18,12 +18,12 @@ from quietscan.daemon.observe.metrics import Metrics
 from quietscan.daemon.observe.snapshot import DestinationState, Snapshot, queue_states
 from quietscan.daemon.observe.status import HELD_SHOWN, status_page
 from quietscan.daemon.observe.web import Answer, WebServer, plain
-from quietscan.daemon.process import Processor
+from quietscan.daemon.process.stage import Processor
+from quietscan.daemon.process.worker import default_workers
 from quietscan.daemon.receive.listener import Listener, listen_on
 from quietscan.daemon.spool.records import FILTER_QUEUE, Selection, commitment_queue
 from quietscan.daemon.spool.spool import Spool
 from quietscan.daemon.stage import Shared, Stage
-from quietscan.daemon.worker import default_workers
 
 DRAIN_S = 8
 

@@ -4,10 +4,11 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from quietscan.daemon.config.rules import CALLED, CALLING, Rule
-from quietscan.daemon.image.fitness import Unfit, is_own_output, unfit_header
-from quietscan.daemon.image.header import Header
-from quietscan.daemon.image.job import Settings
-from quietscan.daemon.image.values import texts
+from quietscan.daemon.denoise.eligibility import Unfit, is_own_output
+from quietscan.daemon.denoise.job import Settings
+from quietscan.daemon.denoise.table import FILTERS
+from quietscan.daemon.dicom.header import Header
+from quietscan.daemon.dicom.values import texts
 
 
 @dataclass(frozen=True)
@@ -46,7 +47,7 @@ def route(header: Header, origin: Origin, rules: Iterable[Rule], destinations: I
     if rule is None or rule.settings is None:
         reason = Unfit.OWN_OUTPUT if is_own_output(header.attributes) else Unfit.NO_FILTER if rule else Unfit.NO_RULE
         return Plan(rule.name if rule else None, onward, reason)
-    if unfit := unfit_header(header, rule.settings.filter):
-        return Plan(rule.name, onward, unfit)
+    if skipped := FILTERS[rule.settings.filter].skip_reason(header):
+        return Plan(rule.name, onward, skipped)
     now, fallback = (onward, ()) if rule.forward_original else ((), onward)
     return Plan(rule.name, now, Filtering(rule.settings, everywhere, fallback))

@@ -8,9 +8,9 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 
 from quietscan.daemon.config.schema import Config
-from quietscan.daemon.image.fitness import Unfit
-from quietscan.daemon.image.header import Damaged, NotDicom, read_header
-from quietscan.daemon.image.values import without_identifiers
+from quietscan.daemon.denoise.eligibility import Unfit
+from quietscan.daemon.dicom.header import Damaged, NotDicom, read_header
+from quietscan.daemon.dicom.values import without_identifiers
 from quietscan.daemon.observe import logs
 from quietscan.daemon.observe.activity import Activity
 from quietscan.daemon.observe.metrics import Metrics

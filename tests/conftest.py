@@ -1,8 +1,8 @@
 import pytest
 from hypothesis import HealthCheck, settings
 
-from quietscan.daemon.image.values import silence_pydicom
-from quietscan.daemon.worker import Worker
+from quietscan.daemon.dicom.values import silence_pydicom
+from quietscan.daemon.process.worker import Worker
 from rig.node import Node
 from rig.stand import Stand
 

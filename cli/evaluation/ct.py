@@ -11,10 +11,10 @@ from numpy.typing import NDArray
 from scipy import ndimage
 
 from quietscan.cli.evaluation.scans import Frame
-from quietscan.daemon.image.ct import Slice, slices
-from quietscan.daemon.image.denoise import patch_database
-from quietscan.daemon.image.encoding import load
-from quietscan.daemon.image.job import Settings, Strength
+from quietscan.daemon.denoise.ct import patch_database
+from quietscan.daemon.denoise.job import Settings, Strength
+from quietscan.daemon.dicom.ct_slices import Slice, slices
+from quietscan.daemon.dicom.encoding import load
 from quietscan.filters.ct import estimate_noise, lc_nlm, measures
 
 INPUT = "input"

@@ -10,10 +10,10 @@ from numpy.typing import NDArray
 from scipy import ndimage
 
 from quietscan.cli.evaluation.scans import technique
-from quietscan.daemon.image.denoise import filtered_counts
-from quietscan.daemon.image.encoding import load, stored_frames
-from quietscan.daemon.image.fitness import nm_type
-from quietscan.daemon.image.job import Method
+from quietscan.daemon.denoise.job import Method
+from quietscan.daemon.denoise.nm import filtered_counts
+from quietscan.daemon.dicom.encoding import load, stored_frames
+from quietscan.daemon.dicom.nm_frames import nm_type
 from quietscan.filters.nm import measures
 
 METHODS: tuple[Method, ...] = get_args(Method)

@@ -9,9 +9,11 @@ from pydicom import Dataset
 
 from quietscan.cli.folders import objects_in
 from quietscan.cli.terminal import CommandError, warn
-from quietscan.daemon.image.denoise import load_if_fit
-from quietscan.daemon.image.fitness import Unfit, filter_for, frame_macros
-from quietscan.daemon.image.values import as_number, number, text, texts, without_identifiers
+from quietscan.daemon.denoise.eligibility import Unfit
+from quietscan.daemon.denoise.nm import ADAPTER as NM
+from quietscan.daemon.denoise.pipeline import load_if_fit
+from quietscan.daemon.denoise.table import filter_for
+from quietscan.daemon.dicom.values import as_number, frame_macros, number, text, texts, without_identifiers
 
 _SAME_PLACE_MM = 0.1
 
@@ -101,7 +103,7 @@ def gather(source: Path) -> Scans:
             dataset = load_if_fit(path, name) if name else Unfit.OTHER_CLASS
             if isinstance(dataset, Unfit):
                 scans.left_out[dataset.explanation] += 1
-            elif name == "aar":
+            elif name == NM.name:
                 scans.nm.append(path)
             elif frames := _frames(path, dataset):
                 for frame in frames:

@@ -14,10 +14,11 @@ from quietscan.cli.evaluation import ct, nm
 from quietscan.cli.evaluation.scans import CtSeries, Frame, gather, reference_for
 from quietscan.cli.pictures import BONE, BRAIN, LUNG, SOFT_TISSUE, Window
 from quietscan.cli.terminal import CommandError, err, progress_bar
-from quietscan.daemon.image.denoise import patch_database
-from quietscan.daemon.image.job import Method, Settings
-from quietscan.daemon.image.values import silence_pydicom
-from quietscan.daemon.worker import default_workers
+from quietscan.daemon.denoise.ct import ADAPTER as CT
+from quietscan.daemon.denoise.ct import patch_database
+from quietscan.daemon.denoise.job import Method, Settings
+from quietscan.daemon.dicom.values import silence_pydicom
+from quietscan.daemon.process.worker import default_workers
 
 LESION_SLICES = 6
 _LEAST_LUNG_SHARE = 0.01
@@ -95,7 +96,7 @@ def measure(source: Path, reference: Path | None, method: Method, database: str 
     if reference and not any(match for series in pairs for _, match in series):
         fix = "it must hold other CT files with the same positions, orientation, matrix and pixel size"
         raise CommandError(f"{reference}: no slice matches one in {source}; {fix}")
-    settings = Settings("lc-nlm", method, database=database)
+    settings = Settings(CT.name, method, database=database)
     pool = ProcessPoolExecutor(default_workers(), multiprocessing.get_context("spawn"), _start_worker)
     try:
         ct_jobs = [_CtJobs(pool, series, chosen, settings) for series, chosen in zip(scans.ct, pairs, strict=True)]

@@ -8,11 +8,11 @@ from pydicom.uid import ExplicitVRLittleEndian, ImplicitVRLittleEndian
 from pynetdicom.dsutils import decode, encode
 
 from quietscan.daemon import MB
-from quietscan.daemon.image.values import integer, items, new_item, text
+from quietscan.daemon.dicom.values import integer, items, new_item, text
+from quietscan.daemon.dimse.association import Association, Context, Message
+from quietscan.daemon.dimse.connection import Oversized, WireError
+from quietscan.daemon.dimse.negotiate import Peer, associate
 from quietscan.daemon.spool.records import Reference
-from quietscan.daemon.wire.association import Association, Context, Message
-from quietscan.daemon.wire.link import Oversized, WireError
-from quietscan.daemon.wire.negotiate import Peer, associate
 
 STORAGE_COMMITMENT = "1.2.840.10008.1.20.1"
 WELL_KNOWN_INSTANCE = "1.2.840.10008.1.20.1.1"

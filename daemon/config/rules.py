@@ -4,14 +4,15 @@ import fnmatch
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Literal, Self
+from typing import Annotated, Self
 
-from pydantic import BeforeValidator, Field, PlainValidator, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator, model_validator
 from pydicom.datadict import dictionary_VR, keyword_dict
 
 from quietscan.daemon.config.fields import AnyCase, FilePath, Name, Problem, Section, one_or_many, suggestion
-from quietscan.daemon.image.job import Method, Settings, Strength
-from quietscan.daemon.image.values import as_number
+from quietscan.daemon.denoise.job import Method, Settings, Strength
+from quietscan.daemon.denoise.table import FILTERS
+from quietscan.daemon.dicom.values import as_number
 
 CALLING, CALLED = "CallingAETitle", "CalledAETitle"
 _NUMERIC_VRS = {"DS", "FD", "FL", "IS", "SL", "SS", "SV", "UL", "US", "UV", "US or SS"}
@@ -92,10 +93,16 @@ def check_database(path: Path, method: Method) -> None:
     load_database(path, method)
 
 
+def _filter_name(name: str) -> str:
+    if name not in (choices := (*FILTERS, "none")):
+        raise ValueError(f"not one of the choices; {suggestion(name, choices)}")
+    return name
+
+
 class Rule(Section):
     name: Name
     match: Annotated[tuple[Condition, ...], PlainValidator(_conditions)]
-    filter: Annotated[Literal["lc-nlm", "aar", "none"], AnyCase] = "none"
+    filter: Annotated[str, AnyCase, AfterValidator(_filter_name)] = "none"
     to: Annotated[Annotated[tuple[str, ...], Field(min_length=1)] | None, BeforeValidator(one_or_many)] = None
     forward_original: bool = True
     method: Annotated[Method, AnyCase] = "adaptive"
@@ -106,9 +113,9 @@ class Rule(Section):
     def _consistent(self) -> Self:
         if self.filter == "none" and not self.forward_original:
             raise Problem("with no filter, nothing would be delivered; remove it or set a filter", "forward_original")
-        unused = {"none": ("method", "strength", "database"), "aar": ("strength", "database"), "lc-nlm": ()}
-        for key in unused[self.filter]:
-            if key in self.model_fields_set:
+        options = FILTERS[self.filter].options if self.filter in FILTERS else ()
+        for key in ("method", "strength", "database"):
+            if key in self.model_fields_set and key not in options:
                 raise Problem(f"has no meaning with filter {self.filter}; remove it", key)
         if self.database:
             try:

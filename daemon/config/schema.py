@@ -28,7 +28,7 @@ from quietscan.daemon.config.peers import (
     is_loopback,
 )
 from quietscan.daemon.config.rules import CALLED, Rule
-from quietscan.daemon.worker import JOB_TIMEOUT_S
+from quietscan.daemon.denoise.job import JOB_TIMEOUT_S
 
 
 class Listen(Section):

@@ -17,8 +17,8 @@ from pydicom.uid import ExplicitVRBigEndian, ExplicitVRLittleEndian, ImplicitVRL
 from quietscan.daemon import MB, VERSION
 from quietscan.daemon.config.peers import ClientTls, WebDestination
 from quietscan.daemon.deliver.channel import NeedsSyntax, Parcel, Refused, Unavailable, failure
-from quietscan.daemon.image.values import integer, items, text
-from quietscan.daemon.wire.link import described, is_readable
+from quietscan.daemon.dicom.values import integer, items, text
+from quietscan.daemon.dimse.connection import described, is_readable
 
 _ABOUT_THE_IMAGE = (400, 409, 413, 415, 422)
 _SYNTAX_NOT_SUPPORTED = 0xC122

@@ -5,8 +5,8 @@ import time
 from collections import Counter, OrderedDict
 from dataclasses import dataclass, replace
 
-from quietscan.daemon.image.fitness import Unfit
-from quietscan.daemon.image.job import Derived
+from quietscan.daemon.denoise.eligibility import Unfit
+from quietscan.daemon.denoise.job import Derived
 from quietscan.daemon.spool.records import Stored
 
 RECENT_SERIES = 20

@@ -9,8 +9,9 @@ from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
 from quietscan.daemon import VERSION
-from quietscan.daemon.image.fitness import Unfit
-from quietscan.daemon.image.job import Derived
+from quietscan.daemon.denoise.eligibility import Unfit
+from quietscan.daemon.denoise.job import Derived
+from quietscan.daemon.denoise.table import FILTERS
 from quietscan.daemon.observe.snapshot import Snapshot
 from quietscan.daemon.spool.records import Cause, Stored
 
@@ -36,11 +37,10 @@ class Metrics:
         disable_created_metrics()  # type: ignore[no-untyped-call]
         self.registry = CollectorRegistry()
         ProcessCollector(namespace="quietscan", registry=self.registry)
-        filters = ("lc-nlm", "aar")
         self.received = self._counter("received", "Objects acknowledged.", modality=("CT", "NM", "other"))
         self.associations = self._counter("associations", "Associations accepted.")
         self.refused = self._counter("refused", "Connections, associations and objects refused.", reason=REFUSALS)
-        self.denoised = self._counter("denoised", "Objects denoised.", filter=filters)
+        self.denoised = self._counter("denoised", "Objects denoised.", filter=FILTERS)
         self.passed_through = self._counter("passed_through", "Objects passed through unfiltered.", reason=Unfit)
         self.held = self._counter("held", "Items that became held.", reason=Cause)
         self.delivered = self._counter("delivered", "Objects that a destination stored.", destination=(), kind=())
@@ -58,10 +58,10 @@ class Metrics:
             "latency_seconds", "From received to delivered.", _SECONDS, "destination", "kind"
         )
         self._noise = {
-            "lc-nlm": self._histogram("ct_noise_hu", "CT noise SD before and after.", _NOISE, "stage"),
-            "aar": self._histogram("nm_noise_percent", "NM noise as a share of the counts.", _NOISE, "stage"),
+            name: self._histogram(adapter.noise.metric, adapter.noise.meaning, _NOISE, "stage")
+            for name, adapter in FILTERS.items()
         }
-        for name in filters:
+        for name in FILTERS:
             self._filter_time.labels(name)
             for stage in ("before", "after"):
                 self._noise[name].labels(stage)

@@ -3,6 +3,7 @@
 import time
 
 from quietscan.daemon import MB, VERSION
+from quietscan.daemon.denoise.table import FILTERS
 from quietscan.daemon.observe.activity import MINUTES, Activity, Series
 from quietscan.daemon.observe.logs import printable
 from quietscan.daemon.observe.markup import Html, joined, page, table, tag
@@ -38,7 +39,7 @@ def _problems(now: Snapshot) -> list[str]:
 
 
 def _series_row(series: Series) -> list[object]:
-    unit, count = " HU" if series.filter == "lc-nlm" else "%", series.denoised
+    unit, count = FILTERS[series.filter].noise.unit if series.filter else "", series.denoised
     noise = [
         f"{total / count:.1f}{unit}" if count else "" for total in (series.noise_before_sum, series.noise_after_sum)
     ]

@@ -9,9 +9,9 @@ from pynetdicom.presentation import AllStoragePresentationContexts, NonPatientOb
 from quietscan.daemon.commitment.messages import STORAGE_COMMITMENT, UNCOMPRESSED
 from quietscan.daemon.config.peers import asks_commitment, is_calling, is_loopback
 from quietscan.daemon.config.schema import Config
+from quietscan.daemon.dimse.association import VERIFICATION
+from quietscan.daemon.dimse.negotiate import CLASS_NOT_SUPPORTED, SYNTAXES_NOT_SUPPORTED, Proposal
 from quietscan.daemon.route import Origin
-from quietscan.daemon.wire.association import VERIFICATION
-from quietscan.daemon.wire.negotiate import CLASS_NOT_SUPPORTED, SYNTAXES_NOT_SUPPORTED, Proposal
 
 # Within a rank the sender's order holds, since its first choice is usually what it has on disk. Lossy syntaxes come
 # last, so that no sender is ever made to compress lossily for us.

@@ -5,10 +5,10 @@ import socket
 import threading
 import time
 
+from quietscan.daemon.dimse.connection import Link
+from quietscan.daemon.dimse.proxy import plain_address
 from quietscan.daemon.receive.session import Session
 from quietscan.daemon.stage import POLL_S, Shared, Stage
-from quietscan.daemon.wire.link import Link
-from quietscan.daemon.wire.proxy import plain_address
 
 MAX_GREETING = 256  # connections that have not yet asked for an association; they hold no slot
 GREETING_S = 10

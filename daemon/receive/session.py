@@ -6,18 +6,18 @@ from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
 
-from quietscan.daemon.commitment.answer import take_request
-from quietscan.daemon.commitment.ask import take_report
 from quietscan.daemon.commitment.messages import STORAGE_COMMITMENT
+from quietscan.daemon.commitment.scp import take_request
+from quietscan.daemon.commitment.scu import take_report
 from quietscan.daemon.config.peers import in_networks
+from quietscan.daemon.dimse.association import SUCCESS, VERIFICATION, Association, Message, Released, Service
+from quietscan.daemon.dimse.connection import Closed, Link, Oversized, TlsError, WireError
+from quietscan.daemon.dimse.negotiate import Proposal, Request, accept, read_request, reject
+from quietscan.daemon.dimse.proxy import read_source
 from quietscan.daemon.observe import logs
 from quietscan.daemon.receive.admission import Caller, Refusal, identify
 from quietscan.daemon.receive.store import CANNOT_UNDERSTAND, NotStored, store
 from quietscan.daemon.stage import Shared
-from quietscan.daemon.wire.association import SUCCESS, VERIFICATION, Association, Message, Released, Service
-from quietscan.daemon.wire.link import Closed, Link, Oversized, WireError
-from quietscan.daemon.wire.negotiate import Proposal, Request, accept, read_request, reject
-from quietscan.daemon.wire.proxy import read_source
 
 _UNRECOGNISED_OPERATION = 0x0211
 
@@ -50,7 +50,9 @@ class Session(threading.Thread):
         except Closed:
             pass  # a port probe
         except WireError as error:
-            label = "oversized" if isinstance(error, Oversized) else "tls" if "TLS" in str(error) else "protocol"
+            label = (
+                "oversized" if isinstance(error, Oversized) else "tls" if isinstance(error, TlsError) else "protocol"
+            )
             self._refused(label, self._cut_because or str(error))
             self.link.abort()
         except Exception as error:

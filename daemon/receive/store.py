@@ -6,15 +6,15 @@ import time
 from pathlib import Path
 
 from quietscan.daemon import MB
-from quietscan.daemon.image.encoding import file_opening
-from quietscan.daemon.image.fitness import Unfit
-from quietscan.daemon.image.header import Damaged, decoded_bytes, read_header
-from quietscan.daemon.image.values import text
+from quietscan.daemon.denoise.eligibility import Unfit
+from quietscan.daemon.dicom.encoding import file_opening
+from quietscan.daemon.dicom.header import Damaged, decoded_bytes, read_header
+from quietscan.daemon.dicom.values import text
+from quietscan.daemon.dimse.association import Association, Message
 from quietscan.daemon.route import Origin, route
 from quietscan.daemon.spool.queues import LOOP_REASON
 from quietscan.daemon.spool.records import Cause, Stored
 from quietscan.daemon.stage import Shared
-from quietscan.daemon.wire.association import Association, Message
 
 OUT_OF_RESOURCES, CANNOT_UNDERSTAND = 0xA700, 0xC000
 

@@ -1,15 +1,14 @@
 """Items and objects as rows: the SQL that the other parts of the spool share."""
 
-import json
 import sqlite3
 import time
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import asdict, astuple
+from dataclasses import astuple
 from typing import Any
 
-from quietscan.daemon.image.job import Settings
 from quietscan.daemon.route import Filtering
 from quietscan.daemon.spool.database import placeholders
+from quietscan.daemon.spool.plans import decode_plan, encode_plan
 from quietscan.daemon.spool.records import Cause, Item, Stored
 
 _SELECT = (
@@ -23,9 +22,7 @@ def select_items(sql: sqlite3.Connection, clauses: str, values: Sequence[object]
 
 
 def _item(row: tuple[Any, ...]) -> Item:
-    filtering = None
-    if plan := row[8] and json.loads(row[8]):
-        filtering = Filtering(Settings(**plan["settings"]), tuple(plan["derived_to"]), tuple(plan["fallback_to"]))
+    filtering = decode_plan(row[8]) if row[8] else None
     return Item(*row[:8], filtering, Stored(*row[9:-2], *map(bool, row[-2:])))  # type: ignore[call-arg]
 
 
@@ -43,7 +40,7 @@ def add_item(
     state = ("held", *held) if held else ("waiting", None, "")
     sql.execute(
         "INSERT INTO items (file, queue, lane, created_at, state, cause, reason, filtering) VALUES (?,?,?,?,?,?,?,?)",
-        (stored.file, queue, stored.sender, time.time(), *state, json.dumps(asdict(filtering)) if filtering else None),
+        (stored.file, queue, stored.sender, time.time(), *state, encode_plan(filtering) if filtering else None),
     )
 
 

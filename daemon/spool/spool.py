@@ -5,9 +5,9 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Self
 
+from quietscan.daemon.spool.admin import Desk
 from quietscan.daemon.spool.commitments import Commitments
 from quietscan.daemon.spool.database import Database, damaged, last_item
-from quietscan.daemon.spool.desk import Desk
 from quietscan.daemon.spool.files import Files, sync
 from quietscan.daemon.spool.queues import Queues
 from quietscan.daemon.spool.records import SpoolError

@@ -12,9 +12,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from quietscan.filters.ct.kernels import PATCH
-from quietscan.filters.ct.matmul import ROW_MULTIPLE
-from quietscan.filters.ct.noise import TEXTURE_FEATURES
+from quietscan.filters.ct.adaptive.kernels import PATCH
+from quietscan.filters.ct.adaptive.matmul import ROW_MULTIPLE
+from quietscan.filters.ct.adaptive.noise_map import TEXTURE_FEATURES
 
 FORMAT_VERSION = 1
 METHODS = ("adaptive", "paper")
@@ -69,7 +69,7 @@ class Database:
 
 
 def built_in_path(method: str) -> Path:
-    return Path(__file__).with_name(f"{method}.npz")
+    return Path(__file__).parent / method / "database.npz"
 
 
 def load_database(path: Path | None, method: str) -> Database:

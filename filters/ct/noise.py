@@ -1,68 +1,12 @@
-"""The noise in a slice, measured from the slice alone.
-
-CT noise is correlated, streaks along the most attenuated rays, and changes across the body. So the filter is given
-a map of it: the power in sixteen frequency bands, pooled over the flat blocks around each tile.
-"""
-
-from dataclasses import dataclass
-from functools import cache
+"""One noise figure for a slice, measured from the slice alone."""
 
 import numpy as np
 from numba import njit
-from scipy import ndimage
 
-from quietscan.filters.ct import kernels
-from quietscan.filters.ct.arrays import Floats, Indices, Mask
-from quietscan.filters.ct.grid import STRIDE, PatchGrid
-from quietscan.filters.ct.matmul import aligned, multiply
+from quietscan.filters.ct.arrays import Floats, Mask
 
-BLOCK = 8
-TILE = 16
-BLOCKS_PER_TILE = TILE // STRIDE  # each way
-BATCH = 448
-RINGS, DIRECTIONS = 4, 4
-BANDS = RINGS * DIRECTIONS
-TEXTURE_FEATURES = BANDS + RINGS + 2
-LEVEL_FEATURE = -1  # the only one that changes with the dose; 0 at 25 HU
-ROUNDING_VARIANCE = 1 / 12  # of whole HU: no scan is quieter
 SOFT_TISSUE_HU = (-200, 300)
-AIR_BELOW_HU = -930
 REGION = 12  # side of the squares in which `soft_tissue_noise` measures
-
-
-@dataclass(frozen=True)
-class NoiseMap:
-    """For each tile, the noise SD and a description of its texture."""
-
-    sigma_hu: Floats  # (tile rows, tile columns)
-    texture: Floats  # (TEXTURE_FEATURES, tile rows, tile columns)
-
-    def tiles_at(self, rows: Indices, columns: Indices) -> Indices:
-        """The flat tile index of each point of a grid of pixels; outside the slice, the nearest tile."""
-        height, width = self.sigma_hu.shape
-        tiles: Indices = np.clip(rows // TILE, 0, height - 1)[:, None] * width + np.clip(columns // TILE, 0, width - 1)
-        return tiles.ravel()
-
-
-def map_noise(hu: Floats, padding: Mask) -> NoiseMap:
-    """Estimate the local noise spectrum, trusting each block as far as it looks like noise and nothing else."""
-    power, trust = _block_spectra(hu, padding)
-    typical = _typical_spectrum(power, trust)
-    excess = _excess(power, typical)
-    weight = trust * _flatness(excess)
-    for _ in range(2):  # where the noise is stronger than is typical, a flat block may be so too
-        level = _pool(excess[None], weight, np.ones(1, np.float32), 1.5)[0]
-        weight = trust * _flatness(excess / level.repeat(BLOCKS_PER_TILE, 0).repeat(BLOCKS_PER_TILE, 1))
-    local = _pool(power, weight, typical, 1.2)
-
-    variance = local.sum(axis=0)
-    texture = np.empty((TEXTURE_FEATURES, *variance.shape), np.float32)
-    texture[:BANDS] = 0.5 * np.log(BANDS * local / variance + 0.02)
-    rings = typical.reshape(RINGS, DIRECTIONS).sum(axis=1) / typical.sum()
-    texture[BANDS:-2] = 0.5 * np.log(RINGS * rings + 0.02)[:, None, None]
-    texture[-2] = 0.5 * np.clip(np.log(variance / typical.sum()), -3, 3)
-    texture[LEVEL_FEATURE] = 0.25 * np.clip(np.log(variance / 25**2), -6, 4)
-    return NoiseMap(np.sqrt(variance), texture)
 
 
 def soft_tissue_noise(hu: Floats, padding: Mask) -> float:
@@ -103,96 +47,3 @@ def _region_statistics(hu: Floats, padding: Mask, side: int) -> Floats:
                 found[count, 0], found[count, 1] = total / side**2, max(square - total**2 / side**2, 0) / (side**2 - 1)
                 count += 1
     return found[:count]
-
-
-def _block_spectra(hu: Floats, padding: Mask) -> tuple[Floats, Floats]:
-    """Each block's power by band, and how far it can speak for the noise in tissue."""
-    margin = (BLOCK - STRIDE) // 2
-    padded = np.pad(hu, [(margin, margin + -side % TILE) for side in hu.shape], "symmetric")
-    grid = PatchGrid(padded.shape[0], padded.shape[1], BLOCK)
-    planes, starts, (waves, bands) = grid.deal(padded), grid.starts(), _band_filters()
-    found = np.empty((BANDS + 1, grid.rows * grid.columns), np.float32)
-    blocks, spectra, by_band, unscaled = (aligned(rows, BATCH) for rows in (BLOCK**2, len(waves), BANDS, 1))
-    for first in range(0, grid.patches, BATCH):
-        count = min(BATCH, grid.patches - first)
-        kernels.gather(planes, starts + first, unscaled[0, :count], blocks, found[-1, first:])
-        multiply(waves, blocks, spectra)
-        multiply(bands, np.square(spectra, out=spectra), by_band)
-        np.add(by_band[:, :count], ROUNDING_VARIANCE / BANDS, out=found[:-1, first : first + count])
-    whole = found.reshape(-1, grid.rows, grid.columns)[:, :-1, :-1]
-    power, mean_hu = whole[:-1], whole[-1]
-
-    # Air is quieter than the body, and often clipped; lung is full of vessels; padding was never measured.
-    trust = np.ones_like(mean_hu)
-    trust[mean_hu < SOFT_TISSUE_HU[0]] = 0.3
-    trust[mean_hu < AIR_BELOW_HU] = 0.03
-    trust[(mean_hu < AIR_BELOW_HU) & (power.sum(axis=0) < 2 * ROUNDING_VARIANCE)] = 1e-6
-    outside = padding[STRIDE // 2 :: STRIDE, STRIDE // 2 :: STRIDE]
-    trust[: outside.shape[0], : outside.shape[1]][outside] = 1e-6
-    return power, trust
-
-
-@cache
-def _band_filters() -> tuple[Floats, Floats]:
-    """A block's windowed, detrended Fourier waves, and the matrix that sums their power by band."""
-    y, x = (np.indices((BLOCK, BLOCK)) - (BLOCK - 1) / 2).reshape(2, -1)
-    window = np.cos(np.pi * y / (BLOCK + 1)) * np.cos(np.pi * x / (BLOCK + 1))
-    plane = np.stack([np.ones_like(x), y, x])
-    detrend = np.eye(BLOCK**2) - plane.T @ np.linalg.solve(plane * window @ plane.T, plane * window)
-    half = BLOCK // 2
-    cycles = np.array([(v, u) for v in range(half + 1) for u in range(1 - half, half + 1) if v > 0 or u > 0])
-    phase = 2 * np.pi / BLOCK * cycles @ [y, x]
-    waves = np.concatenate([np.cos(phase), np.sin(phase)]) * window @ detrend / np.linalg.norm(window)
-    ring = np.digitize(np.hypot(*cycles.T), [1.5, 2.5, 3.7])
-    direction = np.rint(np.arctan2(*cycles.T) / np.pi * DIRECTIONS).astype(int) % DIRECTIONS
-    copies = np.where(cycles[:, 0] == half, 1, 2)  # the other half of the spectrum mirrors this one
-    bands = (np.arange(BANDS)[:, None] == ring * DIRECTIONS + direction) * copies / BLOCK**2
-    return np.ascontiguousarray(waves, np.float32), np.hstack([bands, bands]).astype(np.float32)
-
-
-def _typical_spectrum(power: Floats, trust: Floats) -> Floats:
-    """The spectrum of the slice's flat blocks, reached by reweighting from its quietest fifth."""
-    power, trust = power[:, ::2, ::2].reshape(BANDS, -1), trust[::2, ::2].ravel() ** 2
-    total = power.sum(axis=0)
-    weight = trust * (total <= np.quantile(total, 0.2, weights=trust, method="inverted_cdf"))
-    for _ in range(4):
-        typical: Floats = np.einsum("bn,n->b", power, weight) / weight.sum()
-        weight = trust * _flatness(_excess(power, typical))
-    return typical
-
-
-def _excess(power: Floats, typical: Floats) -> Floats:
-    """A block's power as a multiple of the typical, band by band: anatomy shows most where the noise is weak."""
-    excess: Floats = np.einsum("b,b...->...", 1 / (BANDS * typical + 0.1 * typical.sum()), power)
-    return excess
-
-
-def _flatness(excess: Floats) -> Floats:
-    """Near 1 for a block with no more power than expected, falling fast past twice that."""
-    ratio = np.square(np.minimum(excess, 1e4) / 1.8)
-    flatness: Floats = 1 / (1 + ratio * ratio)
-    return flatness
-
-
-def _pool(values: Floats, weight: Floats, fallback: Floats, reach_tiles: float) -> Floats:
-    """A weighted mean around each tile, which widens where the near blocks carry little weight."""
-    sums = _tile_sums(np.ascontiguousarray(values), np.ascontiguousarray(weight))
-    near = ndimage.gaussian_filter(sums, (0, reach_tiles, reach_tiles), truncate=2.5)
-    near += 0.1 * ndimage.uniform_filter(near, (1, 9, 9))
-    pooled: Floats = (near[:-1] + 0.01 * fallback[:, None, None]) / (near[-1] + 0.01)
-    return pooled
-
-
-@njit(cache=True)
-def _tile_sums(values: Floats, weight: Floats) -> Floats:
-    """Each layer's weighted sum over each tile, and then the sum of the weights."""
-    layers, rows, columns = values.shape
-    sums = np.zeros((layers + 1, rows // BLOCKS_PER_TILE, columns // BLOCKS_PER_TILE), np.float32)
-    for layer in range(layers + 1):
-        for row in range(rows):
-            for tile in range(sums.shape[2]):
-                total = np.float32(0)
-                for column in range(tile * BLOCKS_PER_TILE, (tile + 1) * BLOCKS_PER_TILE):
-                    total += weight[row, column] * values[layer, row, column] if layer < layers else weight[row, column]
-                sums[layer, row // BLOCKS_PER_TILE, tile] += total
-    return sums

@@ -6,11 +6,12 @@ from pathlib import Path
 import numpy as np
 from rich.progress import track
 
-from quietscan.filters.ct import paper
 from quietscan.filters.ct.database import METHODS, Database, built_in_path
-from quietscan.filters.ct.fit import STEADINESS, first_guess, fit
-from quietscan.filters.ct.lessons import prepare
-from quietscan.filters.ct.scenes import simulated_example
+from quietscan.filters.ct.paper.method import PATCH_SIZE
+from quietscan.filters.ct.phantom.scenes import simulated_example
+from quietscan.filters.ct.training.examples import prepare
+from quietscan.filters.ct.training.fit import STEADINESS, first_guess, fit
+from quietscan.filters.ct.training.paper_database import simulated_database
 
 SEED, SCENES, STEPS, RATE = 0, 1000, 18_000, 3e-3
 
@@ -33,8 +34,8 @@ def main() -> None:
         path = built_in_path(method)
         if arguments.into:
             arguments.into.mkdir(parents=True, exist_ok=True)
-            path = arguments.into / path.name
-        database = paper.simulated_database(paper.PATCH_SIZE) if method == "paper" else adaptive_database()
+            path = arguments.into / f"{method}.npz"
+        database = simulated_database(PATCH_SIZE) if method == "paper" else adaptive_database()
         database.save(path)
         print(f"{path}: {database.digest}")
 

@@ -7,7 +7,7 @@ from pydicom import uid
 from pydicom.fileset import FileSet
 
 from needs import shared
-from quietscan.daemon.image.header import read_header
+from quietscan.daemon.dicom.header import read_header
 from rig.catalogue import ct, other, source_of, tomo, write
 from rig.peers import dciodvfy_errors
 from rig.processes import quietscan

@@ -7,7 +7,7 @@ import re
 import numpy as np
 import pytest
 
-from quietscan.cli.simulated import ct_image
+from quietscan.cli.demo.simulated import ct_image
 from rig.catalogue import changed, noisy_hu, other, tomo, write_all
 from rig.processes import quietscan
 

@@ -5,9 +5,10 @@ import tracemalloc
 import numpy as np
 import pytest
 
-from quietscan.filters.ct import DatabaseError, lc_nlm, load_database, site
+from quietscan.filters.ct import DatabaseError, lc_nlm, load_database
 from quietscan.filters.ct.database import METHODS, built_in_path
 from quietscan.filters.ct.phantom import simulated_chest
+from quietscan.filters.ct.training import site
 
 # Format 1, spelled out, so that no change to the code can change it too.
 FORMAT_1 = {

@@ -3,10 +3,13 @@
 import numpy as np
 import pytest
 
-from quietscan.filters.ct import adaptive, fit, kernels, lc_nlm, lessons, load_database, rebuild, scenes
-from quietscan.filters.ct.matmul import aligned, multiply
-from quietscan.filters.ct.noise import map_noise
-from quietscan.filters.ct.phantom import simulated_chest
+from quietscan.filters.ct import lc_nlm, load_database, rebuild
+from quietscan.filters.ct.adaptive import kernels
+from quietscan.filters.ct.adaptive import method as adaptive
+from quietscan.filters.ct.adaptive.matmul import aligned, multiply
+from quietscan.filters.ct.adaptive.noise_map import map_noise
+from quietscan.filters.ct.phantom import scenes, simulated_chest
+from quietscan.filters.ct.training import examples, fit
 
 
 def plain_match(patch_hu, sigma_hu, texture, arrays, strength):
@@ -74,11 +77,11 @@ def test_the_fit_follows_the_true_slope_of_its_cost(monkeypatch):
 
     monkeypatch.setattr(kernels, "consistency", window_alone)
     rng = np.random.default_rng(0)
-    examples = [lessons.prepare(scenes.simulated_example(rng)) for _ in range(3)]
-    arrays, batch = fit.first_guess(examples, rng).arrays, lessons.draw_batch(examples, rng)
+    examples = [examples.prepare(scenes.simulated_example(rng)) for _ in range(3)]
+    arrays, batch = fit.first_guess(examples, rng).arrays, examples.draw_batch(examples, rng)
 
     def cost_and_slopes(**changed):
-        return fit.gradients(adaptive.Lookup(arrays | changed, lessons.BATCH_GRID.patches), batch, steadiness=0)
+        return fit.gradients(adaptive.Lookup(arrays | changed, examples.BATCH_GRID.patches), batch, steadiness=0)
 
     for name, slope in cost_and_slopes()[1].items():
         step = 0.003 * slope / np.linalg.norm(slope)

@@ -7,7 +7,7 @@ from skimage import metrics
 
 from quietscan.filters.ct import measures
 from quietscan.filters.ct.phantom import simulated_chest
-from quietscan.filters.ct.scanner import Kernel, fbp_noise
+from quietscan.filters.ct.phantom.scanner import Kernel, fbp_noise
 
 CLEAN, NOISY = simulated_chest(noise_hu=0), simulated_chest()
 

@@ -7,9 +7,11 @@ import numpy as np
 import pytest
 from numpy.lib.stride_tricks import sliding_window_view
 
-from quietscan.filters.ct import Database, lc_nlm, load_database, paper
+from quietscan.filters.ct import Database, lc_nlm, load_database
+from quietscan.filters.ct.paper import method as paper
 from quietscan.filters.ct.phantom import simulated_chest
-from quietscan.filters.ct.roulette import sample_patches
+from quietscan.filters.ct.training.paper_database import simulated_database
+from quietscan.filters.ct.training.roulette import sample_patches
 
 pytest.importorskip("pyflann_ibeis")
 
@@ -86,7 +88,7 @@ def test_another_patch_size_needs_no_site_data_either(monkeypatch):
     monkeypatch.setattr(paper, "SIMULATED_SCANS", 3)
     noisy = np.random.default_rng(0).normal(40, 30, (30, 30))
     assert lc_nlm(noisy, method="paper", patch_size=9).std() < 0.6 * lc_nlm(noisy, method="paper", patch_size=3).std()
-    paper.simulated_database.cache_clear()
+    simulated_database.cache_clear()
 
 
 def test_the_wheel_draws_two_percent_of_all_slices_in_proportion_to_their_sd():

@@ -10,7 +10,7 @@ from scipy import ndimage
 from needs import shared
 from quietscan.filters.ct import denoise_slice, estimate_noise, lc_nlm, measures
 from quietscan.filters.ct.phantom import simulated_chest
-from quietscan.filters.ct.scanner import Kernel, fbp_noise
+from quietscan.filters.ct.phantom.scanner import Kernel, fbp_noise
 
 KERNELS = {"smooth": Kernel(0.22), "standard": Kernel(0.35), "sharp": Kernel(0.55, 2.5, 0.6)}
 CHEST = simulated_chest(noise_hu=0)[128:384, 128:384]

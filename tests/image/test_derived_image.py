@@ -12,13 +12,15 @@ from pydicom.charset import convert_encodings, encode_string
 from pydicom.encaps import encapsulate
 
 from needs import shared
-from quietscan.daemon.image.denoise import denoise_file
-from quietscan.daemon.image.derive import Identity, derive
-from quietscan.daemon.image.encoding import load, save
-from quietscan.daemon.image.fitness import Unfit, filter_for, unfit_header
-from quietscan.daemon.image.header import read_header
-from quietscan.daemon.image.job import Settings
-from quietscan.daemon.image.values import new_item
+from quietscan.daemon.denoise.derive import derive
+from quietscan.daemon.denoise.eligibility import Unfit
+from quietscan.daemon.denoise.identity import Identity
+from quietscan.daemon.denoise.job import Settings
+from quietscan.daemon.denoise.pipeline import denoise_file
+from quietscan.daemon.denoise.table import filter_for
+from quietscan.daemon.dicom.encoding import load, save
+from quietscan.daemon.dicom.header import read_header
+from quietscan.daemon.dicom.values import new_item
 from rig.catalogue import NAMES, changed, ct, enhanced_ct, noisy_hu, tomo, write
 from rig.peers import dciodvfy_errors
 
@@ -237,7 +239,7 @@ def test_what_is_not_fit_for_its_filter_is_named(denoised, source, reason):
 def test_a_derived_image_is_judged_by_its_description_too(tmp_path, descriptions, reason):
     for words in descriptions:
         path = write(ct(ImageType=["DERIVED", "SECONDARY", "MPR"], SeriesDescription=words), tmp_path / "ct.dcm")
-        assert unfit_header(read_header(path), "lc-nlm") == reason, words
+        assert FILTERS["lc-nlm"].skip_reason(read_header(path)) == reason, words
 
 
 def test_an_image_that_would_decode_past_the_limit_is_not_decoded(denoised):

@@ -11,9 +11,9 @@ import pytest
 from pydicom import uid
 
 from needs import program
-from quietscan.daemon.image.encoding import transcode
-from quietscan.daemon.image.header import Damaged, NotDicom, read_header
-from quietscan.daemon.image.values import new_item, text, without_identifiers
+from quietscan.daemon.dicom.encoding import transcode
+from quietscan.daemon.dicom.header import Damaged, NotDicom, read_header
+from quietscan.daemon.dicom.values import new_item, text, without_identifiers
 from rig.catalogue import changed, ct, other, tomo, write
 from rig.scripted import encoded
 

@@ -4,9 +4,9 @@ import numpy as np
 import pydicom
 import pytest
 
-from quietscan.daemon.image.denoise import denoise_file
-from quietscan.daemon.image.job import Settings
-from quietscan.daemon.image.nm import stacks
+from quietscan.daemon.denoise.job import Settings
+from quietscan.daemon.denoise.pipeline import denoise_file
+from quietscan.daemon.dicom.nm_frames import stacks
 from rig.catalogue import changed, nm_layout, write
 
 LAYOUTS = [

@@ -6,7 +6,7 @@ import time
 from pynetdicom import evt
 from pynetdicom.sop_class import StorageCommitmentPushModel, StorageCommitmentPushModelInstance
 
-from quietscan.daemon.image.values import new_item
+from quietscan.daemon.dicom.values import new_item
 from rig.catalogue import assert_twins, ct, ct_series, write
 from rig.node import CT_RULE
 from rig.processes import HOST, until

@@ -11,7 +11,7 @@ from pydicom import uid
 from needs import ROOT
 from quietscan.daemon.config.load import ConfigError, load_config
 from quietscan.daemon.config.rules import Rule
-from quietscan.daemon.image.header import Header
+from quietscan.daemon.dicom.header import Header
 from quietscan.daemon.route import Filtering, Origin, matches, route
 from rig.catalogue import ct
 

@@ -13,7 +13,7 @@ from pydicom import uid
 from pydicom.encaps import encapsulate, generate_frames
 
 from needs import program
-from quietscan.daemon.image.header import read_header
+from quietscan.daemon.dicom.header import read_header
 from quietscan.daemon.spool.spool import Spool
 from rig.catalogue import assert_twins, ct, source_of, write
 from rig.kills import Outcome, kill_at_random

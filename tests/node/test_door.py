@@ -12,7 +12,7 @@ from pydicom import uid
 from pynetdicom import AE, ALL_TRANSFER_SYNTAXES
 
 from needs import program
-from quietscan.daemon.wire.link import Pdu, WireError, framed
+from quietscan.daemon.dimse.connection import Pdu, WireError, framed
 from rig.catalogue import ct
 from rig.processes import HOST, until
 from rig.scripted import Scanner, encoded, send

@@ -4,7 +4,7 @@ import socket
 
 import pytest
 
-from quietscan.daemon.wire.link import WireError
+from quietscan.daemon.dimse.connection import WireError
 from rig.catalogue import assert_twins, ct_series
 from rig.peers import Haproxy
 from rig.processes import HOST, until

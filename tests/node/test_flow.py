@@ -9,8 +9,8 @@ import pydicom
 import pytest
 
 from needs import program, shared
-from quietscan.daemon.image.header import read_header
-from quietscan.daemon.worker import usable_cpus
+from quietscan.daemon.dicom.header import read_header
+from quietscan.daemon.process.worker import usable_cpus
 from rig.catalogue import assert_twins, ct, ct_series, other, source_of, tomo, write
 from rig.node import CT_RULE, Node
 from rig.peers import dciodvfy_errors, storescu

@@ -11,8 +11,8 @@ import pytest
 from pydicom import uid
 from pynetdicom import evt
 
-from quietscan.daemon.wire.link import Link, WireError
-from quietscan.daemon.wire.negotiate import accept, read_request
+from quietscan.daemon.dimse.connection import Link, WireError
+from quietscan.daemon.dimse.negotiate import accept, read_request
 from rig.catalogue import assert_twins, ct, ct_series, other, tomo
 from rig.processes import HOST, until
 from rig.scripted import send, status

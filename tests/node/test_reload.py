@@ -2,7 +2,7 @@
 
 import pytest
 
-from quietscan.daemon.wire.link import WireError
+from quietscan.daemon.dimse.connection import WireError
 from rig.catalogue import assert_twins, ct, ct_series, source_of
 from rig.node import CT_RULE
 from rig.processes import HOST, free_port, until

@@ -7,8 +7,8 @@ import numpy as np
 from pydicom import uid
 from pydicom.tag import Tag
 
-from quietscan.cli.simulated import ct_image, tomo_image
-from quietscan.daemon.image.values import new_item
+from quietscan.cli.demo.simulated import ct_image, tomo_image
+from quietscan.daemon.dicom.values import new_item
 
 NAMES = {
     "ISO_IR 100": "Buc^Jérôme",

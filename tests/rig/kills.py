@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import psutil
 
-from quietscan.daemon.wire.link import WireError
+from quietscan.daemon.dimse.connection import WireError
 from rig.catalogue import ct, source_of
 from rig.processes import until
 from rig.scripted import Scanner

@@ -8,10 +8,10 @@ from pydicom import uid
 from pynetdicom import AE, ALL_TRANSFER_SYNTAXES, evt
 
 from quietscan.daemon.deliver.channel import Parcel
-from quietscan.daemon.deliver.dimse import DimseChannel
-from quietscan.daemon.image.values import new_item
-from quietscan.daemon.wire.association import Service
-from quietscan.daemon.wire.negotiate import Peer, associate
+from quietscan.daemon.deliver.cstore import DimseChannel
+from quietscan.daemon.dicom.values import new_item
+from quietscan.daemon.dimse.association import Service
+from quietscan.daemon.dimse.negotiate import Peer, associate
 from rig.peers import Storescp
 from rig.processes import HOST, free_port
 

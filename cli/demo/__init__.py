@@ -1,0 +1,1 @@
+"""`quietscan demo`: a scanner, a node and a PACS on loopback."""

@@ -1,0 +1,82 @@
+"""Answering a sender. It deletes its copy on our word, so "committed" means that the archive holds the image."""
+
+from quietscan.daemon.commitment.messages import (
+    INVALID_ARGUMENT,
+    STORAGE_COMMITMENT,
+    WELL_KNOWN_INSTANCE,
+    Transaction,
+    encoded,
+    open_association,
+    read_transaction,
+)
+from quietscan.daemon.dicom.values import integer
+from quietscan.daemon.dimse.association import SUCCESS, Association, Message, Service
+from quietscan.daemon.dimse.connection import WireError
+from quietscan.daemon.dimse.negotiate import Peer
+from quietscan.daemon.observe import logs
+from quietscan.daemon.route import Origin
+from quietscan.daemon.spool.records import Verdict
+from quietscan.daemon.stage import Shared, Stage
+
+_TIMEOUT_S = 10
+_MAX_RETRY_S = 300
+
+
+def take_request(shared: Shared, association: Association, message: Message, origin: Origin, address: str) -> None:
+    request = read_transaction(association, message)
+    if request is None or not request.references or integer(message.command, "ActionTypeID") != 1:
+        association.respond(message, INVALID_ARGUMENT, "the request is malformed")
+        return
+    shared.spool.commitments.requested(request.uid, origin.calling, address, origin.called, request.references)
+    logs.info("commitment requested", calling=origin.calling, instances=len(request.references))
+    association.respond(message, SUCCESS)
+
+
+class Answerer(Stage):
+    """Reports go on a new association, to the address that asked."""
+
+    def __init__(self, shared: Shared) -> None:
+        super().__init__("answer", shared)
+        self._retry_s: dict[tuple[str, str], float] = {}
+
+    def step(self) -> None:
+        commitments = self.shared.spool.commitments
+        verdict = commitments.next_verdict(self.shared.config.archives)
+        if verdict is None:
+            self.stopping.wait(0.5)
+            return
+        sender = verdict.ae_title, verdict.address
+        try:
+            with self.waiting_on_another():
+                status = self._report(verdict)
+        except WireError as error:
+            if sender not in self._retry_s:
+                logs.warning(
+                    "cannot report commitment", calling=verdict.ae_title, address=verdict.address, reason=error
+                )
+            self._retry_s[sender] = min(2 * self._retry_s.get(sender, 0.5), _MAX_RETRY_S)
+            commitments.put_off_answers(verdict, self._retry_s[sender])
+            return
+        self._retry_s.pop(sender, None)
+        commitments.answered(verdict)  # whatever its status: a sender that has forgotten the transaction asks anew
+        counts = {"committed": len(verdict.committed), "failed": len(verdict.failed)}
+        logs.info("commitment answered", calling=verdict.ae_title, **counts, status=f"{status:04X}")
+
+    def _report(self, verdict: Verdict) -> int:
+        callback = self.shared.config.callback(verdict.ae_title, verdict.address)
+        if callback is None:
+            raise WireError("its entry in senders no longer has a commitment port")
+        peer = Peer(verdict.called, verdict.ae_title, verdict.address, callback.port, callback.tls, _TIMEOUT_S)
+        association, context = open_association(peer, as_scp=True)
+        try:
+            association.request(
+                context,
+                Service.N_EVENT_REPORT,
+                encoded(Transaction(verdict.transaction, verdict.committed, verdict.failed), context),
+                AffectedSOPClassUID=STORAGE_COMMITMENT,
+                AffectedSOPInstanceUID=WELL_KNOWN_INSTANCE,
+                EventTypeID=2 if verdict.failed else 1,
+            )
+            return association.response().status
+        finally:
+            association.release()

@@ -1,0 +1,100 @@
+"""Asking a destination to commit. Our copy stays in the spool until its report says that it has."""
+
+from collections.abc import Iterable
+from contextlib import suppress
+
+from pydicom.uid import generate_uid
+
+from quietscan.daemon.commitment.messages import (
+    INVALID_ARGUMENT,
+    STORAGE_COMMITMENT,
+    WELL_KNOWN_INSTANCE,
+    Transaction,
+    encoded,
+    open_association,
+    read_transaction,
+)
+from quietscan.daemon.config.peers import DicomDestination
+from quietscan.daemon.deliver.cstore import peer_of
+from quietscan.daemon.dimse.association import SUCCESS, Association, Message, Service
+from quietscan.daemon.dimse.connection import WireError
+from quietscan.daemon.observe import logs
+from quietscan.daemon.spool.records import Cause, Reference
+from quietscan.daemon.stage import Shared, Stage
+
+_GATHER_S = 0.5  # so that one request covers many images
+_LINGER_S = 1.0  # for a report on the same association; after that the destination must call us
+
+
+def take_report(shared: Shared, association: Association, message: Message, destinations: Iterable[str]) -> None:
+    """A report counts only for a transaction that we opened with the destination that brings it."""
+    report = read_transaction(association, message)
+    if report is None:
+        association.respond(message, INVALID_ARGUMENT, "the report is malformed")
+        return
+    for name in destinations:
+        done, resent, held = shared.spool.commitments.reported(name, report.uid, set(report.references), report.failed)
+        shared.metrics.commitments.labels(name, "committed").inc(len(done))
+        shared.metrics.commitments.labels(name, "failed").inc(len(resent) + len(held))
+        logs.info("commitment reported", destination=name, committed=len(done), failed=len(resent) + len(held))
+        for item in held:
+            shared.note_held(Cause.NOT_COMMITTED, "the destination would not commit to it", item=item.id, queue=name)
+    association.respond(message, SUCCESS)
+
+
+class Asker(Stage):
+    def __init__(self, name: str, destination: DicomDestination, shared: Shared) -> None:
+        super().__init__(f"commit-{name}", shared)
+        self._queue, self._destination = name, destination
+        self._failures = 0
+
+    def step(self) -> None:
+        commitments = self.shared.spool.commitments
+        items = commitments.due(self._queue)
+        if not items:
+            self.stopping.wait(_GATHER_S)
+            return
+        references = dict.fromkeys(Reference(item.stored.sop_class, item.stored.sop_instance) for item in items)
+        transaction = Transaction(generate_uid(prefix=None), list(references))
+        commitments.asking(items, transaction.uid)
+        try:
+            with self.waiting_on_another():
+                self._ask(transaction)
+        except WireError as error:
+            if not self._failures:
+                logs.warning("cannot ask for commitment", destination=self._queue, reason=error)
+            self._failures += 1
+            commitments.wait(transaction.uid, 0, f"cannot ask for commitment: {error}")
+            with self.waiting_on_another():
+                self.stopping.wait(min(2 ** min(self._failures, 30) / 4, self._destination.retry_max_s))
+        else:
+            self._failures = 0
+            commitments.wait(transaction.uid, self._destination.commitment_timeout_s)
+
+    def _ask(self, transaction: Transaction) -> None:
+        association, context = open_association(peer_of(self._destination, self.shared.config), as_scp=False)
+        try:
+            association.request(
+                context,
+                Service.N_ACTION,
+                encoded(transaction, context),
+                RequestedSOPClassUID=STORAGE_COMMITMENT,
+                RequestedSOPInstanceUID=WELL_KNOWN_INSTANCE,
+                ActionTypeID=1,
+            )
+            reported = False
+            while not association.is_response(message := association.receive()):
+                reported = self._take(association, message)
+            if message.status != SUCCESS:
+                raise WireError(f"it answered the request with status {message.status:04X}")
+            with suppress(WireError):  # the request stands, whatever becomes of this association
+                if not reported and association.link.has_input(_LINGER_S):
+                    self._take(association, association.receive())
+        finally:
+            association.release()
+
+    def _take(self, association: Association, message: Message) -> bool:
+        if message.service != Service.N_EVENT_REPORT:
+            raise WireError("the peer sent something other than a report")
+        take_report(self.shared, association, message, [self._queue])
+        return True

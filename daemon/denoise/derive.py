@@ -1,0 +1,128 @@
+"""The one place that builds a derived image. It reads no clock, so a source always gives the same bytes."""
+
+from typing import Any
+
+from numpy.typing import NDArray
+from pydicom import Dataset
+from pydicom.charset import convert_encodings, encode_string
+from pydicom.dataelem import RawDataElement
+from pydicom.uid import NuclearMedicineImageStorage
+
+from quietscan.daemon import VERSION
+from quietscan.daemon.denoise.eligibility import MAKER
+from quietscan.daemon.denoise.identity import Identity
+from quietscan.daemon.dicom.ct_slices import ENHANCED_CT
+from quietscan.daemon.dicom.encoding import set_pixels
+from quietscan.daemon.dicom.values import frame_macros, integer, items, new_item, text, texts
+
+SERIES_NUMBER_OFFSET = 9000
+_MAX_IS = 2**31 - 1
+_OF_THE_OLD_PIXELS = (
+    "SmallestPixelValueInSeries",
+    "LargestPixelValueInSeries",
+    "SmallestImagePixelValueInPlane",
+    "LargestImagePixelValueInPlane",
+    "IconImageSequence",
+    "HistogramSequence",
+    "DigitalSignaturesSequence",
+    "MACParametersSequence",
+    "DataSetTrailingPadding",
+    "InstanceCreationDate",
+    "InstanceCreationTime",
+    "InstanceCreatorUID",
+)
+
+
+def derive(dataset: Dataset, frames: NDArray[Any], identity: Identity) -> None:
+    """Turn the source data set into its derived twin, whose stored values are `frames`."""
+    sop_class = text(dataset, "SOPClassUID")
+    set_pixels(dataset, frames.tobytes())
+    _describe_pixels(dataset, frames)
+    _declare_source(dataset, identity)
+    if sop_class in ENHANCED_CT:
+        _declare_source_frames(dataset, identity)
+    second = "PRIMARY" if sop_class in (NuclearMedicineImageStorage, *ENHANCED_CT) else "SECONDARY"
+    dataset.add_new("ImageType", "CS", ["DERIVED", second, *(texts(dataset, "ImageType")[2:] or ["AXIAL"])])
+    for keyword in ("SOPInstanceUID", "SeriesInstanceUID", "ConcatenationUID", "SOPInstanceUIDOfConcatenationSource"):
+        if source_uid := text(dataset, keyword):
+            dataset.add_new(keyword, "UI", identity.uid_for(source_uid))
+    series = abs(integer(dataset, "SeriesNumber"))
+    dataset.add_new("SeriesNumber", "IS", (series + SERIES_NUMBER_OFFSET) % _MAX_IS)
+    _append_text(dataset, "SeriesDescription", "LO", " ", identity.label, limit=64)
+
+
+def _describe_pixels(dataset: Dataset, frames: NDArray[Any]) -> None:
+    for keyword in _OF_THE_OLD_PIXELS:
+        dataset.pop(keyword, None)
+    vr = "SS" if dataset.PixelRepresentation else "US"
+    if "SmallestImagePixelValue" in dataset:
+        dataset.add_new("SmallestImagePixelValue", vr, int(frames.min()))
+    if "LargestImagePixelValue" in dataset:
+        dataset.add_new("LargestImagePixelValue", vr, int(frames.max()))
+    if text(dataset, "CountsAccumulated"):
+        total = int(frames.sum(dtype="int64"))
+        dataset.add_new("CountsAccumulated", "IS", total if total <= _MAX_IS else None)
+
+
+def _code(value: str, meaning: str) -> Dataset:
+    return new_item(CodeValue=value, CodingSchemeDesignator="DCM", CodeMeaning=meaning)
+
+
+def _reference(dataset: Dataset, **more: object) -> Dataset:
+    sop_class, sop_instance = text(dataset, "SOPClassUID"), text(dataset, "SOPInstanceUID")
+    return new_item(ReferencedSOPClassUID=sop_class, ReferencedSOPInstanceUID=sop_instance, **more)
+
+
+def _source_image(dataset: Dataset, **more: object) -> Dataset:
+    purpose = _code("121322", "Source image for image processing operation")
+    return _reference(dataset, PurposeOfReferenceCodeSequence=[purpose], SpatialLocationsPreserved="YES", **more)
+
+
+def _smoothing() -> Dataset:
+    return _code("113087", "Smoothing")
+
+
+def _declare_source(dataset: Dataset, identity: Identity) -> None:
+    dataset.add_new("SourceImageSequence", "SQ", [_source_image(dataset)])
+    _append_text(dataset, "DerivationDescription", "ST", "; ", identity.description, limit=1024)
+    equipment = new_item(
+        Manufacturer=MAKER,
+        ManufacturerModelName=MAKER,
+        SoftwareVersions=VERSION,
+        ContributionDescription=identity.description,
+        PurposeOfReferenceCodeSequence=[_code("109102", "Processing Equipment")],
+    )
+    for keyword, item in (("DerivationCodeSequence", _smoothing()), ("ContributingEquipmentSequence", equipment)):
+        dataset.add_new(keyword, "SQ", [*items(dataset, keyword), item])
+
+
+def _declare_source_frames(dataset: Dataset, identity: Identity) -> None:
+    """An enhanced image says frame by frame what the others say once."""
+    for macro in frame_macros(dataset, "CTImageFrameTypeSequence"):
+        if frame_type := texts(macro, "FrameType"):
+            macro.add_new("FrameType", "CS", ["DERIVED", *frame_type[1:]])
+    for shared in items(dataset, "SharedFunctionalGroupsSequence"):
+        shared.pop("DerivationImageSequence", None)
+    for frame, group in enumerate(items(dataset, "PerFrameFunctionalGroupsSequence"), start=1):
+        derivation = new_item(
+            DerivationDescription=identity.description,
+            DerivationCodeSequence=[_smoothing()],
+            SourceImageSequence=[_source_image(dataset, ReferencedFrameNumber=frame)],
+        )
+        group.add_new("DerivationImageSequence", "SQ", [derivation])
+    series = new_item(SeriesInstanceUID=text(dataset, "SeriesInstanceUID"), ReferencedSOPSequence=[_reference(dataset)])
+    study = new_item(StudyInstanceUID=text(dataset, "StudyInstanceUID"), ReferencedSeriesSequence=[series])
+    dataset.add_new("SourceImageEvidenceSequence", "SQ", [study])
+
+
+def _append_text(dataset: Dataset, keyword: str, vr: str, separator: str, addition: str, limit: int) -> None:
+    """Add ASCII to text in any character set. The old bytes stay as they are unless they must be shortened."""
+    element = dataset.get_item(keyword)
+    room = limit - len(separator + addition)
+    old = (element.value or b"").rstrip(b" \0") if isinstance(element, RawDataElement) else b""
+    if not 0 < len(old) <= room:
+        encodings = convert_encodings(texts(dataset, "SpecificCharacterSet"))
+        kept = text(dataset, keyword)[:room]
+        while len(old := encode_string(kept, encodings) if kept else b"") > room:
+            kept = kept[:-1]
+    dataset.add_new(keyword, vr, old + (separator + addition if old else addition).encode("ascii"))

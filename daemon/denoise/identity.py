@@ -1,0 +1,37 @@
+"""A filter's identity, from which the derived UIDs follow."""
+
+import hashlib
+import uuid
+from dataclasses import dataclass
+
+from pydicom.uid import UID
+
+from quietscan.daemon.denoise.eligibility import MAKER, MARKER
+
+
+@dataclass(frozen=True)
+class Identity:
+    """Everything that decides the filtered pixels, and with them the derived UIDs."""
+
+    filter: str
+    method: str
+    algorithm_version: int
+    strength: str | None = None
+    database_digest: str | None = None
+
+    def uid_for(self, source_uid: str) -> UID:
+        parts = (MAKER, self.filter, self.method, self.algorithm_version, self.strength, self.database_digest)
+        digest = hashlib.sha256("\n".join(map(str, (*parts, source_uid))).encode()).digest()
+        return UID(f"2.25.{uuid.UUID(bytes=digest[:16], version=5).int}")
+
+    @property
+    def description(self) -> str:
+        strength = f", strength {self.strength}" if self.strength else ""
+        database = f", database {self.database_digest[:12]}" if self.database_digest else ""
+        return f"{MARKER}: {self.filter.upper()}, {self.method} method v{self.algorithm_version}{strength}{database}"
+
+    @property
+    def label(self) -> str:
+        """For the series description: it tells apart what a reader might be offered side by side."""
+        unusual = [word for word in (self.method, self.strength) if word not in ("adaptive", "medium", None)]
+        return " ".join(map(str, ["denoised", *unusual]))

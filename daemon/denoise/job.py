@@ -1,0 +1,25 @@
+"""What a worker is asked to do with an image, and what it answers."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+Method = Literal["adaptive", "paper"]
+Strength = Literal["low", "medium", "high"]
+
+JOB_TIMEOUT_S = 120.0
+
+
+@dataclass(frozen=True)
+class Settings:
+    filter: str  # a key of `table.FILTERS`
+    method: Method = "adaptive"
+    strength: Strength = "medium"
+    database: str | None = None  # a path, or None for the built-in one
+
+
+@dataclass(frozen=True)
+class Derived:
+    sop_instance: str
+    syntax: str
+    noise_before: float  # as the filter's `NoiseMeasure` describes it
+    noise_after: float

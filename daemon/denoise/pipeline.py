@@ -1,0 +1,42 @@
+"""Decode, filter, derive: a worker's whole job for one object, for the node and the commands alike."""
+
+from pathlib import Path
+
+from pydicom import Dataset
+
+from quietscan.daemon.denoise.derive import derive
+from quietscan.daemon.denoise.eligibility import Unfit, is_own_output
+from quietscan.daemon.denoise.job import Derived, Settings
+from quietscan.daemon.denoise.table import FILTERS
+from quietscan.daemon.dicom.encoding import load, save
+from quietscan.daemon.dicom.header import read_header
+
+
+def load_if_fit(path: Path, name: str) -> Dataset | Unfit:
+    header, adapter = read_header(path), FILTERS[name]
+    if reason := adapter.skip_reason(header):
+        return reason
+    dataset = load(path, header=header)
+    if is_own_output(dataset):  # one of its marks is in a sequence
+        return Unfit.OWN_OUTPUT
+    return adapter.skip_by_dataset(dataset) or dataset
+
+
+def denoise_file(source: Path, target: Path, settings: Settings) -> Derived | Unfit:
+    """Write the derived image to `target`, or say why there is none."""
+    dataset = load_if_fit(source, settings.filter)
+    if isinstance(dataset, Unfit):
+        return dataset
+    filtered = FILTERS[settings.filter].run(dataset, settings)
+    if isinstance(filtered, Unfit):
+        return filtered
+    derive(dataset, filtered.frames, filtered.identity)
+    save(dataset, target)
+    syntax = str(dataset.file_meta.TransferSyntaxUID)
+    return Derived(str(dataset.SOPInstanceUID), syntax, filtered.noise_before, filtered.noise_after)
+
+
+def warm_up() -> None:
+    """Compile or load the default kernels, so that the first image is as quick as the rest."""
+    for adapter in FILTERS.values():
+        adapter.warm_up()

@@ -1,0 +1,13 @@
+"""The filters that the node has. To add one, write its adapter and list it here."""
+
+from pydicom import Dataset
+
+from quietscan.daemon.denoise import ct, nm
+from quietscan.daemon.dicom.values import text
+
+FILTERS = {adapter.name: adapter for adapter in (ct.ADAPTER, nm.ADAPTER)}
+
+
+def filter_for(attributes: Dataset) -> str | None:
+    """The first filter that takes this SOP class."""
+    return next((name for name, adapter in FILTERS.items() if text(attributes, "SOPClassUID") in adapter.classes), None)

@@ -1,0 +1,1 @@
+"""Reading and writing any DICOM object. Nothing here knows of filters, queues or the network."""

@@ -1,0 +1,110 @@
+"""Attribute values, read so that a malformed one cannot raise and the stored bytes stay as they are."""
+
+import logging
+import math
+import re
+import warnings
+from typing import Any
+
+import pydicom.config
+from pydicom import Dataset
+from pydicom.dataelem import RawDataElement, convert_raw_data_element
+from pydicom.multival import MultiValue
+from pydicom.sequence import Sequence
+
+IDENTIFIERS = ("PatientName", "PatientID", "OtherPatientIDs", "OtherPatientNames", "AccessionNumber")
+
+
+def silence_pydicom() -> None:
+    """Scanners write invalid values every day, and pydicom's complaints quote them, birth dates included."""
+    pydicom.config.settings.reading_validation_mode = pydicom.config.IGNORE
+    pydicom.config.settings.writing_validation_mode = pydicom.config.IGNORE
+    for library in ("pydicom", "pynetdicom"):
+        logging.getLogger(library).setLevel(logging.CRITICAL + 1)
+        warnings.filterwarnings("ignore", module=library)
+
+
+def texts(dataset: Dataset, keyword: str) -> list[str]:
+    """The attribute's values without their padding; none if it is absent, empty or unreadable."""
+    element = dataset.get_item(keyword)
+    if isinstance(element, RawDataElement):
+        try:
+            element = convert_raw_data_element(element, encoding=dataset.original_character_set, ds=dataset)
+        except Exception:  # pydicom has a different exception for each way that a value can be malformed
+            return []
+    if element is None or element.is_empty:
+        return []
+    values = element.value if isinstance(element.value, MultiValue | list) else [element.value]
+    return [str(value).strip(" \0") for value in values]
+
+
+def text(dataset: Dataset, keyword: str) -> str:
+    return "\\".join(texts(dataset, keyword))
+
+
+def as_number(value: str) -> float | None:
+    try:
+        parsed = float(value)
+    except ValueError:
+        return None
+    return parsed if math.isfinite(parsed) else None
+
+
+def number(dataset: Dataset, keyword: str) -> float | None:
+    values = texts(dataset, keyword)
+    return as_number(values[0]) if values else None
+
+
+def integer(dataset: Dataset, keyword: str) -> int:
+    """Zero if it is absent."""
+    return int(number(dataset, keyword) or 0)
+
+
+def items(dataset: Dataset, keyword: str) -> list[Dataset]:
+    """A sequence's items; none if it is absent or unreadable."""
+    try:
+        value = dataset.get(keyword)
+    except Exception:  # as in `texts`
+        return []
+    return list(value) if isinstance(value, Sequence) else []
+
+
+def new_item(**attributes: Any) -> Dataset:
+    item = Dataset()
+    for keyword, value in attributes.items():
+        setattr(item, keyword, value)
+    return item
+
+
+def frame_count(dataset: Dataset) -> int:
+    return max(integer(dataset, "NumberOfFrames"), 1)
+
+
+def frame_macros(dataset: Dataset, keyword: str) -> list[Dataset]:
+    """For each frame, the item of a functional group macro; the data set itself where there is none."""
+    shared = [item for group in items(dataset, "SharedFunctionalGroupsSequence") for item in items(group, keyword)]
+    own = [items(group, keyword) for group in items(dataset, "PerFrameFunctionalGroupsSequence")]
+    own += [[]] * (frame_count(dataset) - len(own))
+    return [[*macro, *shared, dataset][0] for macro in own[: frame_count(dataset)]]
+
+
+def words(dataset: Dataset, keyword: str) -> str:
+    """The text in upper case and with spaces for underscores, for matching what people and vendors write."""
+    return text(dataset, keyword).upper().replace("_", " ")
+
+
+def without_identifiers(message: str, dataset: Dataset) -> str:
+    """Words from a peer or a library about this object, made fit for logs and the status page."""
+    secrets: set[str] = set()
+    for keyword in IDENTIFIERS:
+        for value in texts(dataset, keyword):
+            secrets |= {value, *re.split(r"[\^=\s,]+", value)} if "Name" in keyword else {value}
+    patterns = [
+        # An initial or a two-digit ID would otherwise blank parts of ordinary words and status codes.
+        re.escape(secret) if len(secret) > 3 else rf"(?<![^\W_]){re.escape(secret)}(?![^\W_])"
+        for secret in sorted(secrets - {""}, key=len, reverse=True)
+    ]
+    if born := re.fullmatch(r"(\d{4})\D?(\d\d)\D?(\d\d)", text(dataset, "PatientBirthDate")):
+        year, month, day = born.groups()
+        patterns += [r"\D?".join(order) for order in ((year, month, day), (day, month, year), (month, day, year))]
+    return re.sub("|".join(patterns), "[removed]", message, flags=re.IGNORECASE) if patterns else message

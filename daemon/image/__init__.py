@@ -1,1 +1,0 @@
-"""One DICOM object: reading it, judging it, filtering it and writing what comes of it."""

@@ -1,0 +1,1 @@
+"""The filter queue, and the worker processes that empty it."""

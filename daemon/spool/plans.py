@@ -1,0 +1,31 @@
+"""A filter item's plan as it is stored. The keys are part of the spool's format, whatever the fields are called."""
+
+import json
+
+from quietscan.daemon.denoise.job import Settings
+from quietscan.daemon.route import Filtering
+
+
+def encode_plan(plan: Filtering) -> str:
+    settings = {
+        "filter": plan.settings.filter,
+        "method": plan.settings.method,
+        "strength": plan.settings.strength,
+        "database": plan.settings.database,
+    }
+    return json.dumps({"settings": settings, "derived_to": plan.derived_to, "fallback_to": plan.fallback_to})
+
+
+def decode_plan(stored: str) -> Filtering:
+    plan = json.loads(stored)
+    settings = plan["settings"]
+    return Filtering(
+        Settings(
+            filter=settings["filter"],
+            method=settings["method"],
+            strength=settings["strength"],
+            database=settings["database"],
+        ),
+        derived_to=tuple(plan["derived_to"]),
+        fallback_to=tuple(plan["fallback_to"]),
+    )

@@ -1,0 +1,1 @@
+"""The default method: a learned filter that follows the slice's own noise."""

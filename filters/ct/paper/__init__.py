@@ -1,0 +1,1 @@
+"""LC-NLM as published."""

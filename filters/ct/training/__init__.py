@@ -1,0 +1,1 @@
+"""Fitting, and building databases. Filtering needs none of it."""
