@@ -1,4 +1,4 @@
-"""Quarter-dose slices, denoised and compared with their full-dose twins; and what inserted lesions keep."""
+"""Quarter-dose slices, denoised and compared with their full-dose counterparts; and what inserted lesions keep."""
 
 from functools import partial
 

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from quietscan.cli.folders import files_in, object_header
 from quietscan.cli.terminal import CommandError, counted, progress_bar, say, warn
 from quietscan.daemon.denoise.ct import ADAPTER as CT
-from quietscan.daemon.denoise.eligibility import Unfit
+from quietscan.daemon.denoise.eligibility import SkipReason
 from quietscan.daemon.denoise.job import Method
 from quietscan.daemon.dicom.ct_slices import slices
 from quietscan.daemon.dicom.header import Damaged
@@ -68,12 +68,12 @@ def _is_database(path: Path) -> bool:
 
 def _slices_in(files: Iterable[Path], used: list[Path]) -> Iterator[tuple[NDArray[np.float32], NDArray[np.bool_]]]:
     """Each slice's HU and padding, noting its file in `used`."""
-    from quietscan.daemon.denoise.pipeline import load_if_fit
+    from quietscan.daemon.denoise.pipeline import load_if_eligible
 
     for path in files:
         try:
-            dataset = load_if_fit(path, CT.name) if object_header(path) else Unfit.OTHER_CLASS
-            if not isinstance(dataset, Unfit):
+            dataset = load_if_eligible(path, CT.name) if object_header(path) else SkipReason.OTHER_CLASS
+            if not isinstance(dataset, SkipReason):
                 for image in slices(dataset):
                     used.append(path)
                     yield image.hu, image.padding

@@ -16,7 +16,7 @@ from quietscan.cli.folders import files_in, object_header
 from quietscan.cli.terminal import CommandError, counted, progress_bar, say, warn
 from quietscan.daemon.config.rules import check_database
 from quietscan.daemon.denoise.ct import ADAPTER as CT
-from quietscan.daemon.denoise.eligibility import Unfit, is_own_output
+from quietscan.daemon.denoise.eligibility import SkipReason, is_own_output
 from quietscan.daemon.denoise.job import Method, Settings, Strength
 from quietscan.daemon.denoise.table import filter_for
 from quietscan.daemon.dicom.header import Damaged, NotDicom, decoded_bytes, read_header
@@ -44,7 +44,7 @@ def denoise(
     strength: Annotated[Strength, typer.Option(help="How much CT noise to remove.")] = "medium",
     database: DatabaseOption = None,
 ) -> None:
-    """Denoise a file or a folder tree. What is not fit for a filter is copied unchanged."""
+    """Denoise a file or a folder tree. What is not eligible for a filter is copied unchanged."""
     pairs = _pair_up(source, Path(target), into_folder=target.endswith("/") or Path(target).is_dir())
     settings = Settings(CT.name, method, strength, checked_database(database, method))
     outcomes = _process_all(pairs, settings)
@@ -106,8 +106,8 @@ def _process(source: Path, target: Path, settings: Settings, worker: Worker) -> 
         try:
             timeout_s = job_timeout_s(decoded_bytes(header.attributes))
             result = worker.denoise(source, partial, replace(settings, filter=name), timeout_s) if name else None
-            reason = Unfit.OTHER_CLASS if result is None else result
-            outcome = f"copied unchanged: {reason.explanation}" if isinstance(reason, Unfit) else _DENOISED
+            reason = SkipReason.OTHER_CLASS if result is None else result
+            outcome = f"copied unchanged: {reason.explanation}" if isinstance(reason, SkipReason) else _DENOISED
         except (JobFailed, WorkerLost) as error:
             warn(f"{source}: copied unchanged, because filtering failed: {error}")
             outcome = _FAILED

@@ -39,7 +39,7 @@ def list_items(
 ) -> None:
     """List items: the held ones first, then the oldest."""
     with closing(Spool.visit(load_config(config).spool.path)) as spool:
-        items = spool.desk.find(Selection(tuple(ids or ()), queue, state, study, accession))
+        items = spool.admin.find(Selection(tuple(ids or ()), queue, state, study, accession))
     if as_json:
         print(json.dumps([_as_record(item, spool) for item in items]))
         return
@@ -74,7 +74,7 @@ def retry(
         gone = {destination_of(item.queue) for item in items} - {FILTER_QUEUE, *loaded.destinations}
         if gone and to is None:
             raise CommandError(f'destination "{min(gone)}" is no longer configured; restore it, or add --to NAME')
-        spool.desk.retry(items, to)
+        spool.admin.retry(items, to)
     say(f"{counted(len(items), 'item')} will be tried again")
     if stale:
         say(f"{counted(len(stale), 'superseded item')} left held, lest a correction be undone; retry by number")
@@ -99,7 +99,7 @@ def drop(
             typer.confirm(
                 f"Drop {waiting:,} waiting and {len(items) - waiting:,} held, never to be delivered?", abort=True
             )
-        spool.desk.drop(items)
+        spool.admin.drop(items)
     say(f"{counted(len(items), 'item')} dropped")
 
 
@@ -108,7 +108,7 @@ def _chosen(spool: Spool, selection: Selection, every: bool) -> list[Item]:
         raise CommandError("say which items: give their numbers, --study, --accession, --queue, --state or --all")
     if every and selection.state is None:
         selection = replace(selection, state="held")
-    items = spool.desk.find(selection)
+    items = spool.admin.find(selection)
     if missing := set(selection.ids) - {item.id for item in items}:
         raise CommandError(
             f"no item {min(missing)} matches; it may be done already. `quietscan queue list` shows the rest"

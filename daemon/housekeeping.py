@@ -20,7 +20,7 @@ class Housekeeper(Stage):
         """Not only after a reload: a filter item or an operator can add to a removed destination's queue later."""
         destinations, spool = self.shared.config.destinations, self.shared.spool
         for name in destinations.keys() - self._destinations:
-            spool.queues.welcome_back(name)
+            spool.queues.release(name)
         self._destinations = set(destinations)
         committing = [name for name, destination in destinations.items() if asks_commitment(destination)]
         for name, count in spool.queues.reconcile(destinations, committing).items():

@@ -5,12 +5,12 @@ from pathlib import Path
 
 from prometheus_client import generate_latest
 
-from quietscan.daemon.commitment.scp import Answerer
-from quietscan.daemon.commitment.scu import Asker
+from quietscan.daemon.commitment.scp import CommitmentScp
+from quietscan.daemon.commitment.scu import CommitmentScu
 from quietscan.daemon.config.load import ConfigError, load_config
 from quietscan.daemon.config.peers import asks_commitment
 from quietscan.daemon.config.schema import Config
-from quietscan.daemon.deliver.stage import Courier
+from quietscan.daemon.deliver.stage import DeliveryStage
 from quietscan.daemon.housekeeping import Housekeeper
 from quietscan.daemon.observe import logs
 from quietscan.daemon.observe.activity import Activity
@@ -44,8 +44,8 @@ class Node:
         self._shared = shared = Shared(config, Spool.take(config.spool.path), Metrics(), Activity())
         self._listener = Listener(shared)
         self._processors = [Processor(number + 1, shared) for number in range(config.workers or default_workers())]
-        self._fixed: list[Stage] = [*self._processors, Answerer(shared), Housekeeper(shared), self._listener]
-        self._outgoing: dict[str, tuple[Courier, *tuple[Stage, ...]]] = {}
+        self._fixed: list[Stage] = [*self._processors, CommitmentScp(shared), Housekeeper(shared), self._listener]
+        self._outgoing: dict[str, tuple[DeliveryStage, *tuple[Stage, ...]]] = {}
         self._stopping, self._config_error = False, ""
         self._web = WebServer(
             listen_on(config.metrics.host, config.metrics.port, "metrics"),
@@ -114,7 +114,7 @@ class Node:
         self._shared.spool.close()
 
     def _is_making_headway(self) -> bool:
-        queues = [FILTER_QUEUE, *(name for name, (courier, *_) in self._outgoing.items() if not courier.trouble)]
+        queues = [FILTER_QUEUE, *(name for name, (delivery, *_) in self._outgoing.items() if not delivery.trouble)]
         return any(map(self._shared.spool.queues.has_work, queues))
 
     def _stages(self) -> list[Stage]:
@@ -132,8 +132,8 @@ class Node:
         for name, destination in new.destinations.items():
             if name not in outgoing:
                 self._shared.metrics.add_destination(name)
-                askers = [Asker(name, destination, self._shared)] if asks_commitment(destination) else []
-                outgoing[name] = (Courier(name, self._shared), *askers)
+                scus = [CommitmentScu(name, destination, self._shared)] if asks_commitment(destination) else []
+                outgoing[name] = (DeliveryStage(name, self._shared), *scus)
                 for stage in outgoing[name]:
                     stage.start()
         self._outgoing = outgoing
@@ -153,12 +153,12 @@ class Node:
             free_bytes=spool.files.free_bytes(),
             reserve_bytes=spool.files.reserve_bytes(config.spool.min_free_mb),
             destinations=[
-                DestinationState(name, courier.destination.location, courier.is_up, courier.trouble)
-                for name, (courier, *_) in self._outgoing.items()
+                DestinationState(name, delivery.destination.location, delivery.is_up, delivery.trouble)
+                for name, (delivery, *_) in self._outgoing.items()
             ],
-            queues=queue_states([FILTER_QUEUE, *config.destinations, *committing], spool.desk.tallies()),
+            queues=queue_states([FILTER_QUEUE, *config.destinations, *committing], spool.admin.tallies()),
         )
 
     def _status(self) -> Answer:
-        held = self._shared.spool.desk.find(Selection(state="held"), HELD_SHOWN)
+        held = self._shared.spool.admin.find(Selection(state="held"), HELD_SHOWN)
         return 200, "text/html; charset=utf-8", status_page(self._snapshot(), held, self._shared.activity).encode()

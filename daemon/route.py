@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from quietscan.daemon.config.rules import CALLED, CALLING, Rule
-from quietscan.daemon.denoise.eligibility import Unfit, is_own_output
+from quietscan.daemon.denoise.eligibility import SkipReason, is_own_output
 from quietscan.daemon.denoise.job import Settings
 from quietscan.daemon.denoise.table import FILTERS
 from quietscan.daemon.dicom.header import Header
@@ -29,7 +29,7 @@ class Filtering:
 class Plan:
     rule: str | None
     original_to: tuple[str, ...]
-    treatment: Filtering | Unfit
+    treatment: Filtering | SkipReason
 
 
 def matches(rule: Rule, header: Header, origin: Origin) -> bool:
@@ -45,7 +45,13 @@ def route(header: Header, origin: Origin, rules: Iterable[Rule], destinations: I
     everywhere = tuple(dict.fromkeys(rule.to if rule and rule.to else destinations))
     onward = tuple(name for name in everywhere if name not in origin.destinations)
     if rule is None or rule.settings is None:
-        reason = Unfit.OWN_OUTPUT if is_own_output(header.attributes) else Unfit.NO_FILTER if rule else Unfit.NO_RULE
+        reason = (
+            SkipReason.OWN_OUTPUT
+            if is_own_output(header.attributes)
+            else SkipReason.NO_FILTER
+            if rule
+            else SkipReason.NO_RULE
+        )
         return Plan(rule.name if rule else None, onward, reason)
     if skipped := FILTERS[rule.settings.filter].skip_reason(header):
         return Plan(rule.name, onward, skipped)

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 
 from quietscan.daemon.config.schema import Config
-from quietscan.daemon.denoise.eligibility import Unfit
+from quietscan.daemon.denoise.eligibility import SkipReason
 from quietscan.daemon.dicom.header import Damaged, NotDicom, read_header
 from quietscan.daemon.dicom.values import without_identifiers
 from quietscan.daemon.observe import logs
@@ -35,7 +35,7 @@ class Shared:
         files = self.spool.files
         return files.free_bytes() - share_of_reserve * files.reserve_bytes(self.config.spool.min_free_mb)
 
-    def fit_to_show(self, words: str, item: Item) -> str:
+    def redact(self, words: str, item: Item) -> str:
         """A peer's or a library's words about an item, without the identifiers of its patient."""
         if not words:
             return ""
@@ -46,14 +46,14 @@ class Shared:
         return without_identifiers(words, attributes)[:300]
 
     def hold(self, item: Item, cause: Cause, reason: str, remark: str = "") -> None:
-        self.spool.queues.hold(item, cause, reason, self.fit_to_show(remark, item))
+        self.spool.queues.hold(item, cause, reason, self.redact(remark, item))
         self.note_held(cause, reason, item=item.id, queue=item.queue)
 
     def note_held(self, cause: Cause, reason: str, count: int = 1, **fields: object) -> None:
         self.metrics.held.labels(cause).inc(count)
         logs.warning("held", **fields, cause=cause, reason=reason)
 
-    def note_passed(self, stored: Stored, reason: Unfit) -> None:
+    def note_passed(self, stored: Stored, reason: SkipReason) -> None:
         self.metrics.passed_through.labels(reason).inc()
         self.activity.passed_through(stored, reason)
 

@@ -13,7 +13,7 @@ from needs import ROOT
 from quietscan.daemon.config import peers, rules, schema
 from quietscan.daemon.config.fields import Section
 from quietscan.daemon.config.load import load_config
-from quietscan.daemon.denoise.eligibility import Unfit
+from quietscan.daemon.denoise.eligibility import SkipReason
 from quietscan.daemon.denoise.table import FILTERS
 from quietscan.daemon.observe.metrics import REFUSALS
 from quietscan.daemon.receive.admission import STORAGE_CLASSES, STORAGE_ROOT, SYNTAX_RANKS
@@ -117,7 +117,7 @@ def test_the_conformance_statements_tables_are_what_a_running_node_accepts(stand
     ]
     assert rows("What is filtered", statement) == [
         *([sop_class, sop_class.name, name] for name, adapter in FILTERS.items() for sop_class in adapter.classes),
-        *([reason, row[1]] for reason, row in zip(Unfit, rows("What is filtered", statement)[4:], strict=True)),
+        *([reason, row[1]] for reason, row in zip(SkipReason, rows("What is filtered", statement)[4:], strict=True)),
     ]
     assert all(UID(row[0]).name == row[1] for row in services)
     assert {row[0] for row in services[2:]} == {

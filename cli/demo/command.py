@@ -19,7 +19,7 @@ from quietscan.cli.folders import objects_in, require_writable
 from quietscan.cli.pictures import SOFT_TISSUE, contact_sheet, count_window, greyscale
 from quietscan.cli.terminal import CommandError, counted, progress_bar, say, warn
 from quietscan.daemon.config.schema import Config
-from quietscan.daemon.deliver.channel import NeedsSyntax, Parcel, Refused, Unavailable
+from quietscan.daemon.deliver.channel import NeedsSyntax, OutgoingInstance, Refused, Unavailable
 from quietscan.daemon.deliver.cstore import DimseChannel
 from quietscan.daemon.denoise.ct import ADAPTER as CT
 from quietscan.daemon.denoise.nm import ADAPTER as NM
@@ -132,7 +132,7 @@ def _send(sources: list[tuple[Path, Header]], config: Config) -> None:
         for path, header in progress.track(sources, description="Sending"):
             sop_class, instance = (text(header.attributes, keyword) for keyword in ("SOPClassUID", "SOPInstanceUID"))
             try:
-                scanner.send(Parcel(path, header.offset, sop_class, instance, header.syntax))
+                scanner.send(OutgoingInstance(path, header.offset, sop_class, instance, header.syntax))
             except (NeedsSyntax, Refused, Unavailable, ValueError) as error:
                 warn(f"{path}: the node did not take it: {error}")
 
@@ -141,7 +141,7 @@ def _await_delivery(config: Config) -> int:
     """Returns the number of held items."""
     with closing(Spool.visit(config.spool.path)) as spool:
         before, deadline = None, 0.0
-        while (tallies := spool.desk.tallies()) and any(tally.state == "waiting" for tally in tallies):
+        while (tallies := spool.admin.tallies()) and any(tally.state == "waiting" for tally in tallies):
             if tallies != before:
                 before, deadline = tallies, time.monotonic() + _PATIENCE_S
             if time.monotonic() > deadline:

@@ -9,9 +9,9 @@ from pydicom import Dataset
 
 from quietscan.cli.folders import objects_in
 from quietscan.cli.terminal import CommandError, warn
-from quietscan.daemon.denoise.eligibility import Unfit
+from quietscan.daemon.denoise.eligibility import SkipReason
 from quietscan.daemon.denoise.nm import ADAPTER as NM
-from quietscan.daemon.denoise.pipeline import load_if_fit
+from quietscan.daemon.denoise.pipeline import load_if_eligible
 from quietscan.daemon.denoise.table import filter_for
 from quietscan.daemon.dicom.values import as_number, frame_macros, number, text, texts, without_identifiers
 
@@ -100,8 +100,8 @@ def gather(source: Path) -> Scans:
     for path, header in objects_in(source):
         name = filter_for(header.attributes)
         try:
-            dataset = load_if_fit(path, name) if name else Unfit.OTHER_CLASS
-            if isinstance(dataset, Unfit):
+            dataset = load_if_eligible(path, name) if name else SkipReason.OTHER_CLASS
+            if isinstance(dataset, SkipReason):
                 scans.left_out[dataset.explanation] += 1
             elif name == NM.name:
                 scans.nm.append(path)

@@ -1,4 +1,4 @@
-"""The data set of a commitment request or report, to and from the wire."""
+"""The data set of a commitment request or report, encoded and decoded."""
 
 from dataclasses import dataclass, field
 from io import BytesIO
@@ -10,7 +10,7 @@ from pynetdicom.dsutils import decode, encode
 from quietscan.daemon import MB
 from quietscan.daemon.dicom.values import integer, items, new_item, text
 from quietscan.daemon.dimse.association import Association, Context, Message
-from quietscan.daemon.dimse.connection import Oversized, WireError
+from quietscan.daemon.dimse.connection import DimseError, Oversized
 from quietscan.daemon.dimse.negotiate import Peer, associate
 from quietscan.daemon.spool.records import Reference
 
@@ -35,7 +35,7 @@ def open_association(peer: Peer, as_scp: bool) -> tuple[Association, Context]:
     if context := association.context(STORAGE_COMMITMENT, *UNCOMPRESSED):
         return association, context
     association.release()
-    raise WireError("it does not accept storage commitment")
+    raise DimseError("it does not accept storage commitment")
 
 
 def read_transaction(association: Association, message: Message) -> Transaction | None:

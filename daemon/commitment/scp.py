@@ -11,11 +11,11 @@ from quietscan.daemon.commitment.messages import (
 )
 from quietscan.daemon.dicom.values import integer
 from quietscan.daemon.dimse.association import SUCCESS, Association, Message, Service
-from quietscan.daemon.dimse.connection import WireError
+from quietscan.daemon.dimse.connection import DimseError
 from quietscan.daemon.dimse.negotiate import Peer
 from quietscan.daemon.observe import logs
 from quietscan.daemon.route import Origin
-from quietscan.daemon.spool.records import Verdict
+from quietscan.daemon.spool.records import CommitmentResult
 from quietscan.daemon.stage import Shared, Stage
 
 _TIMEOUT_S = 10
@@ -32,7 +32,7 @@ def take_request(shared: Shared, association: Association, message: Message, ori
     association.respond(message, SUCCESS)
 
 
-class Answerer(Stage):
+class CommitmentScp(Stage):
     """Reports go on a new association, to the address that asked."""
 
     def __init__(self, shared: Shared) -> None:
@@ -41,41 +41,39 @@ class Answerer(Stage):
 
     def step(self) -> None:
         commitments = self.shared.spool.commitments
-        verdict = commitments.next_verdict(self.shared.config.archives)
-        if verdict is None:
+        result = commitments.next_result(self.shared.config.archives)
+        if result is None:
             self.stopping.wait(0.5)
             return
-        sender = verdict.ae_title, verdict.address
+        sender = result.ae_title, result.address
         try:
             with self.waiting_on_another():
-                status = self._report(verdict)
-        except WireError as error:
+                status = self._report(result)
+        except DimseError as error:
             if sender not in self._retry_s:
-                logs.warning(
-                    "cannot report commitment", calling=verdict.ae_title, address=verdict.address, reason=error
-                )
+                logs.warning("cannot report commitment", calling=result.ae_title, address=result.address, reason=error)
             self._retry_s[sender] = min(2 * self._retry_s.get(sender, 0.5), _MAX_RETRY_S)
-            commitments.put_off_answers(verdict, self._retry_s[sender])
+            commitments.defer_answers(result, self._retry_s[sender])
             return
         self._retry_s.pop(sender, None)
-        commitments.answered(verdict)  # whatever its status: a sender that has forgotten the transaction asks anew
-        counts = {"committed": len(verdict.committed), "failed": len(verdict.failed)}
-        logs.info("commitment answered", calling=verdict.ae_title, **counts, status=f"{status:04X}")
+        commitments.answered(result)  # whatever its status: a sender that has forgotten the transaction asks anew
+        counts = {"committed": len(result.committed), "failed": len(result.failed)}
+        logs.info("commitment answered", calling=result.ae_title, **counts, status=f"{status:04X}")
 
-    def _report(self, verdict: Verdict) -> int:
-        callback = self.shared.config.callback(verdict.ae_title, verdict.address)
+    def _report(self, result: CommitmentResult) -> int:
+        callback = self.shared.config.callback(result.ae_title, result.address)
         if callback is None:
-            raise WireError("its entry in senders no longer has a commitment port")
-        peer = Peer(verdict.called, verdict.ae_title, verdict.address, callback.port, callback.tls, _TIMEOUT_S)
+            raise DimseError("its entry in senders no longer has a commitment port")
+        peer = Peer(result.called, result.ae_title, result.address, callback.port, callback.tls, _TIMEOUT_S)
         association, context = open_association(peer, as_scp=True)
         try:
             association.request(
                 context,
                 Service.N_EVENT_REPORT,
-                encoded(Transaction(verdict.transaction, verdict.committed, verdict.failed), context),
+                encoded(Transaction(result.transaction, result.committed, result.failed), context),
                 AffectedSOPClassUID=STORAGE_COMMITMENT,
                 AffectedSOPInstanceUID=WELL_KNOWN_INSTANCE,
-                EventTypeID=2 if verdict.failed else 1,
+                EventTypeID=2 if result.failed else 1,
             )
             return association.response().status
         finally:

@@ -17,7 +17,7 @@ from quietscan.daemon.commitment.messages import (
 from quietscan.daemon.config.peers import DicomDestination
 from quietscan.daemon.deliver.cstore import peer_of
 from quietscan.daemon.dimse.association import SUCCESS, Association, Message, Service
-from quietscan.daemon.dimse.connection import WireError
+from quietscan.daemon.dimse.connection import DimseError
 from quietscan.daemon.observe import logs
 from quietscan.daemon.spool.records import Cause, Reference
 from quietscan.daemon.stage import Shared, Stage
@@ -42,7 +42,7 @@ def take_report(shared: Shared, association: Association, message: Message, dest
     association.respond(message, SUCCESS)
 
 
-class Asker(Stage):
+class CommitmentScu(Stage):
     def __init__(self, name: str, destination: DicomDestination, shared: Shared) -> None:
         super().__init__(f"commit-{name}", shared)
         self._queue, self._destination = name, destination
@@ -60,7 +60,7 @@ class Asker(Stage):
         try:
             with self.waiting_on_another():
                 self._ask(transaction)
-        except WireError as error:
+        except DimseError as error:
             if not self._failures:
                 logs.warning("cannot ask for commitment", destination=self._queue, reason=error)
             self._failures += 1
@@ -86,15 +86,15 @@ class Asker(Stage):
             while not association.is_response(message := association.receive()):
                 reported = self._take(association, message)
             if message.status != SUCCESS:
-                raise WireError(f"it answered the request with status {message.status:04X}")
-            with suppress(WireError):  # the request stands, whatever becomes of this association
-                if not reported and association.link.has_input(_LINGER_S):
+                raise DimseError(f"it answered the request with status {message.status:04X}")
+            with suppress(DimseError):  # the request stands, whatever becomes of this association
+                if not reported and association.connection.has_input(_LINGER_S):
                     self._take(association, association.receive())
         finally:
             association.release()
 
     def _take(self, association: Association, message: Message) -> bool:
         if message.service != Service.N_EVENT_REPORT:
-            raise WireError("the peer sent something other than a report")
+            raise DimseError("the peer sent something other than a report")
         take_report(self.shared, association, message, [self._queue])
         return True

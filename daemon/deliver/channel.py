@@ -8,7 +8,7 @@ from pynetdicom.status import STORAGE_SERVICE_CLASS_STATUS
 
 
 @dataclass(frozen=True)
-class Parcel:
+class OutgoingInstance:
     path: Path
     offset: int  # where the data set starts
     sop_class: str
@@ -44,7 +44,7 @@ class Channel(Protocol):
     def probe(self) -> None:
         """Raises Unavailable unless the destination answers."""
 
-    def send(self, parcel: Parcel) -> int:
+    def send(self, instance: OutgoingInstance) -> int:
         """Returns the destination's status, a success or a warning, once it has the image. Else raises."""
 
     def close(self) -> None:

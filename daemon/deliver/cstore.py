@@ -8,10 +8,10 @@ from pydicom.uid import UID, ExplicitVRLittleEndian, ImplicitVRLittleEndian
 from quietscan.daemon import MB
 from quietscan.daemon.config.peers import DicomDestination
 from quietscan.daemon.config.schema import Config
-from quietscan.daemon.deliver.channel import NeedsSyntax, Parcel, Refused, Unavailable, failure
+from quietscan.daemon.deliver.channel import NeedsSyntax, OutgoingInstance, Refused, Unavailable, failure
 from quietscan.daemon.dicom.values import text
 from quietscan.daemon.dimse.association import VERIFICATION, Association, Service
-from quietscan.daemon.dimse.connection import WireError
+from quietscan.daemon.dimse.connection import DimseError
 from quietscan.daemon.dimse.negotiate import Peer, associate
 
 _FALLBACKS = (ExplicitVRLittleEndian, ImplicitVRLittleEndian)
@@ -39,21 +39,23 @@ class DimseChannel:
                 association.request(context, Service.C_ECHO, AffectedSOPClassUID=VERIFICATION)
                 association.response()
 
-    def send(self, parcel: Parcel) -> int:
-        if (pair := (parcel.sop_class, parcel.syntax)) not in self._pairs:
+    def send(self, instance: OutgoingInstance) -> int:
+        if (pair := (instance.sop_class, instance.syntax)) not in self._pairs:
             self._pairs = [*self._pairs, pair][-_REMEMBERED_PAIRS:]
             self.close()
         association = self._open()
-        context = association.context(parcel.sop_class, parcel.syntax, *_FALLBACKS)
+        context = association.context(instance.sop_class, instance.syntax, *_FALLBACKS)
         if context is None:
-            raise Refused(f"it does not accept {UID(parcel.sop_class).name}, compressed or not")
-        if context.syntax != parcel.syntax:
+            raise Refused(f"it does not accept {UID(instance.sop_class).name}, compressed or not")
+        if context.syntax != instance.syntax:
             raise NeedsSyntax(context.syntax)
-        with parcel.path.open("rb") as file, self._discarding_on_error(association):
-            file.seek(parcel.offset)
-            uids = {"AffectedSOPClassUID": parcel.sop_class, "AffectedSOPInstanceUID": parcel.sop_instance}
+        with instance.path.open("rb") as file, self._discarding_on_error(association):
+            file.seek(instance.offset)
+            uids = {"AffectedSOPClassUID": instance.sop_class, "AffectedSOPInstanceUID": instance.sop_instance}
             association.request(context, Service.C_STORE, file, Priority=0, **uids)
-            association.link.set_timeout(self._peer.timeout_s * (1 + file.tell() / (64 * MB)))  # it has more to write
+            association.connection.set_timeout(
+                self._peer.timeout_s * (1 + file.tell() / (64 * MB))
+            )  # it has more to write
             response = association.response()
         if error := failure(response.status, text(response.command, "ErrorComment")):
             raise error
@@ -65,8 +67,8 @@ class DimseChannel:
             self._association = None
 
     def _open(self) -> Association:
-        if self._association and self._association.link.has_input():  # unasked, that can only be a goodbye
-            self._association.link.close()
+        if self._association and self._association.connection.has_input():  # unasked, that can only be a goodbye
+            self._association.connection.close()
             self._association = None
         if self._association is None:
             pairs = [(sop_class, syntax) for sop_class, own in self._pairs for syntax in (own, *_FALLBACKS)]
@@ -74,10 +76,10 @@ class DimseChannel:
                 self._association = associate(
                     self._peer, [(VERIFICATION, ImplicitVRLittleEndian), *dict.fromkeys(pairs)]
                 )
-            except WireError as error:
+            except DimseError as error:
                 self._pairs = []  # some reject a whole association over one class, which must not then stop the rest
                 raise Unavailable(str(error)) from None
-        self._association.link.set_timeout(self._peer.timeout_s)
+        self._association.connection.set_timeout(self._peer.timeout_s)
         return self._association
 
     @contextmanager
@@ -86,8 +88,8 @@ class DimseChannel:
         try:
             yield
         except Exception as error:
-            association.link.abort()
+            association.connection.abort()
             self._association = None
-            if isinstance(error, WireError):
+            if isinstance(error, DimseError):
                 raise Unavailable(str(error)) from None
             raise

@@ -7,7 +7,7 @@ from pydicom.uid import UID
 
 from quietscan.daemon.config.peers import Destination, DicomDestination, asks_commitment
 from quietscan.daemon.config.schema import Config
-from quietscan.daemon.deliver.channel import Channel, NeedsSyntax, Parcel, Refused, Unavailable
+from quietscan.daemon.deliver.channel import Channel, NeedsSyntax, OutgoingInstance, Refused, Unavailable
 from quietscan.daemon.deliver.cstore import DimseChannel, peer_of
 from quietscan.daemon.deliver.stow import StowChannel
 from quietscan.daemon.dicom.header import Damaged, NotDicom, read_header
@@ -29,7 +29,7 @@ def open_channel(destination: Destination, config: Config) -> Channel:
     return StowChannel(destination)
 
 
-class Courier(Stage):
+class DeliveryStage(Stage):
     """Three failures are kept apart. An outage slows the queue, a refusal holds one item, and a bug is logged."""
 
     def __init__(self, name: str, shared: Shared) -> None:
@@ -54,7 +54,7 @@ class Courier(Stage):
             self.stopping.wait(min(pause_s, POLL_S))
             return
         with self.shared.spool.queues.claim(self.queue, POLL_S) as item:
-            if self.stopping.is_set():  # a reload came during the wait, and the item is for this courier's successor
+            if self.stopping.is_set():  # a reload came during the wait, and the item is for this stage's successor
                 return
             if item:
                 self._deliver(item)
@@ -84,13 +84,15 @@ class Courier(Stage):
         shared, stored = self.shared, item.stored
         path = shared.spool.files.path(stored.file)
         try:
-            parcel = Parcel(path, read_header(path).offset, stored.sop_class, stored.sop_instance, stored.syntax)
+            instance = OutgoingInstance(
+                path, read_header(path).offset, stored.sop_class, stored.sop_instance, stored.syntax
+            )
         except (Damaged, NotDicom, FileNotFoundError):
             shared.hold(item, Cause.UNREADABLE, "its file in the spool is missing or damaged")
             return
         try:
             with self.waiting_on_another():
-                status = self._send(item, parcel)
+                status = self._send(item, instance)
         except Unavailable as error:
             self._back_off(item, error)
         except Refused as error:
@@ -100,23 +102,23 @@ class Courier(Stage):
             if item.attempts + 1 >= MAX_TRANSCODE_ATTEMPTS:
                 shared.hold(item, Cause.REFUSED, f"it needs another transfer syntax, and in transcoding {error}")
             elif not self.stopping.is_set():
-                shared.spool.queues.put_off(item, 1, f"in transcoding {error}", attempts=1)
+                shared.spool.queues.defer(item, 1, f"in transcoding {error}", attempts=1)
         else:
             self._delivered(item, status)
 
-    def _send(self, item: Item, parcel: Parcel) -> int:
+    def _send(self, item: Item, instance: OutgoingInstance) -> int:
         try:
-            return self._channel.send(parcel)
+            return self._channel.send(instance)
         except NeedsSyntax as needed:
             syntax = needed.syntax
         copy = self.shared.spool.files.new()
         try:
             timeout_s = job_timeout_s(item.stored.decoded_bytes, self.shared.config.limits.filter_timeout_s)
-            self._transcoder.transcode(parcel.path, copy, syntax, timeout_s)
-            return self._channel.send(replace(parcel, path=copy, offset=read_header(copy).offset, syntax=syntax))
+            self._transcoder.transcode(instance.path, copy, syntax, timeout_s)
+            return self._channel.send(replace(instance, path=copy, offset=read_header(copy).offset, syntax=syntax))
         except (Damaged, JobFailed) as error:
-            cause = self.shared.fit_to_show(str(error), item)
-            raise Refused(f"it does not accept {UID(parcel.syntax).name}, and transcoding failed: {cause}") from None
+            cause = self.shared.redact(str(error), item)
+            raise Refused(f"it does not accept {UID(instance.syntax).name}, and transcoding failed: {cause}") from None
         except NeedsSyntax:
             raise Unavailable("it changed the syntaxes that it accepts") from None
         finally:
@@ -144,8 +146,8 @@ class Courier(Stage):
         def pause_s(failures: int) -> float:
             return float(min(_FIRST_RETRY_S * 2 ** min(failures, 30), self.destination.retry_max_s))
 
-        remark = self.shared.fit_to_show(error.remark, item)
-        self.shared.spool.queues.put_off(item, pause_s(item.setbacks), str(error), remark, setbacks=1)
+        remark = self.shared.redact(error.remark, item)
+        self.shared.spool.queues.defer(item, pause_s(item.setbacks), str(error), remark, setbacks=1)
         self._resume_at = time.monotonic() + max(pause_s(self._failures), error.retry_after_s)
         self._failures += item.setbacks == 0
         self._channel.close()

@@ -16,7 +16,7 @@ from pydicom.uid import ExplicitVRBigEndian, ExplicitVRLittleEndian, ImplicitVRL
 
 from quietscan.daemon import MB, VERSION
 from quietscan.daemon.config.peers import ClientTls, WebDestination
-from quietscan.daemon.deliver.channel import NeedsSyntax, Parcel, Refused, Unavailable, failure
+from quietscan.daemon.deliver.channel import NeedsSyntax, OutgoingInstance, Refused, Unavailable, failure
 from quietscan.daemon.dicom.values import integer, items, text
 from quietscan.daemon.dimse.connection import described, is_readable
 
@@ -39,23 +39,23 @@ class StowChannel:
         if response.status in (401, 429, 502, 503, 504):
             raise Unavailable(_status_line(response.status))
 
-    def send(self, parcel: Parcel) -> int:
+    def send(self, instance: OutgoingInstance) -> int:
         boundary = uuid.uuid4().hex
         opening = f"--{boundary}\r\nContent-Type: application/dicom\r\n\r\n".encode()
         closing = f"\r\n--{boundary}--\r\n".encode()
         headers = {
             "Content-Type": f'multipart/related; type="application/dicom"; boundary={boundary}',
-            "Content-Length": str(len(opening) + parcel.path.stat().st_size + len(closing)),
+            "Content-Length": str(len(opening) + instance.path.stat().st_size + len(closing)),
         }
-        with parcel.path.open("rb") as file:
+        with instance.path.open("rb") as file:
             response, body = self._exchange("POST", headers, _chunks(opening, file, closing))
         try:
-            return _judged(response, body, parcel)
+            return _judged(response, body, instance)
         except Refused:
             # PS3.18 bars implicit VR and big endian from the web, and servers word that refusal in many ways.
-            barred = parcel.syntax in (ImplicitVRLittleEndian, ExplicitVRBigEndian)
+            barred = instance.syntax in (ImplicitVRLittleEndian, ExplicitVRBigEndian)
             unsupported = response.status == 415 or _SYNTAX_NOT_SUPPORTED in _failure_reasons(_receipt(body))
-            if barred or (unsupported and parcel.syntax != ExplicitVRLittleEndian):
+            if barred or (unsupported and instance.syntax != ExplicitVRLittleEndian):
                 raise NeedsSyntax(ExplicitVRLittleEndian) from None
             raise
 
@@ -138,7 +138,7 @@ def _failure_reasons(receipt: Dataset) -> list[int]:
     return [integer(entry, "FailureReason") or 0x0110 for entry in failures]
 
 
-def _judged(response: http.client.HTTPResponse, body: bytes, parcel: Parcel) -> int:
+def _judged(response: http.client.HTTPResponse, body: bytes, instance: OutgoingInstance) -> int:
     """A status of 200 is not enough: a login page has it too. The receipt must name the instance."""
     status, receipt = _status_line(response.status), _receipt(body)
     if response.status not in (200, 202, *_ABOUT_THE_IMAGE):
@@ -148,6 +148,6 @@ def _judged(response: http.client.HTTPResponse, body: bytes, parcel: Parcel) -> 
     if response.status in _ABOUT_THE_IMAGE:
         raise Refused(status)
     for entry in items(receipt, "ReferencedSOPSequence"):
-        if text(entry, "ReferencedSOPInstanceUID") == parcel.sop_instance:
+        if text(entry, "ReferencedSOPInstanceUID") == instance.sop_instance:
             return integer(entry, "WarningReason")
     raise Unavailable(f"{status}, but with no DICOM JSON receipt for the instance; is the url right?")

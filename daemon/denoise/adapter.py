@@ -7,7 +7,7 @@ from typing import Any
 from numpy.typing import NDArray
 from pydicom import Dataset
 
-from quietscan.daemon.denoise.eligibility import Unfit, skip_any_image
+from quietscan.daemon.denoise.eligibility import SkipReason, skip_any_image
 from quietscan.daemon.denoise.identity import Identity
 from quietscan.daemon.denoise.job import Settings
 from quietscan.daemon.dicom.header import Header
@@ -37,11 +37,11 @@ class Adapter:
     options: tuple[str, ...]  # the keys of a rule that mean something to it
     max_frame_pixels: int
     noise: NoiseMeasure
-    skip_by_header: Callable[[Dataset], Unfit | None]  # given the top-level attributes, as the object arrives
-    skip_by_dataset: Callable[[Dataset], Unfit | None]  # given the sequences too, in a worker
-    run: Callable[[Dataset, Settings], Filtered | Unfit]
+    skip_by_header: Callable[[Dataset], SkipReason | None]  # given the top-level attributes, as the object arrives
+    skip_by_dataset: Callable[[Dataset], SkipReason | None]  # given the sequences too, in a worker
+    run: Callable[[Dataset, Settings], Filtered | SkipReason]
     warm_up: Callable[[], None]  # compile or load the default kernels
 
-    def skip_reason(self, header: Header) -> Unfit | None:
+    def skip_reason(self, header: Header) -> SkipReason | None:
         """What the top-level attributes can tell. The worker has the last word."""
         return skip_any_image(header, self.classes, self.max_frame_pixels) or self.skip_by_header(header.attributes)

@@ -4,7 +4,7 @@ import re
 
 from pydicom import Dataset
 
-from quietscan.daemon.denoise.eligibility import Unfit
+from quietscan.daemon.denoise.eligibility import SkipReason
 from quietscan.daemon.dicom.values import frame_macros, items, number, words
 
 _LOCALIZER = re.compile(r"\b(LOCALI[SZ]ER|SCOUT|SURVIEW|TOPOGRAM|SCANOGRAM)\b")
@@ -20,43 +20,43 @@ _MAP = re.compile(
 _HOUNSFIELD = re.compile(r"HU|HU MOD|HOUND?SFIELD.*|\[?HNSF'U\]?")
 
 
-def skip_by_header(attributes: Dataset) -> Unfit | None:
+def skip_by_header(attributes: Dataset) -> SkipReason | None:
     return _skip_by_type(attributes, "ImageType")
 
 
-def skip_by_dataset(dataset: Dataset) -> Unfit | None:
+def skip_by_dataset(dataset: Dataset) -> SkipReason | None:
     if "ModalityLUTSequence" in dataset:
-        return Unfit.OTHER_UNITS
+        return SkipReason.OTHER_UNITS
     for frame_type in frame_macros(dataset, "CTImageFrameTypeSequence"):
         if reason := _skip_by_type(frame_type, "FrameType"):
             return reason
     original = words(dataset, "ImageType").startswith("ORIGINAL")
     for rescale in frame_macros(dataset, "PixelValueTransformationSequence"):
         if not number(rescale, "RescaleSlope") or number(rescale, "RescaleIntercept") is None:
-            return Unfit.OTHER_UNITS
+            return SkipReason.OTHER_UNITS
         unit = words(rescale, "RescaleType")
         # PS3.3 C.8.2.1: an original image is in HU, though some scanners call its unit unspecified.
         if unit and not _HOUNSFIELD.fullmatch(unit) and not (original and unit == "US"):
-            return Unfit.OTHER_UNITS
+            return SkipReason.OTHER_UNITS
     for mapping in items(dataset, "RealWorldValueMappingSequence") + frame_macros(
         dataset, "RealWorldValueMappingSequence"
     ):
         if any(
             not _HOUNSFIELD.fullmatch(words(u, "CodeValue")) for u in items(mapping, "MeasurementUnitsCodeSequence")
         ):
-            return Unfit.OTHER_UNITS
+            return SkipReason.OTHER_UNITS
     return None
 
 
-def _skip_by_type(dataset: Dataset, keyword: str) -> Unfit | None:
+def _skip_by_type(dataset: Dataset, keyword: str) -> SkipReason | None:
     kind = words(dataset, keyword)
     if _LOCALIZER.search(kind):
-        return Unfit.LOCALIZER
+        return SkipReason.LOCALIZER
     derived = kind.startswith("DERIVED")
     if derived:  # some workstations name a slab's projection or a map's quantity only in words
         kind += f" {words(dataset, 'SeriesDescription')} {words(dataset, 'DerivationDescription')}"
     if _RENDERING.search(f"{kind} {words(dataset, 'VolumeBasedCalculationTechnique')}"):
-        return Unfit.RENDERING
+        return SkipReason.RENDERING
     if _MAP.search(kind if derived else kind.replace("PERFUSION", "")):  # a perfusion scan's source images are HU
-        return Unfit.OTHER_UNITS
-    return Unfit.COLOUR if "COLOR" in words(dataset, "PixelPresentation") else None
+        return SkipReason.OTHER_UNITS
+    return SkipReason.COLOUR if "COLOR" in words(dataset, "PixelPresentation") else None

@@ -34,7 +34,7 @@ _OF_THE_OLD_PIXELS = (
 
 
 def derive(dataset: Dataset, frames: NDArray[Any], identity: Identity) -> None:
-    """Turn the source data set into its derived twin, whose stored values are `frames`."""
+    """Turn the source data set into its derived image, whose stored values are `frames`."""
     sop_class = text(dataset, "SOPClassUID")
     set_pixels(dataset, frames.tobytes())
     _describe_pixels(dataset, frames)

@@ -13,7 +13,7 @@ MAKER = "quietscan"
 MARKER = f"Denoised by {MAKER}"
 
 
-class Unfit(StrEnum):
+class SkipReason(StrEnum):
     """Why an object was passed through. The values are metric labels."""
 
     NO_RULE = "no_rule"
@@ -36,19 +36,19 @@ class Unfit(StrEnum):
 
 
 _EXPLANATIONS = {
-    Unfit.NO_RULE: "no rule matches it",
-    Unfit.NO_FILTER: "its rule has no filter",
-    Unfit.OWN_OUTPUT: "quietscan has already denoised it",
-    Unfit.OTHER_CLASS: "the filter does not take its SOP class",
-    Unfit.NO_PIXELS: "it has no pixel data",
-    Unfit.INCOMPLETE_HEADER: "its UIDs or its pixel description are missing or not standard",
-    Unfit.COLOUR: "it is a colour image",
-    Unfit.BURNED_IN: "it has burned-in annotation",
-    Unfit.LOCALIZER: "it is a localizer",
-    Unfit.RENDERING: "it is an intensity projection or a rendering",
-    Unfit.OTHER_UNITS: "its values are not Hounsfield units or raw counts",
-    Unfit.NOT_AN_ACQUISITION: "it is a reconstruction or another NM type whose noise is not Poisson",
-    Unfit.TOO_LARGE: "it is past the size that the filter takes",
+    SkipReason.NO_RULE: "no rule matches it",
+    SkipReason.NO_FILTER: "its rule has no filter",
+    SkipReason.OWN_OUTPUT: "quietscan has already denoised it",
+    SkipReason.OTHER_CLASS: "the filter does not take its SOP class",
+    SkipReason.NO_PIXELS: "it has no pixel data",
+    SkipReason.INCOMPLETE_HEADER: "its UIDs or its pixel description are missing or not standard",
+    SkipReason.COLOUR: "it is a colour image",
+    SkipReason.BURNED_IN: "it has burned-in annotation",
+    SkipReason.LOCALIZER: "it is a localizer",
+    SkipReason.RENDERING: "it is an intensity projection or a rendering",
+    SkipReason.OTHER_UNITS: "its values are not Hounsfield units or raw counts",
+    SkipReason.NOT_AN_ACQUISITION: "it is a reconstruction or another NM type whose noise is not Poisson",
+    SkipReason.TOO_LARGE: "it is past the size that the filter takes",
 }
 
 
@@ -58,25 +58,25 @@ def is_own_output(dataset: Dataset) -> bool:
     return MARKER in text(dataset, "DerivationDescription") or MAKER in makers
 
 
-def skip_any_image(header: Header, classes: Collection[str], max_frame_pixels: int) -> Unfit | None:
+def skip_any_image(header: Header, classes: Collection[str], max_frame_pixels: int) -> SkipReason | None:
     """What rules an object out for any filter, as far as its top-level attributes can tell."""
     attributes = header.attributes
     if is_own_output(attributes):
-        return Unfit.OWN_OUTPUT
+        return SkipReason.OWN_OUTPUT
     if text(attributes, "SOPClassUID") not in classes:
-        return Unfit.OTHER_CLASS
+        return SkipReason.OTHER_CLASS
     if not header.has_pixels:
-        return Unfit.NO_PIXELS
+        return SkipReason.NO_PIXELS
     photometric = text(attributes, "PhotometricInterpretation")
     if integer(attributes, "SamplesPerPixel") > 1 or (photometric and not photometric.startswith("MONOCHROME")):
-        return Unfit.COLOUR
+        return SkipReason.COLOUR
     if not _is_described(attributes):
-        return Unfit.INCOMPLETE_HEADER
+        return SkipReason.INCOMPLETE_HEADER
     if words(attributes, "BurnedInAnnotation") == "YES" or "SCREEN SAVE" in words(attributes, "ImageType"):
-        return Unfit.BURNED_IN
+        return SkipReason.BURNED_IN
     frame_pixels = integer(attributes, "Rows") * integer(attributes, "Columns")
     if frame_pixels > max_frame_pixels or decoded_bytes(attributes) > MAX_DECODED_BYTES:
-        return Unfit.TOO_LARGE
+        return SkipReason.TOO_LARGE
     return None
 
 

@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 from pydicom import Dataset, uid
 
 from quietscan.daemon.denoise.adapter import Adapter, Filtered, NoiseMeasure
-from quietscan.daemon.denoise.eligibility import Unfit
+from quietscan.daemon.denoise.eligibility import SkipReason
 from quietscan.daemon.denoise.identity import Identity
 from quietscan.daemon.denoise.job import Method, Settings
 from quietscan.daemon.dicom.encoding import stored_frames, stored_range
@@ -18,17 +18,17 @@ MAX_PIXELS = 64 << 20
 _ACQUISITIONS = ("STATIC", "WHOLE BODY", "DYNAMIC", "GATED", "TOMO", "GATED TOMO")
 
 
-def _skip_by_header(attributes: Dataset) -> Unfit | None:
+def _skip_by_header(attributes: Dataset) -> SkipReason | None:
     if integer(attributes, "Rows") * integer(attributes, "Columns") * frame_count(attributes) > MAX_PIXELS:
-        return Unfit.TOO_LARGE
+        return SkipReason.TOO_LARGE
     if nm_type(attributes) not in _ACQUISITIONS:
-        return Unfit.NOT_AN_ACQUISITION
+        return SkipReason.NOT_AN_ACQUISITION
     scaled = number(attributes, "RescaleSlope") not in (None, 1) or number(attributes, "RescaleIntercept")
-    return Unfit.OTHER_UNITS if scaled or number(attributes, "PixelPaddingValue") else None
+    return SkipReason.OTHER_UNITS if scaled or number(attributes, "PixelPaddingValue") else None
 
 
-def _skip_by_dataset(dataset: Dataset) -> Unfit | None:
-    return Unfit.OTHER_UNITS if "ModalityLUTSequence" in dataset else None
+def _skip_by_dataset(dataset: Dataset) -> SkipReason | None:
+    return SkipReason.OTHER_UNITS if "ModalityLUTSequence" in dataset else None
 
 
 def filtered_counts(dataset: Dataset, counts: NDArray[Any], method: Method) -> NDArray[Any]:
@@ -41,12 +41,12 @@ def filtered_counts(dataset: Dataset, counts: NDArray[Any], method: Method) -> N
     return frames
 
 
-def _run(dataset: Dataset, settings: Settings) -> Filtered | Unfit:
+def _run(dataset: Dataset, settings: Settings) -> Filtered | SkipReason:
     from quietscan.filters.nm import ALGORITHM_VERSION
 
     counts = stored_frames(dataset)
     if counts.min() < 0:
-        return Unfit.OTHER_UNITS
+        return SkipReason.OTHER_UNITS
     frames = filtered_counts(dataset, counts, settings.method)
     identity = Identity(ADAPTER.name, settings.method, ALGORITHM_VERSION)
     return Filtered(frames, identity, _roughness(counts), _roughness(frames))

@@ -5,30 +5,30 @@ from pathlib import Path
 from pydicom import Dataset
 
 from quietscan.daemon.denoise.derive import derive
-from quietscan.daemon.denoise.eligibility import Unfit, is_own_output
+from quietscan.daemon.denoise.eligibility import SkipReason, is_own_output
 from quietscan.daemon.denoise.job import Derived, Settings
 from quietscan.daemon.denoise.table import FILTERS
 from quietscan.daemon.dicom.encoding import load, save
 from quietscan.daemon.dicom.header import read_header
 
 
-def load_if_fit(path: Path, name: str) -> Dataset | Unfit:
+def load_if_eligible(path: Path, name: str) -> Dataset | SkipReason:
     header, adapter = read_header(path), FILTERS[name]
     if reason := adapter.skip_reason(header):
         return reason
     dataset = load(path, header=header)
     if is_own_output(dataset):  # one of its marks is in a sequence
-        return Unfit.OWN_OUTPUT
+        return SkipReason.OWN_OUTPUT
     return adapter.skip_by_dataset(dataset) or dataset
 
 
-def denoise_file(source: Path, target: Path, settings: Settings) -> Derived | Unfit:
+def denoise_file(source: Path, target: Path, settings: Settings) -> Derived | SkipReason:
     """Write the derived image to `target`, or say why there is none."""
-    dataset = load_if_fit(source, settings.filter)
-    if isinstance(dataset, Unfit):
+    dataset = load_if_eligible(source, settings.filter)
+    if isinstance(dataset, SkipReason):
         return dataset
     filtered = FILTERS[settings.filter].run(dataset, settings)
-    if isinstance(filtered, Unfit):
+    if isinstance(filtered, SkipReason):
         return filtered
     derive(dataset, filtered.frames, filtered.identity)
     save(dataset, target)

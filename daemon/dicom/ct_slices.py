@@ -64,7 +64,7 @@ def _padding_value(dataset: Dataset, keyword: str) -> int | None:
 
 
 def slices(dataset: Dataset) -> Iterator[Slice]:
-    """The frames of an object that is fit for LC-NLM, each with its own rescale."""
+    """The frames of an object that is eligible for LC-NLM, each with its own rescale."""
     value, limit = (_padding_value(dataset, keyword) for keyword in ("PixelPaddingValue", "PixelPaddingRangeLimit"))
     padding = None if value is None else (value, value) if limit is None else (min(value, limit), max(value, limit))
     rescales = frame_macros(dataset, "PixelValueTransformationSequence")

@@ -13,7 +13,7 @@ from pynetdicom.dsutils import decode, encode
 
 from quietscan.daemon import MB
 from quietscan.daemon.dicom.values import integer, new_item, number, text
-from quietscan.daemon.dimse.connection import MAX_PDU_BYTES, Link, Oversized, Pdu, WireError, framed
+from quietscan.daemon.dimse.connection import MAX_PDU_BYTES, Connection, DimseError, Oversized, Pdu, framed
 
 VERIFICATION = "1.2.840.10008.1.1"
 SUCCESS = 0x0000
@@ -30,7 +30,7 @@ class Service(IntEnum):
     N_ACTION = 0x0130
 
 
-class Released(WireError):
+class Released(DimseError):
     """The peer ended the association in good order."""
 
 
@@ -56,8 +56,8 @@ class Message:
 
 
 class Association:
-    def __init__(self, link: Link, contexts: list[Context], peer_max_pdu: int) -> None:
-        self.link = link
+    def __init__(self, connection: Connection, contexts: list[Context], peer_max_pdu: int) -> None:
+        self.connection = connection
         self._contexts = {context.id: context for context in contexts}
         self._fragment_bytes = max(min(peer_max_pdu or MAX_PDU_BYTES, MB // 8) - 6, 2) & ~1
         self._unread = memoryview(b"")
@@ -77,12 +77,12 @@ class Association:
         for context_id, fragment in self._fragments(_IS_COMMAND, _MAX_COMMAND_BYTES):  # noqa: B007
             encoded += fragment
         if context_id not in self._contexts:
-            raise WireError("the peer used a presentation context that was not accepted")
+            raise DimseError("the peer used a presentation context that was not accepted")
         try:
             command = decode(BytesIO(encoded), True, True)
             self._data_follows = command.CommandDataSetType != _NO_DATA_SET
         except Exception:  # pydicom has a different exception for each way that bytes can be malformed
-            raise WireError("the peer sent a malformed command") from None
+            raise DimseError("the peer sent a malformed command") from None
         return Message(self._contexts[context_id], command)
 
     def data(self, limit: int) -> Iterator[memoryview]:
@@ -115,20 +115,20 @@ class Association:
             return False
         answered = integer(message.command, "MessageIDBeingRespondedTo")
         if answered != self._message_id or number(message.command, "Status") is None:
-            raise WireError("the peer's response has no status, or is for another request")
+            raise DimseError("the peer's response has no status, or is for another request")
         return True
 
     def response(self) -> Message:
         if not self.is_response(message := self.receive()):
-            raise WireError("the peer sent a request instead of a response")
+            raise DimseError("the peer sent a request instead of a response")
         return message
 
     def release(self) -> None:
-        with suppress(WireError):
-            self.link.set_timeout(2)
-            self.link.write_pdu(Pdu.RELEASE_RQ)
-            self.link.read_pdu()
-        self.link.close()
+        with suppress(DimseError):
+            self.connection.set_timeout(2)
+            self.connection.write_pdu(Pdu.RELEASE_RQ)
+            self.connection.read_pdu()
+        self.connection.close()
 
     def _fragments(self, kind: int, limit: int) -> Iterator[tuple[int, memoryview]]:
         total, control = 0, 0
@@ -136,10 +136,10 @@ class Association:
             while not self._unread:
                 self._unread = memoryview(self._data_pdu())
             if len(self._unread) < 6:
-                raise WireError("the peer sent a malformed PDU")
+                raise DimseError("the peer sent a malformed PDU")
             length, context_id, control = struct.unpack_from(">LBB", self._unread)
             if not 2 <= length <= len(self._unread) - 4 or control & _IS_COMMAND != kind:
-                raise WireError("the peer sent a malformed PDU")
+                raise DimseError("the peer sent a malformed PDU")
             fragment, self._unread = self._unread[6 : 4 + length], self._unread[4 + length :]
             total += max(len(fragment), 1)
             if total > limit:
@@ -148,12 +148,12 @@ class Association:
             yield context_id, fragment
 
     def _data_pdu(self) -> bytes:
-        kind, body = self.link.read_pdu()
+        kind, body = self.connection.read_pdu()
         if kind == Pdu.RELEASE_RQ:
-            self.link.write_pdu(Pdu.RELEASE_RP)
+            self.connection.write_pdu(Pdu.RELEASE_RP)
             raise Released("the peer released the association")
         if kind != Pdu.DATA:
-            raise WireError(f"the peer sent {kind.name} out of turn")
+            raise DimseError(f"the peer sent {kind.name} out of turn")
         return body
 
     def _send(self, context: Context, command: Dataset, data: BinaryIO | None) -> None:
@@ -170,6 +170,6 @@ class Association:
                 control = kind if following else kind | _IS_LAST
                 pending += framed(Pdu.DATA, struct.pack(">LBB", len(fragment) + 2, context.id, control) + fragment)
                 if len(pending) > MB // 4:
-                    self.link.write(pending)
+                    self.connection.write(pending)
                     pending.clear()
-        self.link.write(pending)
+        self.connection.write(pending)

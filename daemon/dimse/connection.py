@@ -25,28 +25,30 @@ class Pdu(IntEnum):
     ABORT = 7
 
 
-class WireError(Exception):
+class DimseError(Exception):
     """The connection is of no further use. Kept apart from OSError, which in this program means the disk."""
 
 
-class Closed(WireError):
+class Closed(DimseError):
     """The peer closed the connection between PDUs."""
 
 
-class Oversized(WireError):
+class Oversized(DimseError):
     """The peer sent more than a stated limit."""
 
 
-class TlsError(WireError):
+class TlsError(DimseError):
     """TLS failed, or only one end speaks it."""
 
 
-def described(error: OSError) -> WireError:
+def described(error: OSError) -> DimseError:
     if isinstance(error, ssl.SSLCertVerificationError):
         return TlsError(f"TLS: {error.verify_message}")
     if isinstance(error, ssl.SSLError):
         return TlsError(f"TLS: {(error.reason or 'the connection ended').replace('_', ' ').lower()}")
-    return WireError("no answer in time" if isinstance(error, TimeoutError) else (error.strerror or str(error)).lower())
+    return DimseError(
+        "no answer in time" if isinstance(error, TimeoutError) else (error.strerror or str(error)).lower()
+    )
 
 
 def is_readable(connected: socket.socket, wait_s: float = 0) -> bool:
@@ -55,7 +57,7 @@ def is_readable(connected: socket.socket, wait_s: float = 0) -> bool:
     return bool(poll.poll(wait_s * 1000))
 
 
-class Link:
+class Connection:
     def __init__(self, connected: socket.socket, timeout_s: float) -> None:
         self._socket = connected
         self._buffer = bytearray()
@@ -107,7 +109,7 @@ class Link:
                     self._socket.setsockopt(socket.IPPROTO_TCP, _QUICKACK, 1)
                 more = self._socket.recv(MB // 4 if ahead else size - len(self._buffer))
                 if not more:
-                    raise (WireError if self._buffer else Closed)("the peer closed the connection")
+                    raise (DimseError if self._buffer else Closed)("the peer closed the connection")
                 self._buffer += more
         except OSError as error:
             raise described(error) from None
@@ -121,13 +123,13 @@ class Link:
         if not Pdu.ASSOCIATE_RQ <= kind <= Pdu.ABORT:
             if kind in (0x15, 0x16):
                 raise TlsError("the peer speaks TLS here")
-            raise WireError("the peer does not speak DICOM")
+            raise DimseError("the peer does not speak DICOM")
         if length > MAX_PDU_BYTES:
             raise Oversized(f"a PDU of {length:,} bytes is past the limit of {MAX_PDU_BYTES:,}")
         body = self.read(length)
         self._waiting_since = None
         if kind == Pdu.ABORT:
-            raise WireError("the peer aborted the association")
+            raise DimseError("the peer aborted the association")
         return Pdu(kind), body
 
     def write(self, data: bytes | bytearray) -> None:
@@ -144,11 +146,11 @@ class Link:
     def await_close(self) -> None:
         """PS3.8 has the requestor close first. Closing sooner can reset the connection and lose our last PDU."""
         self.set_timeout(1)
-        with suppress(WireError):
+        with suppress(DimseError):
             self.read_pdu()
 
     def abort(self) -> None:
-        with suppress(OSError, WireError):
+        with suppress(OSError, DimseError):
             self.set_timeout(0.2)
             self.write_pdu(Pdu.ABORT)
         self.close()

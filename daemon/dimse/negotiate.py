@@ -19,7 +19,7 @@ from pynetdicom.presentation import PresentationContext, build_context, build_ro
 
 from quietscan.daemon import IMPLEMENTATION_NAME, IMPLEMENTATION_UID
 from quietscan.daemon.dimse.association import Association, Context
-from quietscan.daemon.dimse.connection import MAX_PDU_BYTES, Link, Pdu, WireError, described, framed
+from quietscan.daemon.dimse.connection import MAX_PDU_BYTES, Connection, DimseError, Pdu, described, framed
 
 CLASS_NOT_SUPPORTED, SYNTAXES_NOT_SUPPORTED = 3, 4
 _CONNECT_TIMEOUT_S = 10
@@ -83,10 +83,10 @@ def _context(context_id: int, sop_class: str, syntax: str, result: int | None = 
     return context
 
 
-def read_request(link: Link) -> Request:
-    kind, body = link.read_pdu()
+def read_request(connection: Connection) -> Request:
+    kind, body = connection.read_pdu()
     if kind != Pdu.ASSOCIATE_RQ:
-        raise WireError(f"the peer sent {kind.name} before asking for an association")
+        raise DimseError(f"the peer sent {kind.name} before asking for an association")
     try:
         pdu = A_ASSOCIATE_RQ()
         pdu.decode(framed(kind, body))
@@ -102,18 +102,20 @@ def read_request(link: Link) -> Request:
             pdu.calling_ae_title, pdu.called_ae_title, proposals, (user and user.maximum_length) or 0, roles
         )
     except Exception:  # pynetdicom's decoders raise assertion, key, struct and value errors alike
-        raise WireError("its association request is malformed") from None
+        raise DimseError("its association request is malformed") from None
     if len(proposals) > 128 or any(proposal.id % 2 == 0 for proposal in proposals):
-        raise WireError("its presentation contexts are numbered wrongly")
+        raise DimseError("its presentation contexts are numbered wrongly")
     return request
 
 
-def reject(link: Link, result: int, source: int, reason: int) -> None:
-    link.write_pdu(Pdu.ASSOCIATE_RJ, bytes([0, result, source, reason]))
-    link.await_close()
+def reject(connection: Connection, result: int, source: int, reason: int) -> None:
+    connection.write_pdu(Pdu.ASSOCIATE_RJ, bytes([0, result, source, reason]))
+    connection.await_close()
 
 
-def accept(link: Link, request: Request, choose: Callable[[Proposal], str | int], role_class: str) -> Association:
+def accept(
+    connection: Connection, request: Request, choose: Callable[[Proposal], str | int], role_class: str
+) -> Association:
     """`choose` gives a proposal's syntax or the code that refuses it. The peer picks its roles for `role_class`."""
     accepted, results = [], []
     for proposal in request.proposals:
@@ -127,8 +129,8 @@ def accept(link: Link, request: Request, choose: Callable[[Proposal], str | int]
     primitive = _primitive(request.calling, request.called, [build_role(role_class, *wanted)] if any(wanted) else [])
     primitive.result = 0
     primitive.presentation_context_definition_results_list = results
-    link.write(A_ASSOCIATE_AC(primitive).encode())
-    return Association(link, accepted, request.max_pdu)
+    connection.write(A_ASSOCIATE_AC(primitive).encode())
+    return Association(connection, accepted, request.max_pdu)
 
 
 def associate(peer: Peer, pairs: Sequence[tuple[str, str]], as_scp_of: str | None = None) -> Association:
@@ -140,19 +142,19 @@ def associate(peer: Peer, pairs: Sequence[tuple[str, str]], as_scp_of: str | Non
         connected = socket.create_connection((peer.host, peer.port), min(peer.timeout_s, _CONNECT_TIMEOUT_S))
     except OSError as error:
         raise described(error) from None
-    link = Link(connected, peer.timeout_s)
+    connection = Connection(connected, peer.timeout_s)
     try:
         if peer.tls:
-            link.start_tls(peer.tls.context, peer.tls.server_name or peer.host)
-        link.write(A_ASSOCIATE_RQ(primitive).encode())
-        return _established(link, proposed)
+            connection.start_tls(peer.tls.context, peer.tls.server_name or peer.host)
+        connection.write(A_ASSOCIATE_RQ(primitive).encode())
+        return _established(connection, proposed)
     except BaseException:
-        link.close()
+        connection.close()
         raise
 
 
-def _established(link: Link, proposed: dict[int, tuple[str, str]]) -> Association:
-    kind, body = link.read_pdu()
+def _established(connection: Connection, proposed: dict[int, tuple[str, str]]) -> Association:
+    kind, body = connection.read_pdu()
     if kind == Pdu.ASSOCIATE_RJ:
         rejection = A_ASSOCIATE_RJ()
         try:
@@ -160,15 +162,15 @@ def _established(link: Link, proposed: dict[int, tuple[str, str]]) -> Associatio
             reason = rejection.reason_str
         except Exception:
             reason = "no reason given"
-        raise WireError(f"association rejected: {reason}")
+        raise DimseError(f"association rejected: {reason}")
     if kind != Pdu.ASSOCIATE_AC:
-        raise WireError(f"the peer sent {kind.name} out of turn")
+        raise DimseError(f"the peer sent {kind.name} out of turn")
     try:
         pdu = A_ASSOCIATE_AC()
         pdu.decode(framed(kind, body))
         answers = {item.context_id: item.transfer_syntax for item in pdu.presentation_context if item.result == 0}
         max_pdu = pdu.user_information and pdu.user_information.maximum_length
     except Exception:  # as in read_request
-        raise WireError("its answer to the association request is malformed") from None
+        raise DimseError("its answer to the association request is malformed") from None
     accepted = [Context(number, *pair) for number, pair in proposed.items() if answers.get(number) == pair[1]]
-    return Association(link, accepted, max_pdu or 0)
+    return Association(connection, accepted, max_pdu or 0)

@@ -3,7 +3,7 @@
 import ipaddress
 import struct
 
-from quietscan.daemon.dimse.connection import Link, WireError
+from quietscan.daemon.dimse.connection import Connection, DimseError
 
 _SIGNATURE = b"\r\n\r\n\0\r\nQUIT\n"
 _LOCAL, _PROXY = 0x20, 0x21
@@ -16,14 +16,14 @@ def plain_address(address: str | bytes) -> str:
     return str(getattr(parsed, "ipv4_mapped", None) or parsed)
 
 
-def read_source(link: Link) -> str | None:
+def read_source(connection: Connection) -> str | None:
     """None for the balancer's own connection, such as a health check."""
-    signature, command, family, length = struct.unpack(">12sBBH", link.read(16, ahead=False))
+    signature, command, family, length = struct.unpack(">12sBBH", connection.read(16, ahead=False))
     if signature != _SIGNATURE or command not in (_LOCAL, _PROXY):
-        raise WireError("it is listed in listen.proxies but sent no PROXY v2 header; set send-proxy-v2")
-    addresses = link.read(length, ahead=False)
+        raise DimseError("it is listed in listen.proxies but sent no PROXY v2 header; set send-proxy-v2")
+    addresses = connection.read(length, ahead=False)
     if command == _LOCAL:
         return None
     if family not in _ADDRESS_BYTES or length < 2 * _ADDRESS_BYTES[family]:
-        raise WireError("its PROXY header holds no TCP address")
+        raise DimseError("its PROXY header holds no TCP address")
     return plain_address(addresses[: _ADDRESS_BYTES[family]])

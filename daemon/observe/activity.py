@@ -5,7 +5,7 @@ import time
 from collections import Counter, OrderedDict
 from dataclasses import dataclass, replace
 
-from quietscan.daemon.denoise.eligibility import Unfit
+from quietscan.daemon.denoise.eligibility import SkipReason
 from quietscan.daemon.denoise.job import Derived
 from quietscan.daemon.spool.records import Stored
 
@@ -23,7 +23,7 @@ class Series:
     filter: str = ""
     noise_before_sum: float = 0
     noise_after_sum: float = 0
-    passed_because: Unfit | None = None
+    passed_because: SkipReason | None = None
 
 
 class Activity:
@@ -44,7 +44,7 @@ class Activity:
             series.noise_before_sum += result.noise_before
             series.noise_after_sum += result.noise_after
 
-    def passed_through(self, stored: Stored, reason: Unfit) -> None:
+    def passed_through(self, stored: Stored, reason: SkipReason) -> None:
         with self._lock:
             self._entry(stored).passed_because = reason
 

@@ -9,7 +9,7 @@ from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
 from quietscan.daemon import VERSION
-from quietscan.daemon.denoise.eligibility import Unfit
+from quietscan.daemon.denoise.eligibility import SkipReason
 from quietscan.daemon.denoise.job import Derived
 from quietscan.daemon.denoise.table import FILTERS
 from quietscan.daemon.observe.snapshot import Snapshot
@@ -41,7 +41,7 @@ class Metrics:
         self.associations = self._counter("associations", "Associations accepted.")
         self.refused = self._counter("refused", "Connections, associations and objects refused.", reason=REFUSALS)
         self.denoised = self._counter("denoised", "Objects denoised.", filter=FILTERS)
-        self.passed_through = self._counter("passed_through", "Objects passed through unfiltered.", reason=Unfit)
+        self.passed_through = self._counter("passed_through", "Objects passed through unfiltered.", reason=SkipReason)
         self.held = self._counter("held", "Items that became held.", reason=Cause)
         self.delivered = self._counter("delivered", "Objects that a destination stored.", destination=(), kind=())
         self.delivery_failures = self._counter("delivery_failures", "Tries that met an outage.", destination=())

@@ -3,7 +3,7 @@
 import time
 from dataclasses import replace
 
-from quietscan.daemon.denoise.eligibility import Unfit
+from quietscan.daemon.denoise.eligibility import SkipReason
 from quietscan.daemon.observe import logs
 from quietscan.daemon.process.worker import JobFailed, Worker, WorkerLost, job_timeout_s
 from quietscan.daemon.spool.records import FILTER_QUEUE, Cause, Item
@@ -57,7 +57,7 @@ class Processor(Stage):
         assert item.filtering
         shared, settings, spool = self.shared, item.filtering.settings, self.shared.spool
         if shared.spare_bytes(_SHARE_OF_RESERVE) < item.stored.decoded_bytes:
-            spool.queues.put_off(item, 2, "there is no room in the spool for its derived image")
+            spool.queues.defer(item, 2, "there is no room in the spool for its derived image")
             self.stopping.wait(POLL_S)
             return
         timeout_s = job_timeout_s(item.stored.decoded_bytes, shared.config.limits.filter_timeout_s)
@@ -65,7 +65,7 @@ class Processor(Stage):
         try:
             with self.waiting_on_another():
                 result = self._worker.denoise(spool.files.path(item.stored.file), target, settings, timeout_s)
-            if isinstance(result, Unfit):
+            if isinstance(result, SkipReason):
                 spool.queues.filtered(item, None)
                 shared.note_passed(item.stored, result)
                 return
@@ -77,7 +77,7 @@ class Processor(Stage):
             shared.metrics.note_denoised(settings.filter, time.monotonic() - started, result)
             shared.activity.denoised(item.stored, settings.filter, result)
         except JobFailed as error:
-            shared.hold(item, Cause.FILTER_FAILED, shared.fit_to_show(str(error), item))
+            shared.hold(item, Cause.FILTER_FAILED, shared.redact(str(error), item))
         except WorkerLost as error:
             self._lost(item, error)
         finally:
@@ -91,4 +91,4 @@ class Processor(Stage):
         if item.attempts + 1 >= MAX_ATTEMPTS:
             self.shared.hold(item, Cause.FILTER_FAILED, f"{error}, on each of {MAX_ATTEMPTS} tries")
         else:
-            self.shared.spool.queues.put_off(item, 4**item.attempts / 2, str(error), attempts=1)
+            self.shared.spool.queues.defer(item, 4**item.attempts / 2, str(error), attempts=1)

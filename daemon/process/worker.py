@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import cast
 
 from quietscan.daemon import MB
-from quietscan.daemon.denoise.eligibility import Unfit
+from quietscan.daemon.denoise.eligibility import SkipReason
 from quietscan.daemon.denoise.job import JOB_TIMEOUT_S, Derived, Settings
 from quietscan.daemon.dicom.values import silence_pydicom
 
@@ -72,9 +72,9 @@ class Worker:
     def warm_up(self) -> None:
         self._call("denoise.pipeline", "warm_up", (), _WARM_UP_TIMEOUT_S)
 
-    def denoise(self, source: Path, target: Path, settings: Settings, timeout_s: float) -> Derived | Unfit:
+    def denoise(self, source: Path, target: Path, settings: Settings, timeout_s: float) -> Derived | SkipReason:
         return cast(
-            Derived | Unfit, self._call("denoise.pipeline", "denoise_file", (source, target, settings), timeout_s)
+            Derived | SkipReason, self._call("denoise.pipeline", "denoise_file", (source, target, settings), timeout_s)
         )
 
     def transcode(self, source: Path, target: Path, syntax: str, timeout_s: float) -> None:

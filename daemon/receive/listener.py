@@ -5,7 +5,7 @@ import socket
 import threading
 import time
 
-from quietscan.daemon.dimse.connection import Link
+from quietscan.daemon.dimse.connection import Connection
 from quietscan.daemon.dimse.proxy import plain_address
 from quietscan.daemon.receive.session import Session
 from quietscan.daemon.stage import POLL_S, Shared, Stage
@@ -60,7 +60,7 @@ class Listener(Stage):
         """After `stop`: let transfers in progress finish, until the deadline."""
         while sessions := self._live(has_slot=True) + self._live(has_slot=False):
             for session in sessions:
-                if not session.has_slot or session.link.silent_s > YIELD_AFTER_S or time.monotonic() > deadline:
+                if not session.has_slot or session.connection.silent_s > YIELD_AFTER_S or time.monotonic() > deadline:
                     session.cut("the node is stopping")
             time.sleep(0.02)
         for session in self._sessions:
@@ -69,10 +69,10 @@ class Listener(Stage):
     def _accept(self, server: socket.socket, tls: bool) -> None:
         try:
             connected, peer = server.accept()
-            link = Link(connected, GREETING_S)
+            connection = Connection(connected, GREETING_S)
         except (BlockingIOError, ConnectionError):  # gone again already
             return
-        session = Session(self.shared, link, plain_address(peer[0]), tls, self._take_slot)
+        session = Session(self.shared, connection, plain_address(peer[0]), tls, self._take_slot)
         with self._lock:
             session.start()
             self._sessions = [*filter(Session.is_alive, self._sessions), session]
@@ -86,8 +86,8 @@ class Listener(Stage):
         with self._lock:
             holders = self._live(has_slot=True)
             if len(holders) >= self.shared.config.limits.associations:
-                quietest = max(holders, key=lambda session: session.link.silent_s)
-                if quietest.link.silent_s < YIELD_AFTER_S:
+                quietest = max(holders, key=lambda session: session.connection.silent_s)
+                if quietest.connection.silent_s < YIELD_AFTER_S:
                     return False
                 quietest.cut("it was silent while another sender needed its slot")
             newcomer.has_slot = True

@@ -11,7 +11,7 @@ from quietscan.daemon.commitment.scp import take_request
 from quietscan.daemon.commitment.scu import take_report
 from quietscan.daemon.config.peers import in_networks
 from quietscan.daemon.dimse.association import SUCCESS, VERIFICATION, Association, Message, Released, Service
-from quietscan.daemon.dimse.connection import Closed, Link, Oversized, TlsError, WireError
+from quietscan.daemon.dimse.connection import Closed, Connection, DimseError, Oversized, TlsError
 from quietscan.daemon.dimse.negotiate import Proposal, Request, accept, read_request, reject
 from quietscan.daemon.dimse.proxy import read_source
 from quietscan.daemon.observe import logs
@@ -24,10 +24,10 @@ _UNRECOGNISED_OPERATION = 0x0211
 
 class Session(threading.Thread):
     def __init__(
-        self, shared: Shared, link: Link, address: str, tls: bool, take_slot: Callable[["Session"], bool]
+        self, shared: Shared, connection: Connection, address: str, tls: bool, take_slot: Callable[["Session"], bool]
     ) -> None:
         super().__init__(name="session", daemon=True)
-        self.link, self.opened_at = link, time.monotonic()
+        self.connection, self.opened_at = connection, time.monotonic()
         self.has_slot = False
         self._shared, self._address, self._tls, self._take_slot = shared, address, tls, take_slot
         self._cut_because = ""
@@ -36,7 +36,7 @@ class Session(threading.Thread):
     def cut(self, because: str) -> None:
         """End it from another thread. Nothing that was acknowledged is lost."""
         self._cut_because = because
-        self.link.cut()
+        self.connection.cut()
 
     @property
     def is_cut(self) -> bool:
@@ -49,31 +49,31 @@ class Session(threading.Thread):
                 self._converse(request, caller)
         except Closed:
             pass  # a port probe
-        except WireError as error:
+        except DimseError as error:
             label = (
                 "oversized" if isinstance(error, Oversized) else "tls" if isinstance(error, TlsError) else "protocol"
             )
             self._refused(label, self._cut_because or str(error))
-            self.link.abort()
+            self.connection.abort()
         except Exception as error:
             self._shared.note_error("receive", error)
-            self.link.abort()
+            self.connection.abort()
         finally:
-            self.link.close()
+            self.connection.close()
 
     def _greet(self) -> Request | None:
         listen = self._shared.config.listen
-        self.link.expect_input()
+        self.connection.expect_input()
         if in_networks(self._address, listen.proxies):
-            source = read_source(self.link)
+            source = read_source(self.connection)
             if source is None:
                 return None
             self._address = source
-            self.link.expect_input()
+            self.connection.expect_input()
         if self._tls:
             assert listen.tls
-            self.link.start_tls(listen.tls.context)
-        return read_request(self.link)
+            self.connection.start_tls(listen.tls.context)
+        return read_request(self.connection)
 
     def _admit(self, request: Request) -> Caller | None:
         caller = identify(self._shared.config, request.calling, request.called, self._address)
@@ -82,7 +82,7 @@ class Session(threading.Thread):
         refusal = caller if isinstance(caller, Refusal) else Refusal.TOO_MANY_ASSOCIATIONS
         explanation, *codes = refusal.value
         self._refused(refusal.name.lower(), explanation, calling=request.calling, called=request.called)
-        reject(self.link, *codes)
+        reject(self.connection, *codes)
         return None
 
     def _refused(self, label: str, explanation: str, **fields: object) -> None:
@@ -97,10 +97,10 @@ class Session(threading.Thread):
             return choice
 
         declined: set[str] = set()
-        association = accept(self.link, request, choose, STORAGE_COMMITMENT)
+        association = accept(self.connection, request, choose, STORAGE_COMMITMENT)
         if STORAGE_COMMITMENT in declined and not (caller.may_ask_commitment or caller.may_report_for):
             self._refused("commitment", "its entry in senders has no commitment port", calling=request.calling)
-        self.link.set_timeout(self._shared.config.limits.idle_timeout_s)
+        self.connection.set_timeout(self._shared.config.limits.idle_timeout_s)
         self._shared.metrics.associations.inc()
         ending = "an unexpected error"
         try:
@@ -108,11 +108,11 @@ class Session(threading.Thread):
                 self._serve(association, association.receive(), caller)
         except Released:
             ending = "released"
-        except WireError as error:
+        except DimseError as error:
             ending = self._cut_because or str(error)
             if isinstance(error, Oversized):
                 self._refused("oversized", ending, calling=request.calling)
-            self.link.abort()
+            self.connection.abort()
         finally:
             self.has_slot = False
             (logs.info if ending == "released" else logs.warning)(
@@ -127,7 +127,7 @@ class Session(threading.Thread):
                 ending=ending,
             )
         if ending == "released":
-            self.link.await_close()
+            self.connection.await_close()
 
     def _serve(self, association: Association, message: Message, caller: Caller) -> None:
         commitment = message.context.sop_class == STORAGE_COMMITMENT
@@ -152,7 +152,7 @@ class Session(threading.Thread):
             association.respond(message, refusal.status, str(refusal))
         except Oversized as error:
             self._counts["refused"] += 1
-            with suppress(WireError):
+            with suppress(DimseError):
                 association.respond(message, CANNOT_UNDERSTAND, str(error))
             raise
         else:

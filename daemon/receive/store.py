@@ -6,7 +6,7 @@ import time
 from pathlib import Path
 
 from quietscan.daemon import MB
-from quietscan.daemon.denoise.eligibility import Unfit
+from quietscan.daemon.denoise.eligibility import SkipReason
 from quietscan.daemon.dicom.encoding import file_opening
 from quietscan.daemon.dicom.header import Damaged, decoded_bytes, read_header
 from quietscan.daemon.dicom.values import text
@@ -28,7 +28,7 @@ class NotStored(Exception):
 
 
 def store(shared: Shared, association: Association, request: Message, origin: Origin) -> None:
-    """When this returns, the object is safe. Raises NotStored, or WireError if the transfer broke off."""
+    """When this returns, the object is safe. Raises NotStored, or DimseError if the transfer broke off."""
     limit, path = shared.config.limits.object_mb * MB, None
     try:
         try:
@@ -100,5 +100,5 @@ def _admit(shared: Shared, request: Message, origin: Origin, path: Path, digest:
         shared.note_held(Cause.LOOP, LOOP_REASON, looping, calling=origin.calling)
     shared.metrics.received.labels(stored.modality if stored.modality in ("CT", "NM") else "other").inc()
     shared.activity.received(stored)
-    if isinstance(plan.treatment, Unfit):
+    if isinstance(plan.treatment, SkipReason):
         shared.note_passed(stored, plan.treatment)

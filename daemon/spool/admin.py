@@ -11,7 +11,7 @@ from quietscan.daemon.spool.rows import delete_items, select_items
 _BATCH = 500  # items to a transaction, so that the node never waits long for the database
 
 
-class Desk:
+class QueueAdmin:
     def __init__(self, database: Database, files: Files) -> None:
         self._database, self._files = database, files
 

@@ -6,7 +6,7 @@ from collections.abc import Collection, Sequence
 
 from quietscan.daemon.spool.database import Database, placeholders
 from quietscan.daemon.spool.files import Files
-from quietscan.daemon.spool.records import Cause, Item, Reference, Verdict, commitment_queue
+from quietscan.daemon.spool.records import Cause, CommitmentResult, Item, Reference, commitment_queue
 from quietscan.daemon.spool.rows import delete_items, note_archived, select_items
 
 MAX_ATTEMPTS = 3
@@ -90,7 +90,7 @@ class Commitments:
             rows = ((transaction, entry.sop_instance, entry.sop_class) for entry in references)
             sql.executemany("INSERT OR IGNORE INTO requested VALUES (?, ?, ?)", rows)
 
-    def next_verdict(self, archives: Sequence[str]) -> Verdict | None:
+    def next_result(self, archives: Sequence[str]) -> CommitmentResult | None:
         """The oldest request none of whose instances is still on its way to an archive."""
         queues = [*archives, *map(commitment_queue, archives)]
         owed = _OWED.format(queues=placeholders(queues))
@@ -103,30 +103,30 @@ class Commitments:
             ).fetchone()
             if request is None:
                 return None
-            verdict = Verdict(request[0], request[1], request[2], request[3], [], {})
+            result = CommitmentResult(request[0], request[1], request[2], request[3], [], {})
             for sop_class, sop_instance, archived_class, is_held in sql.execute(
                 f"SELECT requested.sop_class, sop_instance, archived.sop_class, EXISTS ({owed}) "
                 "FROM requested LEFT JOIN archived USING (sop_instance) WHERE transaction_uid = ?",
-                (*queues, verdict.transaction),
+                (*queues, result.transaction),
             ):
                 reference = Reference(sop_class, sop_instance)
                 if is_held:
-                    verdict.failed[reference] = PROCESSING_FAILURE
+                    result.failed[reference] = PROCESSING_FAILURE
                 elif archived_class == sop_class:
-                    verdict.committed.append(reference)
+                    result.committed.append(reference)
                 else:
-                    verdict.failed[reference] = CLASS_CONFLICT if archived_class else NO_SUCH_INSTANCE
-            return verdict
+                    result.failed[reference] = CLASS_CONFLICT if archived_class else NO_SUCH_INSTANCE
+            return result
 
-    def answered(self, verdict: Verdict) -> None:
+    def answered(self, result: CommitmentResult) -> None:
         with self._database.transaction() as sql:
-            sql.execute("DELETE FROM requests WHERE transaction_uid = ?", (verdict.transaction,))
+            sql.execute("DELETE FROM requests WHERE transaction_uid = ?", (result.transaction,))
 
-    def put_off_answers(self, verdict: Verdict, delay_s: float) -> None:
+    def defer_answers(self, result: CommitmentResult, delay_s: float) -> None:
         """All of one sender's together, so that a scanner that is off costs the others one timeout at a time."""
         with self._database.transaction() as sql:
-            put_off = "UPDATE requests SET not_before = ? WHERE ae_title = ? AND address = ?"
-            sql.execute(put_off, (time.monotonic() + delay_s, verdict.ae_title, verdict.address))
+            defer = "UPDATE requests SET not_before = ? WHERE ae_title = ? AND address = ?"
+            sql.execute(defer, (time.monotonic() + delay_s, result.ae_title, result.address))
 
     def open_requests(self) -> int:
         with self._database.reading() as sql:

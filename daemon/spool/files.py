@@ -27,7 +27,7 @@ class Files:
         self.root = root
         self.database = root / "spool.db"
         self._objects = root / "objects"
-        self._witness = root / "last-item"
+        self._high_water = root / "last-item"
         self._lock: int | None = None
 
     def take(self) -> None:
@@ -74,19 +74,19 @@ class Files:
         for file in files:
             self.path(file).unlink(missing_ok=True)
 
-    def witness(self, last_item: int) -> None:
+    def set_high_water_mark(self, last_item: int) -> None:
         """Note, outside the database, how far it has got. Call after the commit, so that it is never ahead.
 
         SQLite drops a damaged or missing log without a word, and `sweep` would then take acknowledged images for
         orphans. The note needs no sync: should it be lost, all that goes with it is this check.
         """
         with suppress(OSError):
-            self._witness.touch(mode=0o600)
-            with self._witness.open("r+b") as file:
+            self._high_water.touch(mode=0o600)
+            with self._high_water.open("r+b") as file:
                 file.write(last_item.to_bytes(8))
 
-    def witnessed(self) -> int:
-        return int.from_bytes(self._witness.read_bytes()) if self._witness.exists() else 0
+    def high_water_mark(self) -> int:
+        return int.from_bytes(self._high_water.read_bytes()) if self._witness.exists() else 0
 
     def is_empty(self) -> bool:
         with os.scandir(self._objects) as entries:

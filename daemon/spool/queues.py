@@ -1,4 +1,4 @@
-"""An item's life in the node: admitted, claimed, and then done, put off or held."""
+"""An item's life in the node: admitted, claimed, and then done, deferred or held."""
 
 import sqlite3
 import time
@@ -78,7 +78,7 @@ class Queues:
             yield item
         except Exception:
             if item:  # whatever went wrong must not keep the items behind this one waiting
-                self.put_off(item, 10, "an unexpected error; see the log", setbacks=1)
+                self.defer(item, 10, "an unexpected error; see the log", setbacks=1)
             raise
         finally:
             with self._database.changed:
@@ -137,7 +137,7 @@ class Queues:
                 unneeded = delete_items(sql, [item])
         self._files.remove(*unneeded)
 
-    def put_off(
+    def defer(
         self, item: Item, delay_s: float, reason: str, remark: str = "", attempts: int = 0, setbacks: int = 0
     ) -> None:
         with self._database.transaction() as sql:
@@ -174,7 +174,7 @@ class Queues:
                     held[name] += sql.execute(hold, (Cause.DESTINATION_REMOVED, reason, name)).rowcount
         return held
 
-    def welcome_back(self, destination: str) -> None:
+    def release(self, destination: str) -> None:
         """Release what was held because this destination had been removed."""
         with self._database.transaction() as sql:
             release = "UPDATE items SET state = 'waiting', cause = NULL, reason = '' WHERE queue = ? AND cause = ?"
@@ -191,7 +191,7 @@ class Queues:
             with self._database.transaction() as sql:
                 yield sql
                 latest = last_item(sql)
-            self._files.witness(latest)
+            self._files.set_high_water_mark(latest)
 
     @staticmethod
     def _held_copies(sql: sqlite3.Connection, item: Item) -> list[Item]:

@@ -96,7 +96,7 @@ class Reference:
 
 
 @dataclass(frozen=True)
-class Verdict:
+class CommitmentResult:
     """The answer that we owe to a sender's storage commitment request."""
 
     transaction: str

@@ -5,7 +5,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Self
 
-from quietscan.daemon.spool.admin import Desk
+from quietscan.daemon.spool.admin import QueueAdmin
 from quietscan.daemon.spool.commitments import Commitments
 from quietscan.daemon.spool.database import Database, damaged, last_item
 from quietscan.daemon.spool.files import Files, sync
@@ -17,7 +17,7 @@ class Spool:
     def __init__(self, files: Files, database: Database) -> None:
         self.files, self._database = files, database
         self.queues = Queues(database, files)
-        self.desk = Desk(database, files)
+        self.admin = QueueAdmin(database, files)
         self.commitments = Commitments(database, files)
 
     @classmethod
@@ -32,9 +32,9 @@ class Spool:
         except OSError as error:
             raise SpoolError(f"{root}: {error.strerror}; set spool.path to a folder that this user may write") from None
         with database.transaction() as sql:
-            if last_item(sql) < files.witnessed() and not files.is_empty():
+            if last_item(sql) < files.high_water_mark() and not files.is_empty():
                 raise damaged(files.database, "its latest entries are lost")
-            files.witness(last_item(sql))
+            files.set_high_water_mark(last_item(sql))
             sql.execute("UPDATE items SET not_before = 0, setbacks = 0 WHERE not_before != 0")
             sql.execute("UPDATE requests SET not_before = 0")
             files.sweep(lambda file: sql.execute("SELECT 1 FROM objects WHERE file = ?", (file,)).fetchone())

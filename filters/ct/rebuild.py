@@ -10,7 +10,7 @@ from quietscan.filters.ct.database import METHODS, Database, built_in_path
 from quietscan.filters.ct.paper.method import PATCH_SIZE
 from quietscan.filters.ct.phantom.scenes import simulated_example
 from quietscan.filters.ct.training.examples import prepare
-from quietscan.filters.ct.training.fit import STEADINESS, first_guess, fit
+from quietscan.filters.ct.training.fit import LINEARITY_PENALTY, first_guess, fit
 from quietscan.filters.ct.training.paper_database import simulated_database
 
 SEED, SCENES, STEPS, RATE = 0, 1000, 18_000, 3e-3
@@ -18,11 +18,11 @@ SEED, SCENES, STEPS, RATE = 0, 1000, 18_000, 3e-3
 
 def adaptive_database(scenes: int = SCENES, steps: int = STEPS) -> Database:
     rng = np.random.default_rng(SEED)
-    lessons = [prepare(simulated_example(rng)) for _ in track(range(scenes), "Simulating")]
-    # Full steadiness from the start would hold back the learning of everything else.
+    examples = [prepare(simulated_example(rng)) for _ in track(range(scenes), "Simulating")]
+    # Full linearity_penalty from the start would hold back the learning of everything else.
     progress = np.arange(steps) / steps
-    rough = fit(first_guess(lessons, rng), lessons, rng, track(progress, "Fitting"), RATE, STEADINESS / 15)
-    return fit(rough, lessons, rng, track(progress[::3], "Steadying"), RATE / 2)
+    rough = fit(first_guess(examples, rng), examples, rng, track(progress, "Fitting"), RATE, LINEARITY_PENALTY / 15)
+    return fit(rough, examples, rng, track(progress[::3], "Steadying"), RATE / 2)
 
 
 def main() -> None:

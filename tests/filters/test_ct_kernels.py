@@ -15,15 +15,15 @@ from quietscan.filters.ct.training import examples, fit
 def plain_match(patch_hu, sigma_hu, texture, arrays, strength):
     """One 12×12 patch less its match, and the weight of each of its pixels."""
     patch = (patch_hu - patch_hu.mean()).ravel() / sigma_hu
-    level = 0 if strength.doubt else texture[-1]
+    level = 0 if strength.log_snr_offset else texture[-1]
     context = np.array([*texture[:-1], level, np.clip((patch_hu.mean() + 300) / -500, 0, 1.5), 1])
     components = arrays["analysis"] @ patch
     magnitudes = np.log1p(components**2)
     query = np.maximum(arrays["embedding"] @ magnitudes + arrays["embedding_noise"] @ context, 0)
     scores = arrays["keys"] @ query
-    likeness = np.exp(scores - scores.max())
-    log_snr = arrays["spectra"] @ likeness / likeness.sum() + arrays["spectra_noise"] @ context
-    log_snr += arrays["evidence"][:, 0] * magnitudes - strength.doubt
+    attention = np.exp(scores - scores.max())
+    log_snr = arrays["spectra"] @ attention / attention.sum() + arrays["spectra_noise"] @ context
+    log_snr += arrays["evidence"][:, 0] * magnitudes - strength.log_snr_offset
     removed = (arrays["synthesis"] @ (components / (1 + np.exp(log_snr)))).reshape(12, 12)
     distance = [np.abs(removed[max(y - 2, 0) : y + 3, max(x - 2, 0) : x + 3]).mean() for y, x in np.ndindex(12, 12)]
     weights = np.exp(arrays["window"][:, 0] - np.array(distance) / kernels.H_SQUARED).reshape(12, 12)
@@ -81,7 +81,7 @@ def test_the_fit_follows_the_true_slope_of_its_cost(monkeypatch):
     arrays, batch = fit.first_guess(examples, rng).arrays, examples.draw_batch(examples, rng)
 
     def cost_and_slopes(**changed):
-        return fit.gradients(adaptive.Lookup(arrays | changed, examples.BATCH_GRID.patches), batch, steadiness=0)
+        return fit.gradients(adaptive.Lookup(arrays | changed, examples.BATCH_GRID.patches), batch, linearity_penalty=0)
 
     for name, slope in cost_and_slopes()[1].items():
         step = 0.003 * slope / np.linalg.norm(slope)

@@ -13,7 +13,7 @@ from pydicom.encaps import encapsulate
 
 from needs import shared
 from quietscan.daemon.denoise.derive import derive
-from quietscan.daemon.denoise.eligibility import Unfit
+from quietscan.daemon.denoise.eligibility import SkipReason
 from quietscan.daemon.denoise.identity import Identity
 from quietscan.daemon.denoise.job import Settings
 from quietscan.daemon.denoise.pipeline import denoise_file
@@ -32,7 +32,7 @@ def denoised(tmp_path):
         name = filter_for(read_header(path).attributes) or "lc-nlm"
         run.source, run.result = path, tmp_path / "derived.dcm"
         outcome = denoise_file(path, run.result, Settings(name, **choices))
-        return outcome if isinstance(outcome, Unfit) else pydicom.dcmread(run.result)
+        return outcome if isinstance(outcome, SkipReason) else pydicom.dcmread(run.result)
 
     return run
 
@@ -60,8 +60,8 @@ def test_it_declares_where_it_came_from_keeps_the_rest_and_is_valid(denoised, ma
         element.keyword for element in pydicom.dcmread(denoised.source) if result[element.tag].value != element.value
     } == {*("ImageType", "SOPInstanceUID", "SeriesInstanceUID", "SeriesNumber", "SeriesDescription", "PixelData")}
     assert dciodvfy_errors(denoised.result) == dciodvfy_errors(denoised.source) == set()
-    assert denoised(result) == Unfit.OWN_OUTPUT
-    assert denoised(changed(result, DerivationDescription=None)) == Unfit.OWN_OUTPUT
+    assert denoised(result) == SkipReason.OWN_OUTPUT
+    assert denoised(changed(result, DerivationDescription=None)) == SkipReason.OWN_OUTPUT
 
 
 def test_uids_follow_the_source_and_the_filters_identity_alone():
@@ -244,6 +244,6 @@ def test_a_derived_image_is_judged_by_its_description_too(tmp_path, descriptions
 
 def test_an_image_that_would_decode_past_the_limit_is_not_decoded(denoised):
     (source := ct()).compress(uid.RLELossless)
-    assert denoised(changed(source, Rows=60000, Columns=60000)) == Unfit.TOO_LARGE
+    assert denoised(changed(source, Rows=60000, Columns=60000)) == SkipReason.TOO_LARGE
     source.PixelData = encapsulate([bytes(64)] * 3000)
-    assert denoised(changed(source, Rows=512, Columns=512, NumberOfFrames=3000)) == Unfit.TOO_LARGE
+    assert denoised(changed(source, Rows=512, Columns=512, NumberOfFrames=3000)) == SkipReason.TOO_LARGE

@@ -12,7 +12,7 @@ from pydicom import uid
 from pynetdicom import AE, ALL_TRANSFER_SYNTAXES
 
 from needs import program
-from quietscan.daemon.dimse.connection import Pdu, WireError, framed
+from quietscan.daemon.dimse.connection import DimseError, Pdu, framed
 from rig.catalogue import ct
 from rig.processes import HOST, until
 from rig.scripted import Scanner, encoded, send
@@ -110,7 +110,7 @@ def test_input_past_a_limit_is_refused_without_being_held_in_memory(node):
         peer.sendall(struct.pack(">BxL", 1, 200 << 20))
         assert peer.recv(1) == bytes([Pdu.ABORT])
     endless = Zeros(2000)
-    with Scanner(node) as scanner, pytest.raises(WireError):
+    with Scanner(node) as scanner, pytest.raises(DimseError):
         scanner.begin(endless)
     assert endless.left > 1800 << 20
     packer = zlib.compressobj(wbits=-15)
@@ -137,7 +137,7 @@ def test_a_transfer_that_breaks_off_leaves_nothing_behind(node):
     scanner = Scanner(node)
     with pytest.raises(InterruptedError):
         scanner.begin(Breaking(2))
-    scanner.association.link.close()
+    scanner.association.connection.close()
     until(lambda: node.events("association ended"))
     assert node.files() == [] and node.metric("received_total") == 0
 
@@ -161,13 +161,13 @@ def test_probes_and_silent_peers_lock_nobody_out_and_cost_no_memory(node):
 
 def test_past_the_association_limit_a_newcomer_is_told_to_retry_and_a_silent_peer_gives_way(node):
     holders = [Scanner(node) for _ in range(3)]
-    holders[0].association.link.write(struct.pack(">BxL", Pdu.DATA, 5000) + b"stalls mid-PDU")
-    with pytest.raises(WireError, match="Local limit exceeded"):
+    holders[0].association.connection.write(struct.pack(">BxL", Pdu.DATA, 5000) + b"stalls mid-PDU")
+    with pytest.raises(DimseError, match="Local limit exceeded"):
         Scanner(node)
 
     def gets_in():
         assert [holder.send(ct()) for holder in holders[1:]] == [0, 0]
-        with suppress(WireError):
+        with suppress(DimseError):
             return send(node, [ct()])
 
     until(gets_in, every_s=0.5)
@@ -185,6 +185,6 @@ def test_garbage_before_and_within_an_association_harms_nothing(node):
         with Scanner(node) as scanner:
             command = rng.randbytes(rng.choice([0, 8, 60]))
             value = struct.pack(">LBB", len(command) + rng.choice([2, 2, 9]), rng.choice([1, 2]), rng.randrange(4))
-            scanner.association.link.write_pdu(Pdu.DATA, value + command)
+            scanner.association.connection.write_pdu(Pdu.DATA, value + command)
     send(node, [ct()])
     assert node.settle() == [] and node.metric("errors_total") == 0

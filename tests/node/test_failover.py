@@ -4,7 +4,7 @@ import socket
 
 import pytest
 
-from quietscan.daemon.dimse.connection import WireError
+from quietscan.daemon.dimse.connection import DimseError
 from rig.catalogue import assert_twins, ct_series
 from rig.peers import Haproxy
 from rig.processes import HOST, until
@@ -30,7 +30,7 @@ def test_a_series_split_over_two_nodes_one_killed_midway_ends_as_one_derived_ser
     assert first.start().settle() == []
     assert_twins(pacs.datasets(), {image.SOPInstanceUID for image in images})
     assert {event["address"] for node in nodes for event in node.events("association ended")} == {HOST}
-    with pytest.raises(WireError, match="Calling AE title"):
+    with pytest.raises(DimseError, match="Calling AE title"):
         Scanner(balancer, calling="STRANGER")
 
 

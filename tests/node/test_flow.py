@@ -83,7 +83,7 @@ def test_rules_choose_filter_and_destinations_and_the_rest_goes_everywhere_uncha
     node = stand.node(destinations=destinations, rules=[trial, CT_RULE | {"to": ["pacs"]}]).start()
     routine, study, stray = ct(1), ct(2), other(3)
     localizer = ct(4, ImageType=["ORIGINAL", "PRIMARY", "LOCALIZER"])
-    iodine = ct(5, RescaleType="MGML")  # found unfit only in the worker
+    iodine = ct(5, RescaleType="MGML")  # found ineligible only in the worker
     send(node, [routine, stray])
     send(node, [study, localizer, iodine], called="trial")
     node.settle()
@@ -147,7 +147,7 @@ def test_sigterm_finishes_what_is_in_hand_and_leaves_no_process(stand):
         until(lambda: node.get("/readyz")[0] == 503)
         assert [scanner.send(image) for image in images[1:]] == [0] * 9
         assert node.process.wait(30) == 0
-        assert idle.association.link.has_input()
+        assert idle.association.connection.has_input()
     assert_twins(pacs.datasets(), {image.SOPInstanceUID for image in images})
     assert workers and not any(worker.is_running() for worker in workers)
 

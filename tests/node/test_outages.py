@@ -11,7 +11,7 @@ import pytest
 from pydicom import uid
 from pynetdicom import evt
 
-from quietscan.daemon.dimse.connection import Link, WireError
+from quietscan.daemon.dimse.connection import Connection, DimseError
 from quietscan.daemon.dimse.negotiate import accept, read_request
 from rig.catalogue import assert_twins, ct, ct_series, other, tomo
 from rig.processes import HOST, until
@@ -68,9 +68,11 @@ class Misbehaving:
     def serve(self):
         with suppress(OSError):
             while True:
-                self.links.append(link := Link(self.server.accept()[0], 10))
-                with suppress(WireError):
-                    self.behave(accept(link, read_request(link), lambda proposal: proposal.syntaxes[0], "1.2"))
+                self.links.append(connection := Connection(self.server.accept()[0], 10))
+                with suppress(DimseError):
+                    self.behave(
+                        accept(connection, read_request(connection), lambda proposal: proposal.syntaxes[0], "1.2")
+                    )
 
     def kill(self):
         with suppress(OSError):

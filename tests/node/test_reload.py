@@ -2,7 +2,7 @@
 
 import pytest
 
-from quietscan.daemon.dimse.connection import WireError
+from quietscan.daemon.dimse.connection import DimseError
 from rig.catalogue import assert_twins, ct, ct_series, source_of
 from rig.node import CT_RULE
 from rig.processes import HOST, free_port, until
@@ -21,7 +21,7 @@ def test_sighup_applies_rules_senders_and_destinations_without_dropping_an_assoc
     node.settle()
     descriptions = [sorted(dataset.SeriesDescription for dataset in pacs.datasets()) for pacs in (old, new)]
     assert descriptions == [["Chest", "Chest denoised"], ["Chest", "Chest denoised low"]]
-    with pytest.raises(WireError, match="Calling AE title not recognised"):
+    with pytest.raises(DimseError, match="Calling AE title not recognised"):
         Scanner(node)
     send(node, [ct(3)], calling="CT2")
 

@@ -125,7 +125,7 @@ def source_of(dataset):
 
 
 def assert_twins(arrived, sent_uids):
-    """Every image is there with its derived twin, and each series has exactly one derived series."""
+    """Every image is there with its derived image, and each series has exactly one derived series."""
     originals = {dataset.SOPInstanceUID: dataset for dataset in arrived if not source_of(dataset)}
     derived = {dataset.SOPInstanceUID: dataset for dataset in arrived if source_of(dataset)}
     assert set(originals) == set(sent_uids)
@@ -133,4 +133,4 @@ def assert_twins(arrived, sent_uids):
     series = defaultdict(set)
     for dataset in derived.values():
         series[originals[source_of(dataset)].SeriesInstanceUID].add(dataset.SeriesInstanceUID)
-    assert all(len(twins) == 1 and not twins & set(series) for twins in series.values())
+    assert all(len(derived_series) == 1 and not derived_series & set(series) for derived_series in series.values())

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import psutil
 
-from quietscan.daemon.dimse.connection import WireError
+from quietscan.daemon.dimse.connection import DimseError
 from rig.catalogue import ct, source_of
 from rig.processes import until
 from rig.scripted import Scanner
@@ -40,7 +40,7 @@ def _scan(node, size, pause_s, acknowledged, stop):
                 while not stop.wait(pause_s):
                     if scanner.send(image := ct(len(acknowledged) + 1, size=size)) == 0:
                         acknowledged.append(image.SOPInstanceUID)
-        except WireError:
+        except DimseError:
             time.sleep(0.05)
 
 

@@ -94,7 +94,7 @@ class Node(Server):
 
     def items(self, **selection):
         with closing(Spool.visit(self.spool)) as spool:
-            return spool.desk.find(Selection(**selection))
+            return spool.admin.find(Selection(**selection))
 
     def files(self):
         return list((self.spool / "objects").iterdir())

@@ -7,7 +7,7 @@ import pydicom
 from pydicom import uid
 from pynetdicom import AE, ALL_TRANSFER_SYNTAXES, evt
 
-from quietscan.daemon.deliver.channel import Parcel
+from quietscan.daemon.deliver.channel import OutgoingInstance
 from quietscan.daemon.deliver.cstore import DimseChannel
 from quietscan.daemon.dicom.values import new_item
 from quietscan.daemon.dimse.association import Service
@@ -114,4 +114,4 @@ def send_files(target, headers):
     with closing(DimseChannel(peer(target))) as channel:
         for path, header in headers.items():
             uids = str(header.attributes.SOPClassUID), str(header.attributes.SOPInstanceUID)
-            assert channel.send(Parcel(path, header.offset, *uids, header.syntax)) == 0
+            assert channel.send(OutgoingInstance(path, header.offset, *uids, header.syntax)) == 0

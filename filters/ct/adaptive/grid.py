@@ -45,10 +45,10 @@ class PatchGrid:
         """The pixel row of each row of patches, and the pixel column of each column."""
         return np.arange(self.rows) * STRIDE + self.side // 2, np.arange(self.columns) * STRIDE + self.side // 2
 
-    def deal(self, image: Floats) -> Floats:
+    def polyphase_split(self, image: Floats) -> Floats:
         return image.reshape(self.rows, STRIDE, self.columns, STRIDE).transpose(1, 3, 0, 2).flatten()
 
-    def collect(self, planes: Floats) -> Floats:
+    def polyphase_merge(self, planes: Floats) -> Floats:
         image = np.empty((self.height, self.width), np.float32)
         for index, plane in enumerate(planes.reshape(-1, self.rows, self.columns)):
             image[index // STRIDE :: STRIDE, index % STRIDE :: STRIDE] = plane

@@ -89,23 +89,23 @@ def rectify(query: Floats, from_noise: Floats) -> None:
 
 
 @compiled
-def softmax(likeness: Floats, scratch: Floats) -> None:
+def softmax(attention: Floats, scratch: Floats) -> None:
     """Turn each column's scores into weights that are proportional to their exponentials and sum to 1."""
-    cells, count = likeness.shape
+    cells, count = attention.shape
     best, total = scratch[0], scratch[1]
     for n in range(count):
-        best[n], total[n] = likeness[0, n], 0
+        best[n], total[n] = attention[0, n], 0
     for cell in range(cells):
-        scores = likeness[cell]
+        scores = attention[cell]
         for n in range(count):
             best[n] = max(best[n], scores[n])
     for cell in range(cells):
-        scores = likeness[cell]
+        scores = attention[cell]
         for n in range(count):
             scores[n] = _exp(scores[n] - best[n])
             total[n] += scores[n]
     for cell in range(cells):
-        scores = likeness[cell]
+        scores = attention[cell]
         for n in range(count):
             scores[n] /= total[n]
 

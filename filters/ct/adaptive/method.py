@@ -22,12 +22,12 @@ class Strength:
     share: float  # of the noise found that is taken out
     # Above 0, coarse noise goes along with the fine, at any dose, which keeps the noise's texture: every log
     # signal-to-noise ratio is lowered by this much, and the lookup is not told how strong the noise is.
-    doubt: float = 0.0
+    log_snr_offset: float = 0.0
     # That would soften edges, so patches whose detail passes this many noise SDs are mostly left alone.
     edge_sd: float | None = None
 
 
-STRENGTHS = {"low": Strength(0.45, doubt=2.35, edge_sd=2.5), "medium": Strength(0.73), "high": Strength(0.9)}
+STRENGTHS = {"low": Strength(0.45, log_snr_offset=2.35, edge_sd=2.5), "medium": Strength(0.73), "high": Strength(0.9)}
 
 
 class Lookup:
@@ -44,7 +44,7 @@ class Lookup:
         components = len(arrays["analysis"])
         self.components, self.magnitudes = rows(components), rows(components)
         self.noise_share, self.noise = rows(components), rows(components)
-        self.query, self.likeness = rows(len(arrays["embedding"])), rows(len(arrays["keys"]))
+        self.query, self.attention = rows(len(arrays["embedding"])), rows(len(arrays["keys"]))
         self._query_noise, self.scratch = rows(len(self.query)), rows(PATCH**2)
 
     def match(self, planes: Floats, starts: Indices, sigma_hu: Floats, textures: Floats, tiles: Indices) -> None:
@@ -60,10 +60,10 @@ class Lookup:
         multiply(arrays["embedding_noise"], self.context, self._query_noise)
         kernels.rectify(self.query, self._query_noise)
 
-        # Non-local means over the cells: each counts by the exponential of its key's likeness to the query.
-        multiply(arrays["keys"], self.query, self.likeness)
-        kernels.softmax(self.likeness, self.scratch)
-        multiply(arrays["spectra"], self.likeness, self.noise_share)
+        # Non-local means over the cells: each counts by the exponential of its key's attention to the query.
+        multiply(arrays["keys"], self.query, self.attention)
+        kernels.softmax(self.attention, self.scratch)
+        multiply(arrays["spectra"], self.attention, self.noise_share)
 
         # That clean spectrum, against the noise's, says how much of each component is noise.
         multiply(arrays["spectra_noise"], self.context, self.noise)
@@ -77,15 +77,15 @@ def denoise(hu: Floats, padding: Mask, database: Database, strength: Strength) -
     noise_map = map_noise(hu, padding)
     padded = np.pad(hu, [(MARGIN, MARGIN + -side % STRIDE) for side in hu.shape], "symmetric")
     grid = PatchGrid(padded.shape[0], padded.shape[1], PATCH)
-    planes, starts = grid.deal(padded), grid.starts()
+    planes, starts = grid.polyphase_split(padded), grid.starts()
     rows, columns = grid.centres()
     tiles = noise_map.tiles_at(rows - MARGIN, columns - MARGIN)[: grid.patches]
     textures = noise_map.texture.reshape(TEXTURE_FEATURES, -1)
-    if strength.doubt:
+    if strength.log_snr_offset:
         textures[LEVEL_FEATURE] = 0
 
     total, weight = np.zeros_like(planes), np.full_like(planes, 1e-20)
-    spectra = database.arrays["spectra"] - np.float32(strength.doubt)
+    spectra = database.arrays["spectra"] - np.float32(strength.log_snr_offset)
     lookup = Lookup({**database.arrays, "spectra": spectra}, BATCH)
     for first in range(0, grid.patches, BATCH):
         batch = tiles[first : first + BATCH]
@@ -97,5 +97,5 @@ def denoise(hu: Floats, padding: Mask, database: Database, strength: Strength) -
     total /= weight
     total *= -strength.share
     total += planes
-    result = grid.collect(total)[MARGIN : MARGIN + hu.shape[0], MARGIN : MARGIN + hu.shape[1]]
+    result = grid.polyphase_merge(total)[MARGIN : MARGIN + hu.shape[0], MARGIN : MARGIN + hu.shape[1]]
     return np.asarray(result.clip(hu.min(), hu.max()), np.float32)

@@ -69,7 +69,7 @@ def _block_spectra(hu: Floats, padding: Mask) -> tuple[Floats, Floats]:
     margin = (BLOCK - STRIDE) // 2
     padded = np.pad(hu, [(margin, margin + -side % TILE) for side in hu.shape], "symmetric")
     grid = PatchGrid(padded.shape[0], padded.shape[1], BLOCK)
-    planes, starts, (waves, bands) = grid.deal(padded), grid.starts(), _band_filters()
+    planes, starts, (waves, bands) = grid.polyphase_split(padded), grid.starts(), _band_filters()
     found = np.empty((BANDS + 1, grid.rows * grid.columns), np.float32)
     blocks, spectra, by_band, unscaled = (aligned(rows, BATCH) for rows in (BLOCK**2, len(waves), BANDS, 1))
     for first in range(0, grid.patches, BATCH):

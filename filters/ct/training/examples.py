@@ -19,7 +19,7 @@ FAINT_SD = 4.5  # detail that stands fewer SDs than this above the noise at its 
 
 
 @dataclass(frozen=True)
-class Lesson:
+class TrainingExample:
     noisy: Floats
     noise: Floats
     cost: Floats  # of a squared error at each pixel
@@ -29,7 +29,7 @@ class Lesson:
 
 @dataclass(frozen=True)
 class Batch:
-    """Crops of lessons, one below another. The last three fields have a value for each patch of BATCH_GRID."""
+    """Crops of examples, one below another. The last three fields have a value for each patch of BATCH_GRID."""
 
     noisy: Floats
     noise: Floats
@@ -39,7 +39,7 @@ class Batch:
     textures: Floats
 
 
-def prepare(example: Example) -> Lesson:
+def prepare(example: Example) -> TrainingExample:
     noise = example.noisy - example.clean
     # Errors count in noise SDs, but less in air, and less in a quiet image, where there is little to gain.
     tissue = np.where(ndimage.uniform_filter(example.clean, 5) < -960, 0.3, 1)
@@ -53,26 +53,28 @@ def prepare(example: Example) -> Lesson:
         )
         faint &= np.abs(detail) * example.sigma_hu.mean() < FAINT_SD * grain.std() * example.sigma_hu
     faint = ndimage.minimum_filter(faint, PATCH - 3)
-    return Lesson(example.noisy, noise, cost.astype(np.float32), faint, map_noise(example.noisy, np.zeros_like(faint)))
+    return TrainingExample(
+        example.noisy, noise, cost.astype(np.float32), faint, map_noise(example.noisy, np.zeros_like(faint))
+    )
 
 
-def draw_batch(lessons: list[Lesson], rng: np.random.Generator) -> Batch:
+def draw_batch(examples: list[TrainingExample], rng: np.random.Generator) -> Batch:
     rows, columns = PatchGrid(CROP, CROP, PATCH).centres()
     whole = rows + PATCH // 2 <= CROP  # the other patches run over into the next crop
     noisy, noise, cost = np.zeros((3, CROPS_PER_BATCH, CROP, CROP), np.float32)
     faint = np.zeros((CROPS_PER_BATCH, len(rows), len(columns)), np.float32)
     sigma_hu, textures = [], []
-    for index, choice in enumerate(rng.integers(len(lessons), size=CROPS_PER_BATCH)):
-        lesson = lessons[choice]
-        top, left = (rng.integers(side - CROP + 1) for side in lesson.noisy.shape)
+    for index, choice in enumerate(rng.integers(len(examples), size=CROPS_PER_BATCH)):
+        example = examples[choice]
+        top, left = (rng.integers(side - CROP + 1) for side in example.noisy.shape)
         crop, inside = np.s_[top : top + CROP, left : left + CROP], np.s_[MARGIN:-MARGIN, MARGIN:-MARGIN]
         noisy[index], noise[index], cost[index][inside] = (
-            lesson.noisy[crop],
-            lesson.noise[crop],
-            lesson.cost[crop][inside],
+            example.noisy[crop],
+            example.noise[crop],
+            example.cost[crop][inside],
         )
-        faint[index][np.ix_(whole, whole)] = lesson.faint[crop][np.ix_(rows[whole], columns[whole])]
-        tiles = lesson.noise_map.tiles_at(rows + top, columns + left)
-        sigma_hu.append(lesson.noise_map.sigma_hu.take(tiles))
-        textures.append(lesson.noise_map.texture.reshape(TEXTURE_FEATURES, -1).take(tiles, axis=1))
+        faint[index][np.ix_(whole, whole)] = example.faint[crop][np.ix_(rows[whole], columns[whole])]
+        tiles = example.noise_map.tiles_at(rows + top, columns + left)
+        sigma_hu.append(example.noise_map.sigma_hu.take(tiles))
+        textures.append(example.noise_map.texture.reshape(TEXTURE_FEATURES, -1).take(tiles, axis=1))
     return Batch(noisy, noise, cost, faint.reshape(CROPS_PER_BATCH, -1), np.hstack(sigma_hu), np.hstack(textures))

@@ -13,7 +13,7 @@ from quietscan.filters.ct.denoise import checked_slice
 from quietscan.filters.ct.noise import soft_tissue_noise
 from quietscan.filters.ct.padding import fill_padding
 from quietscan.filters.ct.phantom import scenes
-from quietscan.filters.ct.training.examples import CROP, Lesson, prepare
+from quietscan.filters.ct.training.examples import CROP, TrainingExample, prepare
 from quietscan.filters.ct.training.fit import fit
 from quietscan.filters.ct.training.roulette import patch_sd, sample_patches
 
@@ -21,7 +21,7 @@ Slices = Iterable[tuple[Floats, Mask]]  # HU, and the padding mask
 Track = Callable[[Sequence[int], str], Iterable[int]]  # wraps a stage's steps, to show progress
 
 STEPS, RATE = 3000, 5e-4
-STEPS_PER_LESSON = 8
+STEPS_PER_EXAMPLE = 8
 REGIONS_PER_SLICE, MOST_REGIONS = 4, 256
 
 
@@ -40,14 +40,14 @@ def build_database(
     regions = _sample_regions(checked, rng)
     if not regions:
         raise DatabaseError(f"the slices are blank or under {CROP} pixels wide; use routine-dose scans of patients")
-    # A third of the lessons stay simulated, so that what the site's scans lack is not forgotten.
-    lessons = [
+    # A third of the examples stay simulated, so that what the site's scans lack is not forgotten.
+    examples = [
         prepare(scenes.simulated_example(rng))
         if index % 3 == 2
-        else _lesson(regions[rng.integers(len(regions))], built_in, rng)
-        for index in track(range(steps // STEPS_PER_LESSON + 1), "Simulating low doses")
+        else _training_example(regions[rng.integers(len(regions))], built_in, rng)
+        for index in track(range(steps // STEPS_PER_EXAMPLE + 1), "Simulating low doses")
     ]
-    return fit(built_in, lessons, rng, (step / steps for step in track(range(steps), "Fitting")), RATE)
+    return fit(built_in, examples, rng, (step / steps for step in track(range(steps), "Fitting")), RATE)
 
 
 def _sample_regions(slices: Slices, rng: np.random.Generator) -> list[Floats]:
@@ -67,7 +67,7 @@ def _sample_regions(slices: Slices, rng: np.random.Generator) -> list[Floats]:
     return [region for _, _, region in earliest]
 
 
-def _lesson(region: Floats, built_in: Database, rng: np.random.Generator) -> Lesson:
+def _training_example(region: Floats, built_in: Database, rng: np.random.Generator) -> TrainingExample:
     """Clean a region, or the fit would learn to keep its noise; then scan it again at a lower dose."""
     no_padding = np.zeros(region.shape, bool)
     clean = adaptive.denoise(region, no_padding, built_in, adaptive.Strength(share=1.0))
