@@ -12,16 +12,15 @@ test: $(VENV)/.dev
 	$(BIN)/python -m compileall -q cli daemon filters
 	$(BIN)/pytest -n 3 --dist worksteal
 
-# mypy does not read setuptools' package-dir, so it is shown the folders under the name they install as.
+# Checkers do not read setuptools' package-dir, so .imports shows them the folders under the name they install as.
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	mkdir -p .typecheck/quietscan
-	ln -sf ../../cli ../../daemon ../../filters .typecheck/quietscan/
-	cd .typecheck && $(BIN)/mypy --strict --config-file ../pyproject.toml quietscan
+	cd .imports && $(BIN)/lint-imports --no-cache ../pyproject.toml
+	cd .imports && $(BIN)/mypy --strict --config-file ../pyproject.toml quietscan
 
 clean:
-	rm -rf $(VENV) .typecheck build *.egg-info
+	rm -rf $(VENV) build *.egg-info
 
 $(VENV)/.product: pyproject.toml
 	$(PYTHON) -m venv $(VENV)

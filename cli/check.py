@@ -8,8 +8,6 @@ from typing import Annotated
 
 import typer
 
-from quietscan.cli.folders import files_in, object_header
-from quietscan.cli.terminal import DEFAULT_CONFIG, CommandError, ConfigOption, counted, say
 from quietscan.daemon.config.load import load_config
 from quietscan.daemon.config.peers import Destination, has_title
 from quietscan.daemon.config.rules import wildcard_matches
@@ -25,6 +23,9 @@ from quietscan.daemon.process.worker import JobFailed, Worker, WorkerLost, job_t
 from quietscan.daemon.receive.admission import Refusal, identify
 from quietscan.daemon.receive.store import require_sendable
 from quietscan.daemon.route import Filtering, Origin, route
+
+from .folders import files_in, object_header
+from .terminal import DEFAULT_CONFIG, CommandError, ConfigOption, counted, say
 
 
 def check(

@@ -10,13 +10,14 @@ import numpy as np
 import typer
 from numpy.typing import NDArray
 
-from quietscan.cli.folders import files_in, object_header
-from quietscan.cli.terminal import CommandError, counted, progress_bar, say, warn
 from quietscan.daemon.denoise.ct import ADAPTER as CT
 from quietscan.daemon.denoise.eligibility import SkipReason
 from quietscan.daemon.denoise.job import Method
 from quietscan.daemon.dicom.ct_slices import slices
 from quietscan.daemon.dicom.header import Damaged
+
+from .folders import files_in, object_header
+from .terminal import CommandError, counted, progress_bar, say, warn
 
 app = typer.Typer(no_args_is_help=True, help="Make CT patch databases.")
 

@@ -12,8 +12,6 @@ from typing import Annotated
 
 import typer
 
-from quietscan.cli.folders import files_in, object_header
-from quietscan.cli.terminal import CommandError, counted, progress_bar, say, warn
 from quietscan.daemon.config.rules import check_database
 from quietscan.daemon.denoise.ct import ADAPTER as CT
 from quietscan.daemon.denoise.eligibility import SkipReason, is_own_output
@@ -21,6 +19,9 @@ from quietscan.daemon.denoise.job import Method, Settings, Strength
 from quietscan.daemon.denoise.table import filter_for
 from quietscan.daemon.dicom.header import Damaged, NotDicom, decoded_bytes, read_header
 from quietscan.daemon.process.worker import JobFailed, Worker, WorkerLost, default_workers, job_timeout_s
+
+from .folders import files_in, object_header
+from .terminal import CommandError, counted, progress_bar, say, warn
 
 _DENOISED, _SKIPPED, _FAILED = "denoised", "skipped: not a DICOM image or report", "failed"
 

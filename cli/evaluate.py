@@ -6,10 +6,11 @@ from typing import Annotated
 
 import typer
 
-from quietscan.cli.denoise import DatabaseOption, checked_database
-from quietscan.cli.folders import require_writable
-from quietscan.cli.terminal import CommandError, counted, say
 from quietscan.daemon.denoise.job import Method
+
+from .denoise import DatabaseOption, checked_database
+from .folders import require_writable
+from .terminal import CommandError, counted, say
 
 
 def evaluate(
@@ -25,8 +26,8 @@ def evaluate(
 ) -> None:
     """Measure the filters on your own scans, and write a self-contained report that names no patient."""
     # These bring in numba and SciPy, which other commands do without.
-    from quietscan.cli.evaluation.report import as_figures, as_html
-    from quietscan.cli.evaluation.study import measure
+    from .evaluation.report import as_figures, as_html
+    from .evaluation.study import measure
 
     for output in filter(None, (report, figures)):
         require_writable(output)

@@ -7,9 +7,10 @@ from pathlib import Path
 
 from pydicom.uid import MediaStorageDirectoryStorage
 
-from quietscan.cli.terminal import CommandError, warn
 from quietscan.daemon.dicom.header import Damaged, Header, NotDicom, read_header
 from quietscan.daemon.dicom.values import text
+
+from .terminal import CommandError, warn
 
 
 def files_in(source: Path) -> list[Path]:

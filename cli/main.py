@@ -7,14 +7,15 @@ from typing import Annotated
 
 import typer
 
-from quietscan.cli import check, database, denoise, evaluate, queue, run
-from quietscan.cli.demo.command import demo
-from quietscan.cli.terminal import CommandError, say, warn
 from quietscan.daemon import VERSION
 from quietscan.daemon.config.load import ConfigError
 from quietscan.daemon.dicom.values import silence_pydicom
 from quietscan.daemon.spool.database import damaged
 from quietscan.daemon.spool.records import SpoolError
+
+from . import check, database, denoise, evaluate, queue, run
+from .demo.command import demo
+from .terminal import CommandError, say, warn
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 app.command()(run.run)

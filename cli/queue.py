@@ -9,12 +9,13 @@ from typing import Annotated
 
 import typer
 
-from quietscan.cli.terminal import DEFAULT_CONFIG, CommandError, ConfigOption, counted, say
 from quietscan.daemon.config.fields import suggestion
 from quietscan.daemon.config.load import load_config
 from quietscan.daemon.observe.status import duration
 from quietscan.daemon.spool.records import FILTER_QUEUE, Item, Selection, State, destination_of
 from quietscan.daemon.spool.spool import Spool
+
+from .terminal import DEFAULT_CONFIG, CommandError, ConfigOption, counted, say
 
 app = typer.Typer(no_args_is_help=True, help="Find waiting and held items, and retry or drop them.")
 

@@ -1,8 +1,9 @@
 """`quietscan run`: the node."""
 
-from quietscan.cli.terminal import DEFAULT_CONFIG, CommandError, ConfigOption
 from quietscan.daemon.receive.listener import CannotListen
 from quietscan.daemon.service import serve
+
+from .terminal import DEFAULT_CONFIG, CommandError, ConfigOption
 
 
 def run(config: ConfigOption = DEFAULT_CONFIG) -> None:

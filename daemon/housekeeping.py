@@ -2,9 +2,9 @@
 
 import time
 
-from quietscan.daemon.config.peers import asks_commitment
-from quietscan.daemon.spool.records import Cause
-from quietscan.daemon.stage import Shared, Stage
+from .config.peers import asks_commitment
+from .spool.records import Cause
+from .stage import Shared, Stage
 
 _RECONCILE_EVERY_S = 2
 _FORGET_EVERY_S = 60

@@ -5,25 +5,25 @@ from pathlib import Path
 
 from prometheus_client import generate_latest
 
-from quietscan.daemon.commitment.scp import CommitmentScp
-from quietscan.daemon.commitment.scu import CommitmentScu
-from quietscan.daemon.config.load import ConfigError, load_config
-from quietscan.daemon.config.peers import asks_commitment
-from quietscan.daemon.config.schema import Config
-from quietscan.daemon.deliver.stage import DeliveryStage
-from quietscan.daemon.housekeeping import Housekeeper
-from quietscan.daemon.observe import logs
-from quietscan.daemon.observe.activity import Activity
-from quietscan.daemon.observe.metrics import Metrics
-from quietscan.daemon.observe.snapshot import DestinationState, Snapshot, queue_states
-from quietscan.daemon.observe.status import HELD_SHOWN, status_page
-from quietscan.daemon.observe.web import Answer, WebServer, plain
-from quietscan.daemon.process.stage import Processor
-from quietscan.daemon.process.worker import default_workers
-from quietscan.daemon.receive.listener import Listener, listen_on
-from quietscan.daemon.spool.records import FILTER_QUEUE, Selection, commitment_queue
-from quietscan.daemon.spool.spool import Spool
-from quietscan.daemon.stage import Shared, Stage
+from .commitment.scp import CommitmentScp
+from .commitment.scu import CommitmentScu
+from .config.load import ConfigError, load_config
+from .config.peers import asks_commitment
+from .config.schema import Config
+from .deliver.stage import DeliveryStage
+from .housekeeping import Housekeeper
+from .observe import logs
+from .observe.activity import Activity
+from .observe.metrics import Metrics
+from .observe.snapshot import DestinationState, Snapshot, queue_states
+from .observe.status import HELD_SHOWN, status_page
+from .observe.web import Answer, WebServer, plain
+from .process.stage import Processor
+from .process.worker import default_workers
+from .receive.listener import Listener, listen_on
+from .spool.records import FILTER_QUEUE, Selection, commitment_queue
+from .spool.spool import Spool
+from .stage import Shared, Stage
 
 DRAIN_S = 8
 

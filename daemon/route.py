@@ -3,12 +3,12 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from quietscan.daemon.config.rules import CALLED, CALLING, Rule
-from quietscan.daemon.denoise.eligibility import SkipReason, is_own_output
-from quietscan.daemon.denoise.job import Settings
-from quietscan.daemon.denoise.table import FILTERS
-from quietscan.daemon.dicom.header import Header
-from quietscan.daemon.dicom.values import texts
+from .config.rules import CALLED, CALLING, Rule
+from .denoise.eligibility import SkipReason, is_own_output
+from .denoise.job import Settings
+from .denoise.table import FILTERS
+from .dicom.header import Header
+from .dicom.values import texts
 
 
 @dataclass(frozen=True)

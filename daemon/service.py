@@ -7,10 +7,10 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-from quietscan.daemon import VERSION
-from quietscan.daemon.config.load import load_config
-from quietscan.daemon.node import Node
-from quietscan.daemon.observe import logs, systemd
+from . import VERSION
+from .config.load import load_config
+from .node import Node
+from .observe import logs, systemd
 
 _TICK_S = 0.1
 

@@ -7,15 +7,15 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
-from quietscan.daemon.config.schema import Config
-from quietscan.daemon.denoise.eligibility import SkipReason
-from quietscan.daemon.dicom.header import Damaged, NotDicom, read_header
-from quietscan.daemon.dicom.values import without_identifiers
-from quietscan.daemon.observe import logs
-from quietscan.daemon.observe.activity import Activity
-from quietscan.daemon.observe.metrics import Metrics
-from quietscan.daemon.spool.records import Cause, Item, Stored
-from quietscan.daemon.spool.spool import Spool
+from .config.schema import Config
+from .denoise.eligibility import SkipReason
+from .dicom.header import Damaged, NotDicom, read_header
+from .dicom.values import without_identifiers
+from .observe import logs
+from .observe.activity import Activity
+from .observe.metrics import Metrics
+from .spool.records import Cause, Item, Stored
+from .spool.spool import Spool
 
 POLL_S = 0.25
 STUCK_AFTER_S = 60

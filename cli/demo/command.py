@@ -15,9 +15,6 @@ from PIL import Image
 from pydicom import Dataset
 from pynetdicom import AE, _config, evt
 
-from quietscan.cli.folders import objects_in, require_writable
-from quietscan.cli.pictures import SOFT_TISSUE, contact_sheet, count_window, greyscale
-from quietscan.cli.terminal import CommandError, counted, progress_bar, say, warn
 from quietscan.daemon.config.schema import Config
 from quietscan.daemon.deliver.channel import NeedsSyntax, OutgoingInstance, Refused, Unavailable
 from quietscan.daemon.deliver.cstore import DimseChannel
@@ -32,6 +29,10 @@ from quietscan.daemon.dimse.negotiate import Peer
 from quietscan.daemon.node import Node
 from quietscan.daemon.observe import logs
 from quietscan.daemon.spool.spool import Spool
+
+from ..folders import objects_in, require_writable
+from ..pictures import SOFT_TISSUE, contact_sheet, count_window, greyscale
+from ..terminal import CommandError, counted, progress_bar, say, warn
 
 _HOST = "127.0.0.1"
 _SLICES = 12
@@ -69,7 +70,7 @@ def demo(
 
 
 def _simulate(folder: Path) -> Path:
-    from quietscan.cli.demo.simulated import simulated_study  # brings in the filters, which other commands do without
+    from .simulated import simulated_study  # brings in the filters, which other commands do without
 
     say("Simulating a low-dose chest CT and a SPECT acquisition.")
     folder.mkdir()

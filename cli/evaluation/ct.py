@@ -10,12 +10,13 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import ndimage
 
-from quietscan.cli.evaluation.scans import Frame
 from quietscan.daemon.denoise.ct import patch_database
 from quietscan.daemon.denoise.job import Settings, Strength
 from quietscan.daemon.dicom.ct_slices import Slice, slices
 from quietscan.daemon.dicom.encoding import load
 from quietscan.filters.ct import estimate_noise, lc_nlm, measures
+
+from .scans import Frame
 
 INPUT = "input"
 STRENGTHS: tuple[Strength, ...] = get_args(Strength)

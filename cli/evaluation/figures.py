@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from quietscan.cli.pictures import Window, greyscale
 from quietscan.daemon.observe.markup import Html, tag
+
+from ..pictures import Window, greyscale
 
 _WIDTH, _HEIGHT, _LEFT, _RIGHT, _TOP, _BOTTOM = 540, 270, 56, 14, 26, 40
 

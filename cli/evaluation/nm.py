@@ -9,12 +9,13 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import ndimage
 
-from quietscan.cli.evaluation.scans import technique
 from quietscan.daemon.denoise.job import Method
 from quietscan.daemon.denoise.nm import filtered_counts
 from quietscan.daemon.dicom.encoding import load, stored_frames
 from quietscan.daemon.dicom.nm_frames import nm_type
 from quietscan.filters.nm import measures
+
+from .scans import technique
 
 METHODS: tuple[Method, ...] = get_args(Method)
 _FEWEST_TO_SPLIT = 1000

@@ -7,13 +7,14 @@ from typing import Any
 import numpy as np
 from scipy import ndimage
 
-from quietscan.cli.evaluation.ct import INPUT, STRENGTHS
-from quietscan.cli.evaluation.figures import data_url, line_chart, picture, row
-from quietscan.cli.evaluation.nm import NmFindings
-from quietscan.cli.evaluation.study import CtFindings, Findings
-from quietscan.cli.pictures import BONE, LUNG, Window, count_window
 from quietscan.daemon import VERSION
 from quietscan.daemon.observe.markup import Html, page, table, tag
+
+from ..pictures import BONE, LUNG, Window, count_window
+from .ct import INPUT, STRENGTHS
+from .figures import data_url, line_chart, picture, row
+from .nm import NmFindings
+from .study import CtFindings, Findings
 
 _DETAIL_PIXELS = 160
 _WEAKENED = 0.7  # a lesion that keeps less of its contrast is marked

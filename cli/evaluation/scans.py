@@ -7,13 +7,14 @@ from pathlib import Path
 import numpy as np
 from pydicom import Dataset
 
-from quietscan.cli.folders import objects_in
-from quietscan.cli.terminal import CommandError, warn
 from quietscan.daemon.denoise.eligibility import SkipReason
 from quietscan.daemon.denoise.nm import ADAPTER as NM
 from quietscan.daemon.denoise.pipeline import load_if_eligible
 from quietscan.daemon.denoise.table import filter_for
 from quietscan.daemon.dicom.values import as_number, frame_macros, number, text, texts, without_identifiers
+
+from ..folders import objects_in
+from ..terminal import CommandError, warn
 
 _SAME_PLACE_MM = 0.1
 

@@ -10,15 +10,16 @@ from typing import Any, TypeVar
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from quietscan.cli.evaluation import ct, nm
-from quietscan.cli.evaluation.scans import CtSeries, Frame, gather, reference_for
-from quietscan.cli.pictures import BONE, BRAIN, LUNG, SOFT_TISSUE, Window
-from quietscan.cli.terminal import CommandError, err, progress_bar
 from quietscan.daemon.denoise.ct import ADAPTER as CT
 from quietscan.daemon.denoise.ct import patch_database
 from quietscan.daemon.denoise.job import Method, Settings
 from quietscan.daemon.dicom.values import silence_pydicom
 from quietscan.daemon.process.worker import default_workers
+
+from ..pictures import BONE, BRAIN, LUNG, SOFT_TISSUE, Window
+from ..terminal import CommandError, err, progress_bar
+from . import ct, nm
+from .scans import CtSeries, Frame, gather, reference_for
 
 LESION_SLICES = 6
 _LEAST_LUNG_SHARE = 0.01

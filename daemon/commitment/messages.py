@@ -7,12 +7,12 @@ from pydicom import Dataset
 from pydicom.uid import ExplicitVRLittleEndian, ImplicitVRLittleEndian
 from pynetdicom.dsutils import decode, encode
 
-from quietscan.daemon import MB
-from quietscan.daemon.dicom.values import integer, items, new_item, text
-from quietscan.daemon.dimse.association import Association, Context, Message
-from quietscan.daemon.dimse.connection import DimseError, Oversized
-from quietscan.daemon.dimse.negotiate import Peer, associate
-from quietscan.daemon.spool.records import Reference
+from .. import MB
+from ..dicom.values import integer, items, new_item, text
+from ..dimse.association import Association, Context, Message
+from ..dimse.connection import DimseError, Oversized
+from ..dimse.negotiate import Peer, associate
+from ..spool.records import Reference
 
 STORAGE_COMMITMENT = "1.2.840.10008.1.20.1"
 WELL_KNOWN_INSTANCE = "1.2.840.10008.1.20.1.1"

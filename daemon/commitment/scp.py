@@ -1,6 +1,14 @@
 """Answering a sender. It deletes its copy on our word, so "committed" means that the archive holds the image."""
 
-from quietscan.daemon.commitment.messages import (
+from ..dicom.values import integer
+from ..dimse.association import SUCCESS, Association, Message, Service
+from ..dimse.connection import DimseError
+from ..dimse.negotiate import Peer
+from ..observe import logs
+from ..route import Origin
+from ..spool.records import CommitmentResult
+from ..stage import Shared, Stage
+from .messages import (
     INVALID_ARGUMENT,
     STORAGE_COMMITMENT,
     WELL_KNOWN_INSTANCE,
@@ -9,14 +17,6 @@ from quietscan.daemon.commitment.messages import (
     open_association,
     read_transaction,
 )
-from quietscan.daemon.dicom.values import integer
-from quietscan.daemon.dimse.association import SUCCESS, Association, Message, Service
-from quietscan.daemon.dimse.connection import DimseError
-from quietscan.daemon.dimse.negotiate import Peer
-from quietscan.daemon.observe import logs
-from quietscan.daemon.route import Origin
-from quietscan.daemon.spool.records import CommitmentResult
-from quietscan.daemon.stage import Shared, Stage
 
 _TIMEOUT_S = 10
 _MAX_RETRY_S = 300

@@ -5,7 +5,14 @@ from contextlib import suppress
 
 from pydicom.uid import generate_uid
 
-from quietscan.daemon.commitment.messages import (
+from ..config.peers import DicomDestination
+from ..deliver.cstore import peer_of
+from ..dimse.association import SUCCESS, Association, Message, Service
+from ..dimse.connection import DimseError
+from ..observe import logs
+from ..spool.records import Cause, Reference
+from ..stage import Shared, Stage
+from .messages import (
     INVALID_ARGUMENT,
     STORAGE_COMMITMENT,
     WELL_KNOWN_INSTANCE,
@@ -14,13 +21,6 @@ from quietscan.daemon.commitment.messages import (
     open_association,
     read_transaction,
 )
-from quietscan.daemon.config.peers import DicomDestination
-from quietscan.daemon.deliver.cstore import peer_of
-from quietscan.daemon.dimse.association import SUCCESS, Association, Message, Service
-from quietscan.daemon.dimse.connection import DimseError
-from quietscan.daemon.observe import logs
-from quietscan.daemon.spool.records import Cause, Reference
-from quietscan.daemon.stage import Shared, Stage
 
 _GATHER_S = 0.5  # so that one request covers many images
 _LINGER_S = 1.0  # for a report on the same association; after that the destination must call us

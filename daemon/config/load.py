@@ -8,9 +8,9 @@ import yaml
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
-from quietscan.daemon import MB
-from quietscan.daemon.config.fields import Problem, suggestion
-from quietscan.daemon.config.schema import Config
+from .. import MB
+from .fields import Problem, suggestion
+from .schema import Config
 
 MAX_CONFIG_BYTES = MB
 _FIXES = {

@@ -10,8 +10,8 @@ from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, Field, PlainValidator, ValidationInfo, model_validator
 
-from quietscan.daemon.config.fields import AETitle, FilePath, Host, Networks, Port, Problem, Seconds, Section
-from quietscan.daemon.config.rules import wildcard_matches
+from .fields import AETitle, FilePath, Host, Networks, Port, Problem, Seconds, Section
+from .rules import wildcard_matches
 
 
 def is_loopback(host: str) -> bool:

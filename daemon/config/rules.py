@@ -9,10 +9,10 @@ from typing import Annotated, Self
 from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator, model_validator
 from pydicom.datadict import dictionary_VR, keyword_dict
 
-from quietscan.daemon.config.fields import AnyCase, FilePath, Name, Problem, Section, one_or_many, suggestion
-from quietscan.daemon.denoise.job import Method, Settings, Strength
-from quietscan.daemon.denoise.table import FILTERS
-from quietscan.daemon.dicom.values import as_number
+from ..denoise.job import Method, Settings, Strength
+from ..denoise.table import FILTERS
+from ..dicom.values import as_number
+from .fields import AnyCase, FilePath, Name, Problem, Section, one_or_many, suggestion
 
 CALLING, CALLED = "CallingAETitle", "CalledAETitle"
 _NUMERIC_VRS = {"DS", "FD", "FL", "IS", "SL", "SS", "SV", "UL", "US", "UV", "US or SS"}

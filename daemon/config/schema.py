@@ -5,7 +5,8 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
-from quietscan.daemon.config.fields import (
+from ..denoise.job import JOB_TIMEOUT_S
+from .fields import (
     AETitle,
     AnyCase,
     FilePath,
@@ -18,7 +19,7 @@ from quietscan.daemon.config.fields import (
     Section,
     suggestion,
 )
-from quietscan.daemon.config.peers import (
+from .peers import (
     AnyDestination,
     Callback,
     DicomDestination,
@@ -27,8 +28,7 @@ from quietscan.daemon.config.peers import (
     is_archive,
     is_loopback,
 )
-from quietscan.daemon.config.rules import CALLED, Rule
-from quietscan.daemon.denoise.job import JOB_TIMEOUT_S
+from .rules import CALLED, Rule
 
 
 class Listen(Section):

@@ -5,14 +5,14 @@ from contextlib import contextmanager
 
 from pydicom.uid import UID, ExplicitVRLittleEndian, ImplicitVRLittleEndian
 
-from quietscan.daemon import MB
-from quietscan.daemon.config.peers import DicomDestination
-from quietscan.daemon.config.schema import Config
-from quietscan.daemon.deliver.channel import NeedsSyntax, OutgoingInstance, Refused, Unavailable, failure
-from quietscan.daemon.dicom.values import text
-from quietscan.daemon.dimse.association import VERIFICATION, Association, Service
-from quietscan.daemon.dimse.connection import DimseError
-from quietscan.daemon.dimse.negotiate import Peer, associate
+from .. import MB
+from ..config.peers import DicomDestination
+from ..config.schema import Config
+from ..dicom.values import text
+from ..dimse.association import VERIFICATION, Association, Service
+from ..dimse.connection import DimseError
+from ..dimse.negotiate import Peer, associate
+from .channel import NeedsSyntax, OutgoingInstance, Refused, Unavailable, failure
 
 _FALLBACKS = (ExplicitVRLittleEndian, ImplicitVRLittleEndian)
 _REMEMBERED_PAIRS = 42  # each takes up to three of the 128 presentation contexts, and C-ECHO takes one

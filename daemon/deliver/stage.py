@@ -5,16 +5,16 @@ from dataclasses import replace
 
 from pydicom.uid import UID
 
-from quietscan.daemon.config.peers import Destination, DicomDestination, asks_commitment
-from quietscan.daemon.config.schema import Config
-from quietscan.daemon.deliver.channel import Channel, NeedsSyntax, OutgoingInstance, Refused, Unavailable
-from quietscan.daemon.deliver.cstore import DimseChannel, peer_of
-from quietscan.daemon.deliver.stow import StowChannel
-from quietscan.daemon.dicom.header import Damaged, NotDicom, read_header
-from quietscan.daemon.observe import logs
-from quietscan.daemon.process.worker import JobFailed, Worker, WorkerLost, job_timeout_s
-from quietscan.daemon.spool.records import Cause, Item
-from quietscan.daemon.stage import POLL_S, Shared, Stage
+from ..config.peers import Destination, DicomDestination, asks_commitment
+from ..config.schema import Config
+from ..dicom.header import Damaged, NotDicom, read_header
+from ..observe import logs
+from ..process.worker import JobFailed, Worker, WorkerLost, job_timeout_s
+from ..spool.records import Cause, Item
+from ..stage import POLL_S, Shared, Stage
+from .channel import Channel, NeedsSyntax, OutgoingInstance, Refused, Unavailable
+from .cstore import DimseChannel, peer_of
+from .stow import StowChannel
 
 PROBE_EVERY_S = 60
 HANG_UP_AFTER_S = 2  # many a PACS shows a series only once the association closes

@@ -14,11 +14,11 @@ from urllib.parse import urlsplit
 from pydicom import Dataset
 from pydicom.uid import ExplicitVRBigEndian, ExplicitVRLittleEndian, ImplicitVRLittleEndian
 
-from quietscan.daemon import MB, VERSION
-from quietscan.daemon.config.peers import ClientTls, WebDestination
-from quietscan.daemon.deliver.channel import NeedsSyntax, OutgoingInstance, Refused, Unavailable, failure
-from quietscan.daemon.dicom.values import integer, items, text
-from quietscan.daemon.dimse.connection import described, is_readable
+from .. import MB, VERSION
+from ..config.peers import ClientTls, WebDestination
+from ..dicom.values import integer, items, text
+from ..dimse.connection import described, is_readable
+from .channel import NeedsSyntax, OutgoingInstance, Refused, Unavailable, failure
 
 _ABOUT_THE_IMAGE = (400, 409, 413, 415, 422)
 _SYNTAX_NOT_SUPPORTED = 0xC122

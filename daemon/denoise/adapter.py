@@ -7,10 +7,10 @@ from typing import Any
 from numpy.typing import NDArray
 from pydicom import Dataset
 
-from quietscan.daemon.denoise.eligibility import SkipReason, skip_any_image
-from quietscan.daemon.denoise.identity import Identity
-from quietscan.daemon.denoise.job import Settings
-from quietscan.daemon.dicom.header import Header
+from ..dicom.header import Header
+from .eligibility import SkipReason, skip_any_image
+from .identity import Identity
+from .job import Settings
 
 
 @dataclass(frozen=True)

@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING
 import numpy as np
 from pydicom import Dataset, uid
 
-from quietscan.daemon.denoise.adapter import Adapter, Filtered, NoiseMeasure
-from quietscan.daemon.denoise.ct_eligibility import skip_by_dataset, skip_by_header
-from quietscan.daemon.denoise.identity import Identity
-from quietscan.daemon.denoise.job import Method, Settings
-from quietscan.daemon.dicom.ct_slices import ENHANCED_CT, slices
+from ..dicom.ct_slices import ENHANCED_CT, slices
+from .adapter import Adapter, Filtered, NoiseMeasure
+from .ct_eligibility import skip_by_dataset, skip_by_header
+from .identity import Identity
+from .job import Method, Settings
 
 if TYPE_CHECKING:
     from quietscan.filters.ct import Database

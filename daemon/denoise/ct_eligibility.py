@@ -4,8 +4,8 @@ import re
 
 from pydicom import Dataset
 
-from quietscan.daemon.denoise.eligibility import SkipReason
-from quietscan.daemon.dicom.values import frame_macros, items, number, words
+from ..dicom.values import frame_macros, items, number, words
+from .eligibility import SkipReason
 
 _LOCALIZER = re.compile(r"\b(LOCALI[SZ]ER|SCOUT|SURVIEW|TOPOGRAM|SCANOGRAM)\b")
 # Matched in upper case, and not as whole words: people write AxMIP, MIPs and 10mmMIP.

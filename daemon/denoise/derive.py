@@ -8,12 +8,12 @@ from pydicom.charset import convert_encodings, encode_string
 from pydicom.dataelem import RawDataElement
 from pydicom.uid import NuclearMedicineImageStorage
 
-from quietscan.daemon import VERSION
-from quietscan.daemon.denoise.eligibility import MAKER
-from quietscan.daemon.denoise.identity import Identity
-from quietscan.daemon.dicom.ct_slices import ENHANCED_CT
-from quietscan.daemon.dicom.encoding import set_pixels
-from quietscan.daemon.dicom.values import frame_macros, integer, items, new_item, text, texts
+from .. import VERSION
+from ..dicom.ct_slices import ENHANCED_CT
+from ..dicom.encoding import set_pixels
+from ..dicom.values import frame_macros, integer, items, new_item, text, texts
+from .eligibility import MAKER
+from .identity import Identity
 
 SERIES_NUMBER_OFFSET = 9000
 _MAX_IS = 2**31 - 1

@@ -5,9 +5,9 @@ from enum import StrEnum
 
 from pydicom import Dataset
 
-from quietscan.daemon.dicom.encoding import MAX_DECODED_BYTES
-from quietscan.daemon.dicom.header import Header, decoded_bytes
-from quietscan.daemon.dicom.values import integer, items, text, words
+from ..dicom.encoding import MAX_DECODED_BYTES
+from ..dicom.header import Header, decoded_bytes
+from ..dicom.values import integer, items, text, words
 
 MAKER = "quietscan"
 MARKER = f"Denoised by {MAKER}"

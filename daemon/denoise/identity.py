@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from pydicom.uid import UID
 
-from quietscan.daemon.denoise.eligibility import MAKER, MARKER
+from .eligibility import MAKER, MARKER
 
 
 @dataclass(frozen=True)

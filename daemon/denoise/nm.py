@@ -6,13 +6,13 @@ import numpy as np
 from numpy.typing import NDArray
 from pydicom import Dataset, uid
 
-from quietscan.daemon.denoise.adapter import Adapter, Filtered, NoiseMeasure
-from quietscan.daemon.denoise.eligibility import SkipReason
-from quietscan.daemon.denoise.identity import Identity
-from quietscan.daemon.denoise.job import Method, Settings
-from quietscan.daemon.dicom.encoding import stored_frames, stored_range
-from quietscan.daemon.dicom.nm_frames import nm_type, stacks
-from quietscan.daemon.dicom.values import frame_count, integer, number
+from ..dicom.encoding import stored_frames, stored_range
+from ..dicom.nm_frames import nm_type, stacks
+from ..dicom.values import frame_count, integer, number
+from .adapter import Adapter, Filtered, NoiseMeasure
+from .eligibility import SkipReason
+from .identity import Identity
+from .job import Method, Settings
 
 MAX_PIXELS = 64 << 20
 _ACQUISITIONS = ("STATIC", "WHOLE BODY", "DYNAMIC", "GATED", "TOMO", "GATED TOMO")

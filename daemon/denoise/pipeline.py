@@ -4,12 +4,12 @@ from pathlib import Path
 
 from pydicom import Dataset
 
-from quietscan.daemon.denoise.derive import derive
-from quietscan.daemon.denoise.eligibility import SkipReason, is_own_output
-from quietscan.daemon.denoise.job import Derived, Settings
-from quietscan.daemon.denoise.table import FILTERS
-from quietscan.daemon.dicom.encoding import load, save
-from quietscan.daemon.dicom.header import read_header
+from ..dicom.encoding import load, save
+from ..dicom.header import read_header
+from .derive import derive
+from .eligibility import SkipReason, is_own_output
+from .job import Derived, Settings
+from .table import FILTERS
 
 
 def load_if_eligible(path: Path, name: str) -> Dataset | SkipReason:

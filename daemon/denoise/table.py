@@ -2,8 +2,8 @@
 
 from pydicom import Dataset
 
-from quietscan.daemon.denoise import ct, nm
-from quietscan.daemon.dicom.values import text
+from ..dicom.values import text
+from . import ct, nm
 
 FILTERS = {adapter.name: adapter for adapter in (ct.ADAPTER, nm.ADAPTER)}
 

@@ -8,8 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 from pydicom import Dataset, uid
 
-from quietscan.daemon.dicom.encoding import stored_frames, stored_range
-from quietscan.daemon.dicom.values import frame_macros
+from .encoding import stored_frames, stored_range
+from .values import frame_macros
 
 ENHANCED_CT = (uid.EnhancedCTImageStorage, uid.LegacyConvertedEnhancedCTImageStorage)
 

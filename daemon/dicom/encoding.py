@@ -15,9 +15,9 @@ from pydicom.filewriter import dcmwrite, write_file_meta_info
 from pydicom.pixels.decoders.base import get_decoder
 from pydicom.pixels.utils import as_pixel_options
 
-from quietscan.daemon import IMPLEMENTATION_NAME, IMPLEMENTATION_UID, MB
-from quietscan.daemon.dicom.header import Damaged, Elements, Header, decoded_bytes, read_header
-from quietscan.daemon.dicom.values import frame_count, text
+from .. import IMPLEMENTATION_NAME, IMPLEMENTATION_UID, MB
+from .header import Damaged, Elements, Header, decoded_bytes, read_header
+from .values import frame_count, text
 
 MAX_DECODED_BYTES = 1024 * MB
 

@@ -25,8 +25,8 @@ from pydicom.uid import (
 )
 from pydicom.valuerep import EXPLICIT_VR_LENGTH_32
 
-from quietscan.daemon import MB
-from quietscan.daemon.dicom.values import frame_count, integer, text, texts
+from .. import MB
+from .values import frame_count, integer, text, texts
 
 MAX_INFLATED_BYTES = 1024 * MB
 MAX_ELEMENTS = 4_000_000

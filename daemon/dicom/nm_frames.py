@@ -4,7 +4,7 @@ from collections import defaultdict
 
 from pydicom import Dataset
 
-from quietscan.daemon.dicom.values import frame_count, integer, texts
+from .values import frame_count, integer, texts
 
 # The frame vectors across which counts never mix, each with the attribute that says how many values it takes.
 _APART = {

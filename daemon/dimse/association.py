@@ -11,9 +11,9 @@ from typing import BinaryIO
 from pydicom import Dataset
 from pynetdicom.dsutils import decode, encode
 
-from quietscan.daemon import MB
-from quietscan.daemon.dicom.values import integer, new_item, number, text
-from quietscan.daemon.dimse.connection import MAX_PDU_BYTES, Connection, DimseError, Oversized, Pdu, framed
+from .. import MB
+from ..dicom.values import integer, new_item, number, text
+from .connection import MAX_PDU_BYTES, Connection, DimseError, Oversized, Pdu, framed
 
 VERIFICATION = "1.2.840.10008.1.1"
 SUCCESS = 0x0000

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from enum import IntEnum
 
-from quietscan.daemon import MB
+from .. import MB
 
 MAX_PDU_BYTES = MB
 _QUICKACK = getattr(socket, "TCP_QUICKACK", None)

@@ -17,9 +17,9 @@ from pynetdicom.pdu_primitives import (
 )
 from pynetdicom.presentation import PresentationContext, build_context, build_role
 
-from quietscan.daemon import IMPLEMENTATION_NAME, IMPLEMENTATION_UID
-from quietscan.daemon.dimse.association import Association, Context
-from quietscan.daemon.dimse.connection import MAX_PDU_BYTES, Connection, DimseError, Pdu, described, framed
+from .. import IMPLEMENTATION_NAME, IMPLEMENTATION_UID
+from .association import Association, Context
+from .connection import MAX_PDU_BYTES, Connection, DimseError, Pdu, described, framed
 
 CLASS_NOT_SUPPORTED, SYNTAXES_NOT_SUPPORTED = 3, 4
 _CONNECT_TIMEOUT_S = 10

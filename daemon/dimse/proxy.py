@@ -3,7 +3,7 @@
 import ipaddress
 import struct
 
-from quietscan.daemon.dimse.connection import Connection, DimseError
+from .connection import Connection, DimseError
 
 _SIGNATURE = b"\r\n\r\n\0\r\nQUIT\n"
 _LOCAL, _PROXY = 0x20, 0x21

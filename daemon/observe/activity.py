@@ -5,9 +5,9 @@ import time
 from collections import Counter, OrderedDict
 from dataclasses import dataclass, replace
 
-from quietscan.daemon.denoise.eligibility import SkipReason
-from quietscan.daemon.denoise.job import Derived
-from quietscan.daemon.spool.records import Stored
+from ..denoise.eligibility import SkipReason
+from ..denoise.job import Derived
+from ..spool.records import Stored
 
 RECENT_SERIES = 20
 MINUTES = 60

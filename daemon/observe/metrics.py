@@ -8,12 +8,12 @@ from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, Proc
 from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
-from quietscan.daemon import VERSION
-from quietscan.daemon.denoise.eligibility import SkipReason
-from quietscan.daemon.denoise.job import Derived
-from quietscan.daemon.denoise.table import FILTERS
-from quietscan.daemon.observe.snapshot import Snapshot
-from quietscan.daemon.spool.records import Cause, Stored
+from .. import VERSION
+from ..denoise.eligibility import SkipReason
+from ..denoise.job import Derived
+from ..denoise.table import FILTERS
+from ..spool.records import Cause, Stored
+from .snapshot import Snapshot
 
 REFUSALS = (
     "unknown_sender",

@@ -4,7 +4,7 @@ import time
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from quietscan.daemon.spool.records import Tally
+from ..spool.records import Tally
 
 
 @dataclass(frozen=True)

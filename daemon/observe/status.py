@@ -2,13 +2,13 @@
 
 import time
 
-from quietscan.daemon import MB, VERSION
-from quietscan.daemon.denoise.table import FILTERS
-from quietscan.daemon.observe.activity import MINUTES, Activity, Series
-from quietscan.daemon.observe.logs import printable
-from quietscan.daemon.observe.markup import Html, joined, page, table, tag
-from quietscan.daemon.observe.snapshot import Snapshot
-from quietscan.daemon.spool.records import Item
+from .. import MB, VERSION
+from ..denoise.table import FILTERS
+from ..spool.records import Item
+from .activity import MINUTES, Activity, Series
+from .logs import printable
+from .markup import Html, joined, page, table, tag
+from .snapshot import Snapshot
 
 HELD_SHOWN = 50
 _ABOUT_REMARKS = "quietscan queue list adds each destination's own comment, which may name a patient."

@@ -3,11 +3,11 @@
 import time
 from dataclasses import replace
 
-from quietscan.daemon.denoise.eligibility import SkipReason
-from quietscan.daemon.observe import logs
-from quietscan.daemon.process.worker import JobFailed, Worker, WorkerLost, job_timeout_s
-from quietscan.daemon.spool.records import FILTER_QUEUE, Cause, Item
-from quietscan.daemon.stage import POLL_S, Shared, Stage
+from ..denoise.eligibility import SkipReason
+from ..observe import logs
+from ..spool.records import FILTER_QUEUE, Cause, Item
+from ..stage import POLL_S, Shared, Stage
+from .worker import JobFailed, Worker, WorkerLost, job_timeout_s
 
 MAX_ATTEMPTS = 3
 _SHARE_OF_RESERVE = 0.25  # derived images may use the rest; this much stays free for the database

@@ -14,10 +14,10 @@ from multiprocessing.connection import Connection, Pipe
 from pathlib import Path
 from typing import cast
 
-from quietscan.daemon import MB
-from quietscan.daemon.denoise.eligibility import SkipReason
-from quietscan.daemon.denoise.job import JOB_TIMEOUT_S, Derived, Settings
-from quietscan.daemon.dicom.values import silence_pydicom
+from .. import MB
+from ..denoise.eligibility import SkipReason
+from ..denoise.job import JOB_TIMEOUT_S, Derived, Settings
+from ..dicom.values import silence_pydicom
 
 MAX_WORKER_BYTES = 6144 * MB
 MAX_DEFAULT_WORKERS = 16

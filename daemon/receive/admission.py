@@ -6,12 +6,12 @@ from enum import Enum
 from pydicom import uid
 from pynetdicom.presentation import AllStoragePresentationContexts, NonPatientObjectPresentationContexts
 
-from quietscan.daemon.commitment.messages import STORAGE_COMMITMENT, UNCOMPRESSED
-from quietscan.daemon.config.peers import asks_commitment, is_calling, is_loopback
-from quietscan.daemon.config.schema import Config
-from quietscan.daemon.dimse.association import VERIFICATION
-from quietscan.daemon.dimse.negotiate import CLASS_NOT_SUPPORTED, SYNTAXES_NOT_SUPPORTED, Proposal
-from quietscan.daemon.route import Origin
+from ..commitment.messages import STORAGE_COMMITMENT, UNCOMPRESSED
+from ..config.peers import asks_commitment, is_calling, is_loopback
+from ..config.schema import Config
+from ..dimse.association import VERIFICATION
+from ..dimse.negotiate import CLASS_NOT_SUPPORTED, SYNTAXES_NOT_SUPPORTED, Proposal
+from ..route import Origin
 
 # Within a rank the sender's order holds, since its first choice is usually what it has on disk. Lossy syntaxes come
 # last, so that no sender is ever made to compress lossily for us.

@@ -5,10 +5,10 @@ import socket
 import threading
 import time
 
-from quietscan.daemon.dimse.connection import Connection
-from quietscan.daemon.dimse.proxy import plain_address
-from quietscan.daemon.receive.session import Session
-from quietscan.daemon.stage import POLL_S, Shared, Stage
+from ..dimse.connection import Connection
+from ..dimse.proxy import plain_address
+from ..stage import POLL_S, Shared, Stage
+from .session import Session
 
 MAX_GREETING = 256  # connections that have not yet asked for an association; they hold no slot
 GREETING_S = 10

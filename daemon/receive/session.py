@@ -6,18 +6,18 @@ from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
 
-from quietscan.daemon.commitment.messages import STORAGE_COMMITMENT
-from quietscan.daemon.commitment.scp import take_request
-from quietscan.daemon.commitment.scu import take_report
-from quietscan.daemon.config.peers import in_networks
-from quietscan.daemon.dimse.association import SUCCESS, VERIFICATION, Association, Message, Released, Service
-from quietscan.daemon.dimse.connection import Closed, Connection, DimseError, Oversized, TlsError
-from quietscan.daemon.dimse.negotiate import Proposal, Request, accept, read_request, reject
-from quietscan.daemon.dimse.proxy import read_source
-from quietscan.daemon.observe import logs
-from quietscan.daemon.receive.admission import Caller, Refusal, identify
-from quietscan.daemon.receive.store import CANNOT_UNDERSTAND, NotStored, store
-from quietscan.daemon.stage import Shared
+from ..commitment.messages import STORAGE_COMMITMENT
+from ..commitment.scp import take_request
+from ..commitment.scu import take_report
+from ..config.peers import in_networks
+from ..dimse.association import SUCCESS, VERIFICATION, Association, Message, Released, Service
+from ..dimse.connection import Closed, Connection, DimseError, Oversized, TlsError
+from ..dimse.negotiate import Proposal, Request, accept, read_request, reject
+from ..dimse.proxy import read_source
+from ..observe import logs
+from ..stage import Shared
+from .admission import Caller, Refusal, identify
+from .store import CANNOT_UNDERSTAND, NotStored, store
 
 _UNRECOGNISED_OPERATION = 0x0211
 

@@ -5,16 +5,16 @@ import sqlite3
 import time
 from pathlib import Path
 
-from quietscan.daemon import MB
-from quietscan.daemon.denoise.eligibility import SkipReason
-from quietscan.daemon.dicom.encoding import file_opening
-from quietscan.daemon.dicom.header import Damaged, decoded_bytes, read_header
-from quietscan.daemon.dicom.values import text
-from quietscan.daemon.dimse.association import Association, Message
-from quietscan.daemon.route import Origin, route
-from quietscan.daemon.spool.queues import LOOP_REASON
-from quietscan.daemon.spool.records import Cause, Stored
-from quietscan.daemon.stage import Shared
+from .. import MB
+from ..denoise.eligibility import SkipReason
+from ..dicom.encoding import file_opening
+from ..dicom.header import Damaged, decoded_bytes, read_header
+from ..dicom.values import text
+from ..dimse.association import Association, Message
+from ..route import Origin, route
+from ..spool.queues import LOOP_REASON
+from ..spool.records import Cause, Stored
+from ..stage import Shared
 
 OUT_OF_RESOURCES, CANNOT_UNDERSTAND = 0xA700, 0xC000
 

@@ -3,10 +3,10 @@
 import json
 from collections.abc import Sequence
 
-from quietscan.daemon.spool.database import Database
-from quietscan.daemon.spool.files import Files
-from quietscan.daemon.spool.records import FILTER_QUEUE, Item, Selection, Tally, commitment_queue, destination_of
-from quietscan.daemon.spool.rows import delete_items, select_items
+from .database import Database
+from .files import Files
+from .records import FILTER_QUEUE, Item, Selection, Tally, commitment_queue, destination_of
+from .rows import delete_items, select_items
 
 _BATCH = 500  # items to a transaction, so that the node never waits long for the database
 

@@ -4,10 +4,10 @@ import sqlite3
 import time
 from collections.abc import Collection, Sequence
 
-from quietscan.daemon.spool.database import Database, placeholders
-from quietscan.daemon.spool.files import Files
-from quietscan.daemon.spool.records import Cause, CommitmentResult, Item, Reference, commitment_queue
-from quietscan.daemon.spool.rows import delete_items, note_archived, select_items
+from .database import Database, placeholders
+from .files import Files
+from .records import Cause, CommitmentResult, Item, Reference, commitment_queue
+from .rows import delete_items, note_archived, select_items
 
 MAX_ATTEMPTS = 3
 REMEMBER_S = 30 * 86400

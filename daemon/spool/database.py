@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from quietscan.daemon.spool.records import SpoolError
+from .records import SpoolError
 
 # A change to the schema, to the JSON in items.filtering or to the files' layout raises this and adds a migration.
 FORMAT_VERSION = 1

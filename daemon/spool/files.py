@@ -8,8 +8,8 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
-from quietscan.daemon import MB
-from quietscan.daemon.spool.records import SpoolError
+from .. import MB
+from .records import SpoolError
 
 DEFAULT_RESERVE_BYTES = 1024 * MB
 
@@ -86,7 +86,7 @@ class Files:
                 file.write(last_item.to_bytes(8))
 
     def high_water_mark(self) -> int:
-        return int.from_bytes(self._high_water.read_bytes()) if self._witness.exists() else 0
+        return int.from_bytes(self._high_water.read_bytes()) if self._high_water.exists() else 0
 
     def is_empty(self) -> bool:
         with os.scandir(self._objects) as entries:

@@ -2,8 +2,8 @@
 
 import json
 
-from quietscan.daemon.denoise.job import Settings
-from quietscan.daemon.route import Filtering
+from ..denoise.job import Settings
+from ..route import Filtering
 
 
 def encode_plan(plan: Filtering) -> str:

@@ -7,11 +7,11 @@ from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
-from quietscan.daemon.route import Filtering, Plan
-from quietscan.daemon.spool.database import Database, last_item
-from quietscan.daemon.spool.files import Files
-from quietscan.daemon.spool.records import FILTER_QUEUE, Cause, Item, Stored, commitment_queue, destination_of
-from quietscan.daemon.spool.rows import add_item, add_object, delete_items, note_archived, select_items, supersede
+from ..route import Filtering, Plan
+from .database import Database, last_item
+from .files import Files
+from .records import FILTER_QUEUE, Cause, Item, Stored, commitment_queue, destination_of
+from .rows import add_item, add_object, delete_items, note_archived, select_items, supersede
 
 LOOP_ARRIVALS, LOOP_WINDOW_S = 5, 600
 LOOP_REASON = f"the same bytes arrived more than {LOOP_ARRIVALS} times in ten minutes; look for a routing loop"

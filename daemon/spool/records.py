@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from enum import StrEnum
 from typing import Literal
 
-from quietscan.daemon.route import Filtering
+from ..route import Filtering
 
 FILTER_QUEUE = "filter"
 _COMMITMENT = ":commitment"

@@ -6,10 +6,10 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import astuple
 from typing import Any
 
-from quietscan.daemon.route import Filtering
-from quietscan.daemon.spool.database import placeholders
-from quietscan.daemon.spool.plans import decode_plan, encode_plan
-from quietscan.daemon.spool.records import Cause, Item, Stored
+from ..route import Filtering
+from .database import placeholders
+from .plans import decode_plan, encode_plan
+from .records import Cause, Item, Stored
 
 _SELECT = (
     "SELECT id, queue, state, attempts, setbacks, cause, reason, remark, filtering, objects.* "

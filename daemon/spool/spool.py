@@ -5,12 +5,12 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Self
 
-from quietscan.daemon.spool.admin import QueueAdmin
-from quietscan.daemon.spool.commitments import Commitments
-from quietscan.daemon.spool.database import Database, damaged, last_item
-from quietscan.daemon.spool.files import Files, sync
-from quietscan.daemon.spool.queues import Queues
-from quietscan.daemon.spool.records import SpoolError
+from .admin import QueueAdmin
+from .commitments import Commitments
+from .database import Database, damaged, last_item
+from .files import Files, sync
+from .queues import Queues
+from .records import SpoolError
 
 
 class Spool:

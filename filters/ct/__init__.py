@@ -1,7 +1,7 @@
 """LC-NLM, the CT filter: locally-consistent non-local means."""
 
-from quietscan.filters.ct.database import Database, DatabaseError, load_database
-from quietscan.filters.ct.denoise import ALGORITHM_VERSION, Denoised, denoise_slice, estimate_noise, lc_nlm
+from .database import Database, DatabaseError, load_database
+from .denoise import ALGORITHM_VERSION, Denoised, denoise_slice, estimate_noise, lc_nlm
 
 __all__ = [
     "ALGORITHM_VERSION",

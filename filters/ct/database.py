@@ -12,9 +12,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from quietscan.filters.ct.adaptive.kernels import PATCH
-from quietscan.filters.ct.adaptive.matmul import ROW_MULTIPLE
-from quietscan.filters.ct.adaptive.noise_map import TEXTURE_FEATURES
+from .adaptive.kernels import PATCH
+from .adaptive.matmul import ROW_MULTIPLE
+from .adaptive.noise_map import TEXTURE_FEATURES
 
 FORMAT_VERSION = 1
 METHODS = ("adaptive", "paper")

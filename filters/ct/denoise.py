@@ -5,12 +5,12 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import ArrayLike
 
-from quietscan.filters.ct.adaptive import method as adaptive
-from quietscan.filters.ct.arrays import Floats, Mask
-from quietscan.filters.ct.database import METHODS, Database, load_database
-from quietscan.filters.ct.noise import soft_tissue_noise
-from quietscan.filters.ct.padding import fill_padding, undeclared_padding
-from quietscan.filters.ct.paper import method as paper
+from .adaptive import method as adaptive
+from .arrays import Floats, Mask
+from .database import METHODS, Database, load_database
+from .noise import soft_tissue_noise
+from .padding import fill_padding, undeclared_padding
+from .paper import method as paper
 
 # Part of every derived image's UID: raise it whenever the same input and database would give other pixels.
 ALGORITHM_VERSION = 1

@@ -3,7 +3,7 @@
 import numpy as np
 from numba import njit
 
-from quietscan.filters.ct.arrays import Floats, Mask
+from .arrays import Floats, Mask
 
 SOFT_TISSUE_HU = (-200, 300)
 REGION = 12  # side of the squares in which `soft_tissue_noise` measures

@@ -3,7 +3,7 @@
 import numpy as np
 from numba import njit
 
-from quietscan.filters.ct.arrays import Floats, Mask
+from .arrays import Floats, Mask
 
 # Scanners pad with -1500, -2000, -2048 or -3024. No material is that far below air.
 HIGHEST_PADDING_HU = -1500.0

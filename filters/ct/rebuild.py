@@ -6,12 +6,12 @@ from pathlib import Path
 import numpy as np
 from rich.progress import track
 
-from quietscan.filters.ct.database import METHODS, Database, built_in_path
-from quietscan.filters.ct.paper.method import PATCH_SIZE
-from quietscan.filters.ct.phantom.scenes import simulated_example
-from quietscan.filters.ct.training.examples import prepare
-from quietscan.filters.ct.training.fit import LINEARITY_PENALTY, first_guess, fit
-from quietscan.filters.ct.training.paper_database import simulated_database
+from .database import METHODS, Database, built_in_path
+from .paper.method import PATCH_SIZE
+from .phantom.scenes import simulated_example
+from .training.examples import prepare
+from .training.fit import LINEARITY_PENALTY, first_guess, fit
+from .training.paper_database import simulated_database
 
 SEED, SCENES, STEPS, RATE = 0, 1000, 18_000, 3e-3
 

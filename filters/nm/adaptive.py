@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from quietscan.filters.nm.cells import DEPTH, SIDE
-from quietscan.filters.nm.field import field_of_view
-from quietscan.filters.nm.frames import Floats, Singles
-from quietscan.filters.nm.pilot import pilot_estimate
-from quietscan.filters.nm.prediction import predict
-from quietscan.filters.nm.smoothing import MARGIN, Neighbourhood, Track, mean_over, means_over, square
+from .cells import DEPTH, SIDE
+from .field import field_of_view
+from .frames import Floats, Singles
+from .pilot import pilot_estimate
+from .prediction import predict
+from .smoothing import MARGIN, Neighbourhood, Track, mean_over, means_over, square
 
 # Spots of three sizes: how many pixels the mean of each is worth, and at how many standard deviations from the estimate
 # it starts to get its own counts back. Lone pixels need more, as they are many and would show as specks.

@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterator
 import numba
 import numpy as np
 
-from quietscan.filters.nm.frames import Indices, Singles
-from quietscan.filters.nm.smoothing import Neighbourhood, mean_over, square
+from .frames import Indices, Singles
+from .smoothing import Neighbourhood, mean_over, square
 
 SIDE = 4
 DEPTH = 2

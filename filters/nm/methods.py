@@ -5,9 +5,9 @@ from typing import Literal
 import numpy as np
 from numpy.typing import ArrayLike
 
-from quietscan.filters.nm.adaptive import filter_views
-from quietscan.filters.nm.frames import Floats, as_counts
-from quietscan.filters.nm.paper import PaperSettings, Region, filter_frame
+from .adaptive import filter_views
+from .frames import Floats, as_counts
+from .paper import PaperSettings, Region, filter_frame
 
 # Part of every derived UID: raise it whenever either method, or the rounding, gives different pixels.
 ALGORITHM_VERSION = 1

@@ -11,7 +11,7 @@ from typing import Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from quietscan.filters.nm.frames import Floats
+from .frames import Floats
 
 Region = Literal["cross", "3x3", "5x5"]
 

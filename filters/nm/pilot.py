@@ -9,9 +9,9 @@ from itertools import pairwise
 
 import numpy as np
 
-from quietscan.filters.nm.cells import add_blend, pooled_products, widen
-from quietscan.filters.nm.frames import Singles
-from quietscan.filters.nm.smoothing import Neighbourhood, Track, means_over, square
+from .cells import add_blend, pooled_products, widen
+from .frames import Singles
+from .smoothing import Neighbourhood, Track, means_over, square
 
 # Each scale's stride, and the rounds by which its energy is widened before it is judged.
 _FRAME_SCALES = ((1, 1), (2, 1), (4, 2), (8, 5))

@@ -14,9 +14,9 @@ from functools import cache
 import numba
 import numpy as np
 
-from quietscan.filters.nm.cells import add_blend, pooled_products, widen
-from quietscan.filters.nm.frames import Floats, Singles
-from quietscan.filters.nm.smoothing import Neighbourhood, Step, Track, line, means_over, square
+from .cells import add_blend, pooled_products, widen
+from .frames import Floats, Singles
+from .smoothing import Neighbourhood, Step, Track, line, means_over, square
 
 _DIRECTIONS = (Step(0, 1), Step(1, 0), Step(1, 1), Step(1, -1))
 

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from scipy import ndimage
 
-from quietscan.filters.nm.frames import Floats, Indices, as_stack
+from .frames import Floats, Indices, as_stack
 
 _NEGLIGIBLE_COUNTS = 1e-6
 

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numba
 import numpy as np
 
-from quietscan.filters.nm.frames import Singles
+from .frames import Singles
 
 # A frame is walked as one long row. This many dead columns at its right keep a step from wrapping into the next row.
 MARGIN = 8

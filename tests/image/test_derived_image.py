@@ -17,7 +17,7 @@ from quietscan.daemon.denoise.eligibility import SkipReason
 from quietscan.daemon.denoise.identity import Identity
 from quietscan.daemon.denoise.job import Settings
 from quietscan.daemon.denoise.pipeline import denoise_file
-from quietscan.daemon.denoise.table import filter_for
+from quietscan.daemon.denoise.table import FILTERS, filter_for
 from quietscan.daemon.dicom.encoding import load, save
 from quietscan.daemon.dicom.header import read_header
 from quietscan.daemon.dicom.values import new_item

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from quietscan.filters.ct.arrays import Floats, Indices
+from ..arrays import Floats, Indices
 
 STRIDE = 4
 

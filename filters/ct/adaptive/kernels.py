@@ -6,7 +6,7 @@ Every array holds one patch to a column (see `PatchGrid`), so each inner loop ru
 import numpy as np
 from numba import njit
 
-from quietscan.filters.ct.arrays import Floats, Indices
+from ..arrays import Floats, Indices
 
 PATCH = 12
 REACH = 2  # a pixel judges each match over the 5×5 patch centred on it, as in the paper

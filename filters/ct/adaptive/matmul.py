@@ -12,14 +12,14 @@ from numba import njit, types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from quietscan.filters.ct.arrays import Floats
+from ..arrays import Floats
 
 ROW_MULTIPLE, COLUMN_MULTIPLE = 4, 64
 
 
 def aligned(rows: int, columns: int) -> Floats:
-    """An array of ones that starts on a cache line, so that no vector straddles two."""
-    spare = np.ones(rows * columns + 16, np.float32)
+    """An array of zeros that starts on a cache line, so that no vector straddles two."""
+    spare = np.zeros(rows * columns + 16, np.float32)
     first = -spare.ctypes.data % 64 // spare.itemsize
     return spare[first : first + rows * columns].reshape(rows, columns)
 

@@ -5,13 +5,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from quietscan.filters.ct.adaptive import kernels
-from quietscan.filters.ct.adaptive.grid import STRIDE, PatchGrid
-from quietscan.filters.ct.adaptive.kernels import PATCH
-from quietscan.filters.ct.adaptive.matmul import COLUMN_MULTIPLE, aligned, multiply
-from quietscan.filters.ct.adaptive.noise_map import LEVEL_FEATURE, TEXTURE_FEATURES, map_noise
-from quietscan.filters.ct.arrays import Floats, Indices, Mask
-from quietscan.filters.ct.database import CONTEXT, Database
+from ..arrays import Floats, Indices, Mask
+from ..database import CONTEXT, Database
+from . import kernels
+from .grid import STRIDE, PatchGrid
+from .kernels import PATCH
+from .matmul import COLUMN_MULTIPLE, aligned, multiply
+from .noise_map import LEVEL_FEATURE, TEXTURE_FEATURES, map_noise
 
 MARGIN = PATCH - STRIDE  # pixels nearer than this to the edge are covered by too few patches
 BATCH = 320  # patches looked up at once: few enough that the work stays in the processor's cache
@@ -41,6 +41,7 @@ class Lookup:
 
         self.patches, self.removed, self.weights = rows(PATCH**2), rows(PATCH**2), rows(PATCH**2)
         self.context = rows(CONTEXT)
+        self.context[-1] = 1  # the constant input, whose weights are the biases
         components = len(arrays["analysis"])
         self.components, self.magnitudes = rows(components), rows(components)
         self.noise_share, self.noise = rows(components), rows(components)

@@ -11,11 +11,11 @@ import numpy as np
 from numba import njit
 from scipy import ndimage
 
-from quietscan.filters.ct.adaptive import kernels
-from quietscan.filters.ct.adaptive.grid import STRIDE, PatchGrid
-from quietscan.filters.ct.adaptive.matmul import aligned, multiply
-from quietscan.filters.ct.arrays import Floats, Indices, Mask
-from quietscan.filters.ct.noise import SOFT_TISSUE_HU
+from ..arrays import Floats, Indices, Mask
+from ..noise import SOFT_TISSUE_HU
+from . import kernels
+from .grid import STRIDE, PatchGrid
+from .matmul import aligned, multiply
 
 BLOCK = 8
 TILE = 16
@@ -71,10 +71,11 @@ def _block_spectra(hu: Floats, padding: Mask) -> tuple[Floats, Floats]:
     grid = PatchGrid(padded.shape[0], padded.shape[1], BLOCK)
     planes, starts, (waves, bands) = grid.polyphase_split(padded), grid.starts(), _band_filters()
     found = np.empty((BANDS + 1, grid.rows * grid.columns), np.float32)
-    blocks, spectra, by_band, unscaled = (aligned(rows, BATCH) for rows in (BLOCK**2, len(waves), BANDS, 1))
+    blocks, spectra, by_band = (aligned(rows, BATCH) for rows in (BLOCK**2, len(waves), BANDS))
+    unscaled = np.ones(BATCH, np.float32)
     for first in range(0, grid.patches, BATCH):
         count = min(BATCH, grid.patches - first)
-        kernels.gather(planes, starts + first, unscaled[0, :count], blocks, found[-1, first:])
+        kernels.gather(planes, starts + first, unscaled[:count], blocks, found[-1, first:])
         multiply(waves, blocks, spectra)
         multiply(bands, np.square(spectra, out=spectra), by_band)
         np.add(by_band[:, :count], ROUNDING_VARIANCE / BANDS, out=found[:-1, first : first + count])

@@ -9,7 +9,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 from scipy import ndimage
 
-from quietscan.filters.ct.arrays import Mask
+from ..arrays import Mask
 
 Image = NDArray[Any]
 Curve = NDArray[np.float64]

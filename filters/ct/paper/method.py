@@ -7,8 +7,8 @@ import numpy as np
 from numba import njit
 from numpy.lib.stride_tricks import sliding_window_view
 
-from quietscan.filters.ct.arrays import Floats, Indices
-from quietscan.filters.ct.database import Database, load_database
+from ..arrays import Floats, Indices
+from ..database import Database, load_database
 
 PATCH_SIZE, GAMMA = 5, 18.0
 FOUNDERS = 32
@@ -24,7 +24,7 @@ def denoise(hu: Floats, database: Database | None, patch_size: int | None, gamma
     if patch_size is not None and not (isinstance(patch_size, int | np.integer) and patch_size in range(3, 16, 2)):
         raise ValueError(f"patch_size must be odd, from 3 to 15; got {patch_size!r}")
     if database is None and patch_size not in (None, PATCH_SIZE):
-        from quietscan.filters.ct.training.paper_database import simulated_database  # no worker needs the simulator
+        from ..training.paper_database import simulated_database  # no worker needs the simulator
 
         database = simulated_database(patch_size)
     database = database or load_database(None, "paper")

@@ -3,7 +3,7 @@
 import numpy as np
 from scipy import fft
 
-from quietscan.filters.ct.arrays import Floats
+from ..arrays import Floats
 
 Point = tuple[float, float]  # row, column
 

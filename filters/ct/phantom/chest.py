@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from quietscan.filters.ct.arrays import Floats
-from quietscan.filters.ct.phantom.canvas import Canvas, Point, coverage, random_field
-from quietscan.filters.ct.phantom.scanner import Kernel, fbp_noise
+from ..arrays import Floats
+from .canvas import Canvas, Point, coverage, random_field
+from .scanner import Kernel, fbp_noise
 
 FIELD_OF_VIEW_MM = 360.0
 AIR, LUNG, FAT, MUSCLE, BLOOD, MARROW, CORTEX = -1000.0, -850.0, -100.0, 50.0, 170.0, 210.0, 800.0

@@ -8,7 +8,7 @@ from numba import njit
 from numpy.typing import NDArray
 from scipy import fft, ndimage
 
-from quietscan.filters.ct.arrays import Floats
+from ..arrays import Floats
 
 RAYS_PER_PIXEL = 2  # so that a sharp kernel's noise aliases, as it does in a real image
 UPSAMPLING = 4  # of each filtered view, in place of interpolating while back-projecting

@@ -6,9 +6,9 @@ from typing import SupportsIndex
 import numpy as np
 from scipy import ndimage
 
-from quietscan.filters.ct.arrays import Floats
-from quietscan.filters.ct.phantom.canvas import Canvas, Point, coverage, depth_above, random_field
-from quietscan.filters.ct.phantom.scanner import Kernel, fbp_noise
+from ..arrays import Floats
+from .canvas import Canvas, Point, coverage, depth_above, random_field
+from .scanner import Kernel, fbp_noise
 
 SIZE = 256
 AIR_HU, LOWEST_HU = -1000.0, -1024.0

@@ -5,12 +5,12 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import ndimage
 
-from quietscan.filters.ct.adaptive.grid import PatchGrid
-from quietscan.filters.ct.adaptive.kernels import PATCH
-from quietscan.filters.ct.adaptive.method import MARGIN
-from quietscan.filters.ct.adaptive.noise_map import TEXTURE_FEATURES, NoiseMap, map_noise
-from quietscan.filters.ct.arrays import Floats, Mask
-from quietscan.filters.ct.phantom.scenes import Example
+from ..adaptive.grid import PatchGrid
+from ..adaptive.kernels import PATCH
+from ..adaptive.method import MARGIN
+from ..adaptive.noise_map import TEXTURE_FEATURES, NoiseMap, map_noise
+from ..arrays import Floats, Mask
+from ..phantom.scenes import Example
 
 CROP, CROPS_PER_BATCH = 64, 6
 BATCH_GRID = PatchGrid(CROPS_PER_BATCH * CROP, CROP, PATCH)

@@ -7,13 +7,13 @@ from numpy.lib.stride_tricks import sliding_window_view
 from scipy import fft
 from threadpoolctl import threadpool_limits
 
-from quietscan.filters.ct.adaptive import kernels
-from quietscan.filters.ct.adaptive.kernels import PATCH
-from quietscan.filters.ct.adaptive.method import Lookup
-from quietscan.filters.ct.arrays import Floats
-from quietscan.filters.ct.database import CONTEXT, Database
-from quietscan.filters.ct.training.examples import BATCH_GRID, Batch, TrainingExample, draw_batch
-from quietscan.filters.ct.training.roulette import patch_sd
+from ..adaptive import kernels
+from ..adaptive.kernels import PATCH
+from ..adaptive.method import Lookup
+from ..arrays import Floats
+from ..database import CONTEXT, Database
+from .examples import BATCH_GRID, Batch, TrainingExample, draw_batch
+from .roulette import patch_sd
 
 CODEBOOK_ENTRIES, KEY_LENGTH = 32, 32
 # A filter that treats a faint lesion better when the noise happens to favour it makes lesions harder to detect.

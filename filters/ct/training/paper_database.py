@@ -4,10 +4,10 @@ from functools import lru_cache
 
 import numpy as np
 
-from quietscan.filters.ct.database import Database
-from quietscan.filters.ct.phantom.scanner import Kernel
-from quietscan.filters.ct.phantom.scenes import random_anatomy
-from quietscan.filters.ct.training.roulette import sample_patches
+from ..database import Database
+from ..phantom.scanner import Kernel
+from ..phantom.scenes import random_anatomy
+from .roulette import sample_patches
 
 SIMULATED_SCANS = 75
 

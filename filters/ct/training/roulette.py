@@ -7,7 +7,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 from scipy import ndimage
 
-from quietscan.filters.ct.arrays import Floats, Mask
+from ..arrays import Floats, Mask
 
 PAPER_SHARE = 0.02
 

@@ -5,17 +5,17 @@ from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
 
-from quietscan.filters.ct.adaptive import method as adaptive
-from quietscan.filters.ct.adaptive.kernels import PATCH
-from quietscan.filters.ct.arrays import Floats, Mask
-from quietscan.filters.ct.database import Database, DatabaseError, load_database
-from quietscan.filters.ct.denoise import checked_slice
-from quietscan.filters.ct.noise import soft_tissue_noise
-from quietscan.filters.ct.padding import fill_padding
-from quietscan.filters.ct.phantom import scenes
-from quietscan.filters.ct.training.examples import CROP, TrainingExample, prepare
-from quietscan.filters.ct.training.fit import fit
-from quietscan.filters.ct.training.roulette import patch_sd, sample_patches
+from ..adaptive import method as adaptive
+from ..adaptive.kernels import PATCH
+from ..arrays import Floats, Mask
+from ..database import Database, DatabaseError, load_database
+from ..denoise import checked_slice
+from ..noise import soft_tissue_noise
+from ..padding import fill_padding
+from ..phantom import scenes
+from .examples import CROP, TrainingExample, prepare
+from .fit import fit
+from .roulette import patch_sd, sample_patches
 
 Slices = Iterable[tuple[Floats, Mask]]  # HU, and the padding mask
 Track = Callable[[Sequence[int], str], Iterable[int]]  # wraps a stage's steps, to show progress
