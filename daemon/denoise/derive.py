@@ -4,19 +4,17 @@ from typing import Any
 
 from numpy.typing import NDArray
 from pydicom import Dataset
-from pydicom.charset import convert_encodings, encode_string
-from pydicom.dataelem import RawDataElement
 from pydicom.uid import NuclearMedicineImageStorage
 
 from .. import VERSION
 from ..dicom.ct_slices import ENHANCED_CT
 from ..dicom.encoding import set_pixels
-from ..dicom.values import frame_macros, integer, items, new_item, text, texts
+from ..dicom.values import frame_macros, items, new_item, text, texts
 from .eligibility import MAKER
 from .identity import Identity
+from .job import Settings
+from .naming import MAX_IS, append_text, name_series
 
-SERIES_NUMBER_OFFSET = 9000
-_MAX_IS = 2**31 - 1
 _OF_THE_OLD_PIXELS = (
     "SmallestPixelValueInSeries",
     "LargestPixelValueInSeries",
@@ -33,7 +31,7 @@ _OF_THE_OLD_PIXELS = (
 )
 
 
-def derive(dataset: Dataset, frames: NDArray[Any], identity: Identity) -> None:
+def derive(dataset: Dataset, frames: NDArray[Any], identity: Identity, settings: Settings) -> None:
     """Turn the source data set into its derived image, whose stored values are `frames`."""
     sop_class = text(dataset, "SOPClassUID")
     set_pixels(dataset, frames.tobytes())
@@ -46,9 +44,7 @@ def derive(dataset: Dataset, frames: NDArray[Any], identity: Identity) -> None:
     for keyword in ("SOPInstanceUID", "SeriesInstanceUID", "ConcatenationUID", "SOPInstanceUIDOfConcatenationSource"):
         if source_uid := text(dataset, keyword):
             dataset.add_new(keyword, "UI", identity.uid_for(source_uid))
-    series = abs(integer(dataset, "SeriesNumber"))
-    dataset.add_new("SeriesNumber", "IS", (series + SERIES_NUMBER_OFFSET) % _MAX_IS)
-    _append_text(dataset, "SeriesDescription", "LO", " ", identity.label, limit=64)
+    name_series(dataset, identity, settings)
 
 
 def _describe_pixels(dataset: Dataset, frames: NDArray[Any]) -> None:
@@ -61,7 +57,7 @@ def _describe_pixels(dataset: Dataset, frames: NDArray[Any]) -> None:
         dataset.add_new("LargestImagePixelValue", vr, int(frames.max()))
     if text(dataset, "CountsAccumulated"):
         total = int(frames.sum(dtype="int64"))
-        dataset.add_new("CountsAccumulated", "IS", total if total <= _MAX_IS else None)
+        dataset.add_new("CountsAccumulated", "IS", total if total <= MAX_IS else None)
 
 
 def _code(value: str, meaning: str) -> Dataset:
@@ -84,7 +80,7 @@ def _smoothing() -> Dataset:
 
 def _declare_source(dataset: Dataset, identity: Identity) -> None:
     dataset.add_new("SourceImageSequence", "SQ", [_source_image(dataset)])
-    _append_text(dataset, "DerivationDescription", "ST", "; ", identity.description, limit=1024)
+    append_text(dataset, "DerivationDescription", "ST", "; ", identity.description, limit=1024)
     equipment = new_item(
         Manufacturer=MAKER,
         ManufacturerModelName=MAKER,
@@ -113,16 +109,3 @@ def _declare_source_frames(dataset: Dataset, identity: Identity) -> None:
     series = new_item(SeriesInstanceUID=text(dataset, "SeriesInstanceUID"), ReferencedSOPSequence=[_reference(dataset)])
     study = new_item(StudyInstanceUID=text(dataset, "StudyInstanceUID"), ReferencedSeriesSequence=[series])
     dataset.add_new("SourceImageEvidenceSequence", "SQ", [study])
-
-
-def _append_text(dataset: Dataset, keyword: str, vr: str, separator: str, addition: str, limit: int) -> None:
-    """Add ASCII to text in any character set. The old bytes stay as they are unless they must be shortened."""
-    element = dataset.get_item(keyword)
-    room = limit - len(separator + addition)
-    old = (element.value or b"").rstrip(b" \0") if isinstance(element, RawDataElement) else b""
-    if not 0 < len(old) <= room:
-        encodings = convert_encodings(texts(dataset, "SpecificCharacterSet"))
-        kept = text(dataset, keyword)[:room]
-        while len(old := encode_string(kept, encodings) if kept else b"") > room:
-            kept = kept[:-1]
-    dataset.add_new(keyword, vr, old + (separator + addition if old else addition).encode("ascii"))

@@ -30,7 +30,7 @@ def denoise_file(source: Path, target: Path, settings: Settings) -> Derived | Sk
     filtered = FILTERS[settings.filter].run(dataset, settings)
     if isinstance(filtered, SkipReason):
         return filtered
-    derive(dataset, filtered.frames, filtered.identity)
+    derive(dataset, filtered.frames, filtered.identity, settings)
     save(dataset, target)
     syntax = str(dataset.file_meta.TransferSyntaxUID)
     return Derived(str(dataset.SOPInstanceUID), syntax, filtered.noise_before, filtered.noise_after)

@@ -77,8 +77,8 @@ def test_the_fit_follows_the_true_slope_of_its_cost(monkeypatch):
 
     monkeypatch.setattr(kernels, "consistency", window_alone)
     rng = np.random.default_rng(0)
-    examples = [examples.prepare(scenes.simulated_example(rng)) for _ in range(3)]
-    arrays, batch = fit.first_guess(examples, rng).arrays, examples.draw_batch(examples, rng)
+    prepared = [examples.prepare(scenes.simulated_example(rng)) for _ in range(3)]
+    arrays, batch = fit.first_guess(prepared, rng).arrays, examples.draw_batch(prepared, rng)
 
     def cost_and_slopes(**changed):
         return fit.gradients(adaptive.Lookup(arrays | changed, examples.BATCH_GRID.patches), batch, linearity_penalty=0)
