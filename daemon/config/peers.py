@@ -8,9 +8,9 @@ import ssl
 from typing import Annotated, Literal, Self, TypeGuard
 from urllib.parse import urlsplit
 
-from pydantic import AfterValidator, Field, PlainValidator, ValidationInfo, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator, ValidationInfo, model_validator
 
-from .fields import AETitle, FilePath, Host, Networks, Port, Problem, Seconds, Section
+from .fields import AETitle, FilePath, Host, Networks, Port, Problem, Seconds, Section, one_or_many
 from .rules import wildcard_matches
 
 
@@ -94,13 +94,16 @@ class Callback(Section):
     tls: ClientTls | None = None
 
 
-class Sender(Section):
+class CallingIdentity(Section):
     ae_title: AETitle
     address: Annotated[Networks, Field(min_length=1)]
-    commitment: Callback | None = None
 
     def admits(self, ae_title: str, address: str) -> bool:
         return wildcard_matches(self.ae_title, ae_title) and in_networks(address, self.address)
+
+
+class Sender(CallingIdentity):
+    commitment: Callback | None = None
 
 
 class _Destination(Section):
@@ -108,6 +111,9 @@ class _Destination(Section):
     timeout_s: Seconds = 30
     retry_max_s: Seconds = 15
     archive: bool = False
+    connections: Annotated[int, Field(ge=1, le=64)] = 4
+    paused: bool = False
+    sends_from: Annotated[tuple[CallingIdentity, ...], BeforeValidator(one_or_many)] = ()
 
 
 class DicomDestination(_Destination):

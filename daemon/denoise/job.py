@@ -15,6 +15,7 @@ class Settings:
     method: Method = "adaptive"
     strength: Strength = "medium"
     database: str | None = None  # a path, or None for the built-in one
+    database_digest: str | None = None  # what that file held when the plan was made
 
 
 @dataclass(frozen=True)

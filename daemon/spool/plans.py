@@ -12,6 +12,7 @@ def encode_plan(plan: Filtering) -> str:
         "method": plan.settings.method,
         "strength": plan.settings.strength,
         "database": plan.settings.database,
+        "database_digest": plan.settings.database_digest,
     }
     return json.dumps({"settings": settings, "derived_to": plan.derived_to, "fallback_to": plan.fallback_to})
 
@@ -25,6 +26,7 @@ def decode_plan(stored: str) -> Filtering:
             method=settings["method"],
             strength=settings["strength"],
             database=settings["database"],
+            database_digest=settings.get("database_digest"),  # format 1 has none
         ),
         derived_to=tuple(plan["derived_to"]),
         fallback_to=tuple(plan["fallback_to"]),
