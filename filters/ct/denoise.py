@@ -38,6 +38,7 @@ def lc_nlm(
     patch_size: int | None = None,
     gamma: float | None = None,
     iterations: int | None = None,
+    search: str | None = None,
 ) -> Floats:
     """Denoise one CT slice by locally-consistent non-local means, and return it in HU as float32.
 
@@ -48,7 +49,7 @@ def lc_nlm(
     Args:
         hu: A 2-D slice in Hounsfield units, of any real type.
         method: "paper" is the algorithm published as "Efficient Low-Dose CT Denoising by Locally-Consistent
-            Non-Local Means (LC-NLM)". "adaptive" follows the slice's own noise, and is better and far faster.
+            Non-Local Means (LC-NLM)". "adaptive" follows the slice's own noise, and keeps small findings better.
         strength: "low", "medium" or "high": the share of the noise removed, or the paper's 1, 2 or 4 iterations.
         database: From `load_database`; by default the method's built-in one.
         padding: True outside the reconstructed field. Those pixels come back unchanged and affect no others.
@@ -56,15 +57,17 @@ def lc_nlm(
         patch_size: Paper method only. Odd; by default the database's own, 5 for the built-in one.
         gamma: Paper method only. Its weights use h = patch_size × gamma; 18 by default.
         iterations: Paper method only. Overrides `strength`.
+        search: Paper method only. "compiled", the default, or "flann": the paper's own search, which is far slower
+            and needs the package pyflann-ibeis.
 
     Raises:
         ValueError: An argument is unusable; the message says which.
     """
     _check_choices(method, strength, database)
-    if method != "paper" and (patch_size, gamma, iterations) != (None, None, None):
-        raise ValueError('patch_size, gamma and iterations belong to method="paper"; use strength instead')
+    if method != "paper" and (patch_size, gamma, iterations, search) != (None, None, None, None):
+        raise ValueError('patch_size, gamma, iterations and search belong to method="paper"; use strength instead')
     image, outside = checked_slice(hu, padding)
-    return _filtered(image, outside, method, strength, database, patch_size, gamma, iterations)
+    return _filtered(image, outside, method, strength, database, patch_size, gamma, iterations, search)
 
 
 def denoise_slice(
@@ -122,6 +125,7 @@ def _filtered(
     patch_size: int | None = None,
     gamma: float | None = None,
     iterations: int | None = None,
+    search: str | None = None,
 ) -> Floats:
     if outside.all():
         return image
@@ -129,7 +133,7 @@ def _filtered(
 
     if method == "paper":
         iterations = PAPER_ITERATIONS[strength] if iterations is None else iterations
-        result = paper.denoise(filled, database, patch_size, paper.GAMMA if gamma is None else gamma, iterations)
+        result = paper.denoise(filled, database, patch_size, gamma, iterations, search)
     else:
         result = adaptive.denoise(
             filled, outside, database or load_database(None, method), adaptive.STRENGTHS[strength]

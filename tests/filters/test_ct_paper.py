@@ -85,7 +85,7 @@ def test_with_no_site_data_it_removes_noise_and_keeps_edges():
 
 
 def test_another_patch_size_needs_no_site_data_either(monkeypatch):
-    monkeypatch.setattr(paper, "SIMULATED_SCANS", 3)
+    monkeypatch.setattr("quietscan.filters.ct.training.paper_database.SIMULATED_SCANS", 3)
     noisy = np.random.default_rng(0).normal(40, 30, (30, 30))
     assert lc_nlm(noisy, method="paper", patch_size=9).std() < 0.6 * lc_nlm(noisy, method="paper", patch_size=3).std()
     simulated_database.cache_clear()

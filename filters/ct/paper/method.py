@@ -11,12 +11,23 @@ from ..arrays import Floats, Indices
 from ..database import Database, load_database
 
 PATCH_SIZE, GAMMA = 5, 18.0
+SEARCHES = ("compiled", "flann")
 FOUNDERS = 32
 TREES, CHECKS = 4, 32  # the paper gives neither; these are FLANN's usual settings
 
 
-def denoise(hu: Floats, database: Database | None, patch_size: int | None, gamma: float, iterations: int) -> Floats:
+def denoise(
+    hu: Floats,
+    database: Database | None,
+    patch_size: int | None,
+    gamma: float | None,
+    iterations: int,
+    search: str | None,
+) -> Floats:
     """Filter a slice. It is mirrored at its border, so that every pixel is covered by a full set of matches."""
+    gamma = GAMMA if gamma is None else gamma
+    if search not in (None, *SEARCHES):
+        raise ValueError(f"no search {search!r}; choose one of {', '.join(SEARCHES)}")
     if not (isinstance(iterations, int | np.integer) and iterations >= 1):
         raise ValueError(f"iterations must be a whole number, 1 or more; got {iterations!r}")
     if not 0 < gamma < np.inf:
