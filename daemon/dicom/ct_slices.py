@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from pydicom import Dataset, uid
 
 from .encoding import stored_frames, stored_range
-from .values import frame_macros
+from .values import frame_macros, number
 
 ENHANCED_CT = (uid.EnhancedCTImageStorage, uid.LegacyConvertedEnhancedCTImageStorage)
 
@@ -69,6 +69,5 @@ def slices(dataset: Dataset) -> Iterator[Slice]:
     padding = None if value is None else (value, value) if limit is None else (min(value, limit), max(value, limit))
     rescales = frame_macros(dataset, "PixelValueTransformationSequence")
     for stored, rescale in zip(stored_frames(dataset), rescales, strict=True):
-        yield Slice(
-            stored, float(rescale.RescaleSlope), float(rescale.RescaleIntercept), stored_range(dataset), padding
-        )
+        slope, intercept = number(rescale, "RescaleSlope") or 1, number(rescale, "RescaleIntercept") or 0
+        yield Slice(stored, slope, intercept, stored_range(dataset), padding)

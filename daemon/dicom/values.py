@@ -24,9 +24,9 @@ def silence_pydicom() -> None:
         warnings.filterwarnings("ignore", module=library)
 
 
-def texts(dataset: Dataset, keyword: str) -> list[str]:
+def texts(dataset: Dataset, keyword: str | int) -> list[str]:
     """The attribute's values without their padding; none if it is absent, empty or unreadable."""
-    element = dataset.get_item(keyword)
+    element = dataset.get_item(keyword, keep_deferred=True)
     if isinstance(element, RawDataElement):
         try:
             element = convert_raw_data_element(element, encoding=dataset.original_character_set, ds=dataset)
@@ -38,21 +38,36 @@ def texts(dataset: Dataset, keyword: str) -> list[str]:
     return [str(value).strip(" \0") for value in values]
 
 
-def text(dataset: Dataset, keyword: str) -> str:
+def text(dataset: Dataset, keyword: str | int) -> str:
     return "\\".join(texts(dataset, keyword))
 
 
 def as_number(value: str) -> float | None:
+    """Software that follows its machine's locale writes a decimal comma, and Fortran writes D for the exponent."""
     try:
-        parsed = float(value)
+        parsed = float(value.replace(",", ".").upper().replace("D", "E"))
     except ValueError:
         return None
     return parsed if math.isfinite(parsed) else None
 
 
-def number(dataset: Dataset, keyword: str) -> float | None:
+def numbers(dataset: Dataset, keyword: str | int) -> list[float]:
+    """All of the attribute's values; none if any of them is no number."""
+    parsed = [as_number(value) for value in texts(dataset, keyword)]
+    return [] if None in parsed else [value for value in parsed if value is not None]
+
+
+def number(dataset: Dataset, keyword: str | int) -> float | None:
+    """The first value. None if it is absent, empty or no number; `text` tells the last from the others."""
     values = texts(dataset, keyword)
     return as_number(values[0]) if values else None
+
+
+def private_tags(dataset: Dataset, group: int, creator: str, offset: int) -> list[int]:
+    """Where a vendor's private attribute is, in whichever blocks of the group it has reserved."""
+    reserved = (tag for tag in dataset.keys() if tag.group == group and tag.is_private_creator)  # noqa: SIM118
+    tags = (group << 16 | tag.element << 8 | offset for tag in reserved if text(dataset, tag) == creator)
+    return [tag for tag in tags if tag in dataset]
 
 
 def integer(dataset: Dataset, keyword: str) -> int:
