@@ -23,6 +23,7 @@ class Filtering:
     settings: Settings
     derived_to: tuple[str, ...]
     fallback_to: tuple[str, ...]  # where the original goes after all if the filter gives no image
+    rule: str = ""
 
 
 @dataclass(frozen=True)
@@ -56,4 +57,4 @@ def route(header: Header, origin: Origin, rules: Iterable[Rule], destinations: I
     if skipped := FILTERS[rule.settings.filter].skip_reason(header):
         return Plan(rule.name, onward, skipped)
     now, fallback = (onward, ()) if rule.forward_original else ((), onward)
-    return Plan(rule.name, now, Filtering(rule.settings, everywhere, fallback))
+    return Plan(rule.name, now, Filtering(rule.settings, everywhere, fallback, rule.name))

@@ -16,6 +16,8 @@ class Settings:
     strength: Strength = "medium"
     database: str | None = None  # a path, or None for the built-in one
     database_digest: str | None = None  # what that file held when the plan was made
+    series_description: str | None = None  # a template for `naming`, or None for the default
+    series_number: str | None = None  # likewise
 
 
 @dataclass(frozen=True)
@@ -24,3 +26,5 @@ class Derived:
     syntax: str
     noise_before: float  # as the filter's `NoiseMeasure` describes it
     noise_after: float
+    series: str = ""  # the derived Series Instance UID
+    identity: str = ""  # `Identity.description`

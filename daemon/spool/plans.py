@@ -13,11 +13,16 @@ def encode_plan(plan: Filtering) -> str:
         "strength": plan.settings.strength,
         "database": plan.settings.database,
         "database_digest": plan.settings.database_digest,
+        "series_description": plan.settings.series_description,
+        "series_number": plan.settings.series_number,
     }
-    return json.dumps({"settings": settings, "derived_to": plan.derived_to, "fallback_to": plan.fallback_to})
+    return json.dumps(
+        {"settings": settings, "derived_to": plan.derived_to, "fallback_to": plan.fallback_to, "rule": plan.rule}
+    )
 
 
 def decode_plan(stored: str) -> Filtering:
+    """Format 1 has no digest, no names and no rule."""
     plan = json.loads(stored)
     settings = plan["settings"]
     return Filtering(
@@ -26,8 +31,11 @@ def decode_plan(stored: str) -> Filtering:
             method=settings["method"],
             strength=settings["strength"],
             database=settings["database"],
-            database_digest=settings.get("database_digest"),  # format 1 has none
+            database_digest=settings.get("database_digest"),
+            series_description=settings.get("series_description"),
+            series_number=settings.get("series_number"),
         ),
         derived_to=tuple(plan["derived_to"]),
         fallback_to=tuple(plan["fallback_to"]),
+        rule=plan.get("rule", ""),
     )

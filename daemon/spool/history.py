@@ -1,0 +1,296 @@
+"""Writing the history: what arrived, what the filter made of it, and where it went.
+
+Each function runs inside the transaction that makes the change which it records. The history therefore costs no
+sync of its own, and agrees with the queues after any crash.
+
+A series has one `history` entry for each sender and rule. Each of its instances has a mark at the filter and a mark
+at each destination. A mark is in one state, and `history_counts` counts the marks in each state, so a resend finds
+its mark and is not counted twice. Marks are kept only while an entry is open.
+"""
+
+import hashlib
+import os
+import pwd
+import sqlite3
+import time
+from collections import Counter
+from collections.abc import Iterable
+from enum import StrEnum
+
+from .. import VERSION
+from ..denoise.eligibility import SkipReason
+from ..denoise.job import Derived
+from ..route import Filtering, Plan
+from .records import FILTER_QUEUE, Item, Stored, destination_of
+
+OPEN_S = 7 * 86400  # a series that comes again after a longer silence gets a new entry
+
+# No AUTOINCREMENT here: `sqlite_sequence` is the spool's high-water mark.
+SCHEMA = """
+CREATE TABLE history (
+    id INTEGER PRIMARY KEY, first_at REAL NOT NULL, last_at REAL NOT NULL,  -- its first and last arrival
+    sender TEXT NOT NULL, rule TEXT NOT NULL, accession TEXT NOT NULL COLLATE NOCASE, study TEXT NOT NULL,
+    series TEXT NOT NULL, modality TEXT NOT NULL,
+    settings TEXT NOT NULL DEFAULT '',  -- tells entries apart if the rule changes between two sends
+    filter TEXT NOT NULL DEFAULT '', method TEXT NOT NULL DEFAULT '', strength TEXT NOT NULL DEFAULT '',
+    identity TEXT NOT NULL DEFAULT '', derived_series TEXT NOT NULL DEFAULT '',
+    measured INTEGER NOT NULL DEFAULT 0, noise_before_sum REAL NOT NULL DEFAULT 0,
+    noise_after_sum REAL NOT NULL DEFAULT 0
+);
+CREATE INDEX history_by_time ON history (last_at);
+CREATE INDEX history_by_series ON history (series);
+CREATE INDEX history_by_study ON history (study);
+CREATE INDEX history_by_accession ON history (accession);
+CREATE INDEX history_by_rule ON history (rule);
+CREATE INDEX history_by_sender ON history (sender COLLATE NOCASE);
+CREATE TABLE history_counts (
+    entry INTEGER NOT NULL, queue TEXT NOT NULL, derived INTEGER NOT NULL, state TEXT NOT NULL,
+    count INTEGER NOT NULL, at REAL NOT NULL,  -- when a mark last entered this state
+    PRIMARY KEY (entry, queue, derived, state)
+) WITHOUT ROWID;
+CREATE TABLE history_marks (
+    entry INTEGER NOT NULL, instance INTEGER NOT NULL, queue TEXT NOT NULL, derived INTEGER NOT NULL,
+    state TEXT NOT NULL, version INTEGER NOT NULL,  -- hashes of the instance's UID and of its latest bytes
+    PRIMARY KEY (entry, instance, queue, derived)
+) WITHOUT ROWID;
+CREATE TABLE history_open (entry INTEGER PRIMARY KEY, logged INTEGER NOT NULL);
+CREATE INDEX history_to_log ON history_open (entry) WHERE NOT logged;
+CREATE TABLE history_minutes (
+    minute INTEGER PRIMARY KEY, received INTEGER NOT NULL, delivered INTEGER NOT NULL
+);
+CREATE TABLE history_events (
+    id INTEGER PRIMARY KEY, at REAL NOT NULL, event TEXT NOT NULL, user TEXT NOT NULL,
+    entry INTEGER, queue TEXT NOT NULL, items INTEGER NOT NULL, detail TEXT NOT NULL
+);
+CREATE INDEX history_events_by_entry ON history_events (entry);
+CREATE INDEX history_events_by_time ON history_events (at);
+"""
+
+
+class Mark(StrEnum):
+    """The values are stored. At the filter, a `SkipReason` is a state too."""
+
+    QUEUED = "queued"  # waiting or held
+    DENOISED = "denoised"
+    DELIVERED = "delivered"
+    COMMITTED = "committed"
+    NOT_NEEDED = "not_needed"
+    MOVED = "moved"
+    DROPPED = "dropped"
+
+
+_UNDONE = (Mark.QUEUED, Mark.NOT_NEEDED, Mark.MOVED, Mark.DROPPED)
+
+
+def received(sql: sqlite3.Connection, stored: Stored, plan: Plan) -> int:
+    """An object was acknowledged. Returns its entry, which it and its derived image keep as `Stored.entry`."""
+    filtering = plan.treatment if isinstance(plan.treatment, Filtering) else None
+    entry = _entry_for(sql, stored, plan.rule or "", filtering)
+    state = Mark.QUEUED if isinstance(plan.treatment, Filtering) else plan.treatment
+    if _begin(sql, entry, stored, FILTER_QUEUE, state):
+        _count_minute(sql, received=1)
+    _expect(sql, entry, filtering)
+    return entry
+
+
+def adopted(sql: sqlite3.Connection, item: Item) -> int:
+    """An item from a spool that kept no history. Returns the entry for its object."""
+    entry = _entry_for(sql, item.stored, "", item.filtering)
+    if item.filtering:
+        _begin(sql, entry, item.stored, FILTER_QUEUE, Mark.QUEUED)
+        _expect(sql, entry, item.filtering)
+    else:
+        destination = destination_of(item.queue)
+        _begin(sql, entry, item.stored, destination, Mark.QUEUED if destination == item.queue else Mark.DELIVERED)
+    return entry
+
+
+def queued(sql: sqlite3.Connection, stored: Stored, queue: str) -> None:
+    """An item was added, waiting or held."""
+    if queue != FILTER_QUEUE and stored.entry is not None:
+        _begin(sql, stored.entry, stored, queue, Mark.QUEUED)
+
+
+def filtered(sql: sqlite3.Connection, source: Stored, result: Derived | SkipReason) -> None:
+    if isinstance(result, SkipReason):
+        _settle(sql, source, FILTER_QUEUE, result)
+    elif _settle(sql, source, FILTER_QUEUE, Mark.DENOISED):
+        sql.execute(
+            "UPDATE history SET identity = ?, derived_series = ?, measured = measured + 1, "
+            "noise_before_sum = noise_before_sum + ifnull(?, 0), noise_after_sum = noise_after_sum + ifnull(?, 0) "
+            "WHERE id = ?",  # SQLite takes NaN for NULL
+            (result.identity, result.series, result.noise_before, result.noise_after, source.entry),
+        )
+
+
+def delivered(sql: sqlite3.Connection, stored: Stored, destination: str) -> None:
+    """The destination stored it, or already had it."""
+    if _settle(sql, stored, destination, Mark.DELIVERED):
+        _count_minute(sql, delivered=1)
+
+
+def committed(sql: sqlite3.Connection, stored: Stored, destination: str) -> None:
+    _settle(sql, stored, destination, Mark.COMMITTED, (*_UNDONE, Mark.DELIVERED))
+
+
+def not_committed(sql: sqlite3.Connection, stored: Stored, destination: str) -> None:
+    """The destination stored it but does not answer for it, so it is to be sent again or is held."""
+    _settle(sql, stored, destination, Mark.QUEUED, (Mark.DELIVERED, Mark.COMMITTED))
+
+
+def not_needed(sql: sqlite3.Connection, stored: Stored, queue: str) -> None:
+    """It will not be sent or filtered, because the destination has it already or gets a later version."""
+    if stored.entry is not None and _mark_of(sql, _key(stored.entry, stored, queue)) is None:
+        _begin(sql, stored.entry, stored, queue, Mark.NOT_NEEDED)
+    else:
+        _settle(sql, stored, queue, Mark.NOT_NEEDED, (Mark.QUEUED,))
+
+
+def dropped(sql: sqlite3.Connection, items: Iterable[Item]) -> None:
+    """An operator gave these items up."""
+    items = list(items)
+    for item in items:
+        _settle(sql, item.stored, destination_of(item.queue), Mark.DROPPED, (Mark.QUEUED,))
+    _note_items(sql, "drop", items, "")
+
+
+def retried(sql: sqlite3.Connection, items: Iterable[Item], to: str | None) -> None:
+    """An operator retried these items, which are as they were before the retry."""
+    items = list(items)
+    for item in items:
+        if to and destination_of(item.queue) not in (FILTER_QUEUE, to):
+            _settle(sql, item.stored, destination_of(item.queue), Mark.MOVED, (Mark.QUEUED,))
+            queued(sql, item.stored, to)
+    _note_items(sql, "retry", items, f"to {to}" if to else "")
+
+
+def note_event(
+    sql: sqlite3.Connection, event: str, detail: str, entry: int | None = None, queue: str = "", items: int = 0
+) -> None:
+    values = time.time(), event, _user(), entry, queue, items, detail
+    sql.execute("INSERT INTO history_events VALUES (NULL, ?, ?, ?, ?, ?, ?, ?)", values)
+
+
+def _note_items(sql: sqlite3.Connection, event: str, items: list[Item], detail: str) -> None:
+    for (entry, queue), count in Counter((item.stored.entry, destination_of(item.queue)) for item in items).items():
+        note_event(sql, event, detail, entry, queue, count)
+
+
+def _user() -> str:
+    """The commands run as the node's user, so the person is the one who called sudo."""
+    try:
+        return os.environ.get("SUDO_USER") or pwd.getpwuid(os.getuid()).pw_name
+    except KeyError:
+        return str(os.getuid())
+
+
+def _entry_for(sql: sqlite3.Connection, stored: Stored, rule: str, filtering: Filtering | None) -> int:
+    """An image that is passed through joins the entry of its filtered neighbours."""
+    settings = _fingerprint(filtering)
+    values = vars(stored) | {"rule": rule, "settings": settings, "open_since": stored.received_at - OPEN_S}
+    found = sql.execute(
+        "SELECT id, settings FROM history INDEXED BY history_by_series WHERE series = :series AND study = :study "
+        "AND accession = :accession AND sender = :sender AND rule = :rule AND last_at > :open_since "
+        "AND (settings IN (:settings, '') OR :settings = '') ORDER BY id DESC LIMIT 1",
+        values,
+    ).fetchone()
+    if found:
+        sql.execute("UPDATE history SET last_at = max(last_at, ?) WHERE id = ?", (stored.received_at, found[0]))
+    else:
+        found = sql.execute(
+            "INSERT INTO history (first_at, last_at, sender, rule, accession, study, series, modality) VALUES "
+            "(:received_at, :received_at, :sender, :rule, :accession, :study, :series, :modality) "
+            "RETURNING id, settings",
+            values,
+        ).fetchall()[0]
+    entry = int(found[0])
+    if filtering and not found[1]:
+        chosen = filtering.settings
+        sql.execute(
+            "UPDATE history SET settings = ?, filter = ?, method = ?, strength = ? WHERE id = ?",
+            (settings, chosen.filter, chosen.method, chosen.strength, entry),
+        )
+    _to_log(sql, entry)
+    return entry
+
+
+def _fingerprint(filtering: Filtering | None) -> str:
+    if filtering is None:
+        return ""
+    chosen = filtering.settings
+    parts = VERSION, chosen.filter, chosen.method, chosen.strength, chosen.database_digest or chosen.database
+    return hashlib.sha256(repr(parts).encode()).hexdigest()[:12]
+
+
+def _to_log(sql: sqlite3.Connection, entry: int) -> None:
+    sql.execute("INSERT INTO history_open VALUES (?, 0) ON CONFLICT DO UPDATE SET logged = 0 WHERE logged", (entry,))
+
+
+def _expect(sql: sqlite3.Connection, entry: int, filtering: Filtering | None) -> None:
+    """The destinations of derived images have their rows before the first one is made."""
+    for destination in filtering.derived_to if filtering else ():
+        sql.execute("INSERT OR IGNORE INTO history_counts VALUES (?, ?, 1, ?, 0, 0)", (entry, destination, Mark.QUEUED))
+
+
+_Key = tuple[int, int, str, bool]
+
+
+def _key(entry: int, stored: Stored, queue: str) -> _Key:
+    instance = hashlib.blake2b(stored.sop_instance.encode(), digest_size=8).digest()
+    return entry, int.from_bytes(instance, signed=True), queue, stored.derived
+
+
+def _version(stored: Stored) -> int:
+    return int.from_bytes(stored.digest[:4], signed=True)
+
+
+def _mark_of(sql: sqlite3.Connection, key: _Key) -> tuple[str, int] | None:
+    mark = "SELECT state, version FROM history_marks WHERE entry = ? AND instance = ? AND queue = ? AND derived = ?"
+    return sql.execute(mark, key).fetchone()  # type: ignore[no-any-return]
+
+
+def _begin(sql: sqlite3.Connection, entry: int, stored: Stored, queue: str, state: str) -> bool:
+    """The same bytes again undo nothing that is done; other bytes start afresh. Returns whether the mark is new."""
+    key = _key(entry, stored, queue)
+    old = _mark_of(sql, key)
+    if old is None:
+        _move(sql, key, None, state, _version(stored))
+    elif old[0] in _UNDONE if old[1] == _version(stored) else not stored.superseded:
+        _move(sql, key, old[0], state, _version(stored))
+    return old is None
+
+
+def _settle(sql: sqlite3.Connection, stored: Stored, queue: str, state: str, before: tuple[str, ...] = _UNDONE) -> bool:
+    """Only the latest version of an instance decides its mark. Returns whether the mark moved."""
+    if stored.entry is None:
+        return False
+    key = _key(stored.entry, stored, queue)
+    old = _mark_of(sql, key)
+    if old and (old[1] != _version(stored) or old[0] not in before):
+        return False
+    _move(sql, key, old[0] if old else None, state, _version(stored))
+    _to_log(sql, stored.entry)
+    return True
+
+
+def _move(sql: sqlite3.Connection, key: _Key, old: str | None, new: str, version: int) -> None:
+    entry, _, queue, derived = key
+    sql.execute("INSERT OR REPLACE INTO history_marks VALUES (?, ?, ?, ?, ?, ?)", (*key, new, version))
+    if old:
+        sql.execute(
+            "UPDATE history_counts SET count = count - 1 WHERE entry = ? AND queue = ? AND derived = ? AND state = ?",
+            (entry, queue, derived, old),
+        )
+    sql.execute(
+        "INSERT INTO history_counts VALUES (?, ?, ?, ?, 1, ?) "
+        "ON CONFLICT DO UPDATE SET count = count + 1, at = excluded.at",
+        (entry, queue, derived, new, time.time()),
+    )
+
+
+def _count_minute(sql: sqlite3.Connection, received: int = 0, delivered: int = 0) -> None:
+    sql.execute(
+        "INSERT INTO history_minutes VALUES (?, ?, ?) ON CONFLICT DO UPDATE "
+        "SET received = received + excluded.received, delivered = delivered + excluded.delivered",
+        (int(time.time() // 60), received, delivered),
+    )
