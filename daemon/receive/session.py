@@ -10,9 +10,10 @@ from ..commitment.messages import STORAGE_COMMITMENT
 from ..commitment.scp import take_request
 from ..commitment.scu import take_report
 from ..config.peers import in_networks
+from ..dimse.associate_pdus import Proposal, Request
 from ..dimse.association import SUCCESS, VERIFICATION, Association, Message, Released, Service
 from ..dimse.connection import Closed, Connection, DimseError, Oversized, TlsError
-from ..dimse.negotiate import Proposal, Request, accept, read_request, reject
+from ..dimse.negotiate import accept, read_request, reject
 from ..dimse.proxy import read_source
 from ..observe import logs
 from ..stage import Shared
