@@ -3,7 +3,6 @@
 import base64
 import ipaddress
 import os
-import socket
 import ssl
 from typing import Annotated, Literal, Self, TypeGuard
 from urllib.parse import urlsplit
@@ -213,13 +212,3 @@ def is_archive(destination: Destination) -> bool:
 
 def has_title(destination: Destination, ae_title: str) -> bool:
     return destination.ae_title is not None and destination.ae_title.casefold() == ae_title.casefold()
-
-
-def is_calling(destination: Destination, ae_title: str, address: str) -> bool:
-    """Whether a peer with this AE title and address is the destination. It may ask DNS."""
-    if not has_title(destination, ae_title):
-        return False
-    try:
-        return address in {entry[4][0] for entry in socket.getaddrinfo(destination.host, None)}
-    except OSError:
-        return False

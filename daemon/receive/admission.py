@@ -7,11 +7,13 @@ from pydicom import uid
 from pynetdicom.presentation import AllStoragePresentationContexts, NonPatientObjectPresentationContexts
 
 from ..commitment.messages import STORAGE_COMMITMENT, UNCOMPRESSED
-from ..config.peers import asks_commitment, is_calling, is_loopback
+from ..config.peers import asks_commitment, is_loopback
 from ..config.schema import Config
+from ..dimse.associate_pdus import Proposal
 from ..dimse.association import VERIFICATION
-from ..dimse.negotiate import CLASS_NOT_SUPPORTED, SYNTAXES_NOT_SUPPORTED, Proposal
+from ..dimse.negotiate import CLASS_NOT_SUPPORTED, SYNTAXES_NOT_SUPPORTED
 from ..route import Origin
+from .recognition import Match, recognise
 
 # Within a rank the sender's order holds, since its first choice is usually what it has on disk. Lossy syntaxes come
 # last, so that no sender is ever made to compress lossily for us.
@@ -79,16 +81,20 @@ class Caller:
 
 def is_storage(sop_class: str) -> bool:
     """Known storage classes, later ones under the same root, and every private class."""
+    if not (0 < len(sop_class) <= 64 and sop_class.isascii()):
+        return False
     standard = sop_class.startswith("1.2.840.10008.")
     named = sop_class.startswith(STORAGE_ROOT) and "Information Model" not in uid.UID(sop_class).name
     return sop_class in STORAGE_CLASSES or named or not standard
 
 
 def identify(config: Config, calling: str, called: str, address: str) -> Caller | Refusal:
-    is_destination = [name for name, entry in config.destinations.items() if is_calling(entry, calling, address)]
-    reports = tuple(name for name in is_destination if asks_commitment(config.destinations[name]))
+    recognised = {name: recognise(entry, calling, address) for name, entry in config.destinations.items()}
     # Without `senders` the node listens on loopback only, but a reload can drop the list while the port stays open.
     known = config.sender(calling, address) is not None if config.senders else is_loopback(address)
+    # A title alone is enough to keep a destination's objects from going back to it, but admits nobody.
+    is_destination = [name for name, how in recognised.items() if how is Match.VERIFIED or (how and known)]
+    reports = tuple(name for name in is_destination if asks_commitment(config.destinations[name]))
     if not known and not reports:
         return Refusal.UNKNOWN_SENDER
     if not config.answers_to(called):
