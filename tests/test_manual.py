@@ -20,24 +20,9 @@ from quietscan.daemon.receive.admission import STORAGE_CLASSES, STORAGE_ROOT, SY
 from quietscan.daemon.spool.records import Cause
 from rig.catalogue import ct, ct_series, write_all
 from rig.certificates import Authority
+from rig.manual import PAGES, blocks, page, rows
 from rig.processes import quietscan
 from rig.scripted import Scanner, send
-
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
-
-
-def page(name):
-    return (ROOT / "docs" / name).read_text()
-
-
-def blocks(language, text):
-    return re.findall(rf"^```{language}\n(.*?)^```", text, re.M | re.S)
-
-
-def rows(heading, text):
-    """The cells of each table row, under a heading, that starts with a code span."""
-    section = text.partition(f"## {heading}\n")[2].partition("\n## ")[0]
-    return [[cell.strip(" `") for cell in line.strip("|").split("|")] for line in re.findall(r"^\| `.*", section, re.M)]
 
 
 def test_every_configuration_example_loads(tmp_path):
@@ -117,7 +102,7 @@ def test_the_conformance_statements_tables_are_what_a_running_node_accepts(stand
     ]
     assert rows("What is filtered", statement) == [
         *([sop_class, sop_class.name, name] for name, adapter in FILTERS.items() for sop_class in adapter.classes),
-        *([reason, row[1]] for reason, row in zip(SkipReason, rows("What is filtered", statement)[4:], strict=True)),
+        *([reason, reason.explanation] for reason in SkipReason),
     ]
     assert all(UID(row[0]).name == row[1] for row in services)
     assert {row[0] for row in services[2:]} == {
