@@ -1,8 +1,8 @@
 """Pixels outside the reconstructed field: finding them, and hiding them from the filter."""
 
 import numpy as np
-from numba import njit
 
+from ..cache import kernel
 from .arrays import Floats, Mask
 
 # Scanners pad with -1500, -2000, -2048 or -3024. No material is that far below air.
@@ -35,7 +35,7 @@ def fill_padding(hu: Floats, padding: Mask) -> Floats:
     return filled
 
 
-@njit(cache=True)
+@kernel()
 def _mirror_along_rows(values: Floats, padding: Mask) -> None:
     width = values.shape[1]
     for row in range(len(values)):
