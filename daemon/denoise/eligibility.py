@@ -21,11 +21,13 @@ class SkipReason(StrEnum):
     OWN_OUTPUT = "own_output"
     OTHER_CLASS = "other_class"
     NO_PIXELS = "no_pixels"
+    OTHER_SYNTAX = "other_syntax"
     INCOMPLETE_HEADER = "incomplete_header"
     COLOUR = "colour"
     BURNED_IN = "burned_in"
     LOCALIZER = "localizer"
     RENDERING = "rendering"
+    MEASUREMENT = "measurement"
     OTHER_UNITS = "other_units"
     NOT_AN_ACQUISITION = "not_an_acquisition"
     TOO_LARGE = "too_large"
@@ -41,11 +43,13 @@ _EXPLANATIONS = {
     SkipReason.OWN_OUTPUT: "quietscan has already denoised it",
     SkipReason.OTHER_CLASS: "the filter does not take its SOP class",
     SkipReason.NO_PIXELS: "it has no pixel data",
+    SkipReason.OTHER_SYNTAX: "its transfer syntax is one that quietscan does not decode",
     SkipReason.INCOMPLETE_HEADER: "its UIDs or its pixel description are missing or not standard",
     SkipReason.COLOUR: "it is a colour image",
     SkipReason.BURNED_IN: "it has burned-in annotation",
     SkipReason.LOCALIZER: "it is a localizer",
     SkipReason.RENDERING: "it is an intensity projection or a rendering",
+    SkipReason.MEASUREMENT: "it is a calcium-scoring or bolus-tracking series, whose values must stay as measured",
     SkipReason.OTHER_UNITS: "its values are not Hounsfield units or raw counts",
     SkipReason.NOT_AN_ACQUISITION: "it is a reconstruction or another NM type whose noise is not Poisson",
     SkipReason.TOO_LARGE: "it is past the size that the filter takes",

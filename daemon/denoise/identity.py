@@ -8,6 +8,12 @@ from pydicom.uid import UID
 
 from .eligibility import MAKER, MARKER
 
+# What a method is, where its name alone would mislead.
+_NATURES = {
+    ("lc-nlm", "adaptive"): "learned filter (a small neural network) descended from LC-NLM",
+    ("lc-nlm", "paper"): "LC-NLM as published",
+}
+
 
 @dataclass(frozen=True)
 class Identity:
@@ -28,7 +34,9 @@ class Identity:
     def description(self) -> str:
         strength = f", strength {self.strength}" if self.strength else ""
         database = f", database {self.database_digest[:12]}" if self.database_digest else ""
-        return f"{MARKER}: {self.filter.upper()}, {self.method} method v{self.algorithm_version}{strength}{database}"
+        named = f"{MARKER}: {self.filter.upper()}, {self.method} method v{self.algorithm_version}{strength}{database}"
+        nature = _NATURES.get((self.filter, self.method))
+        return f"{named}: {nature}" if nature else named
 
     @property
     def label(self) -> str:

@@ -32,8 +32,14 @@ def denoise_file(source: Path, target: Path, settings: Settings) -> Derived | Sk
         return filtered
     derive(dataset, filtered.frames, filtered.identity, settings)
     save(dataset, target)
-    syntax = str(dataset.file_meta.TransferSyntaxUID)
-    return Derived(str(dataset.SOPInstanceUID), syntax, filtered.noise_before, filtered.noise_after)
+    return Derived(
+        sop_instance=str(dataset.SOPInstanceUID),
+        syntax=str(dataset.file_meta.TransferSyntaxUID),
+        noise_before=filtered.noise_before,
+        noise_after=filtered.noise_after,
+        series=str(dataset.SeriesInstanceUID),
+        identity=filtered.identity.description,
+    )
 
 
 def warm_up() -> None:

@@ -53,6 +53,7 @@ class Header:
     syntax: UID
     offset: int  # where the data set starts
     has_pixels: bool
+    flawed: bool = False  # its framing breaks the standard, and `encoding.transcode` would mend it
 
 
 def decoded_bytes(attributes: Dataset) -> int:

@@ -69,6 +69,11 @@ class Worker:
         running = self._running
         return running is not None and running[0].poll() is None
 
+    @property
+    def pid(self) -> int | None:
+        running = self._running
+        return running[0].pid if running else None
+
     def warm_up(self) -> None:
         self._call("denoise.pipeline", "warm_up", (), _WARM_UP_TIMEOUT_S)
 
