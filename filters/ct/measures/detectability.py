@@ -1,0 +1,148 @@
+"""The detectability index d′ of a disc, for the non-prewhitening (NPW) observer of AAPM TG-233.
+
+`fourier_d_prime` is that report's formula, which takes the filter to be linear at the insert's contrast.
+`observed_d_prime` puts the disc itself through the filter, so it holds for a filter that treats a small, faint disc
+worse than the edge of a large rod. For a linear filter the two agree.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import ndimage, signal, special
+
+from ..arrays import Mask
+from .intervals import SECTORS, T_95, jackknife_error, sector_of
+from .spectrum import NoiseSpectrum
+from .transfer import Transfer
+from .types import Curve, Image, Range
+
+_SKIRT_MM, _GAP_MM = 2.5, 2.0
+_FEWEST_DISCS = 12
+
+Site = tuple[int, int]
+
+
+@dataclass(frozen=True)
+class Task:
+    """Detecting a disc whose place, size and contrast are known."""
+
+    diameter_mm: float
+    contrast_hu: float
+
+    def spectrum(self, frequency: Image) -> Image:
+        """TG-233's task function W, in HU mm²."""
+        x = np.maximum(np.pi * self.diameter_mm * frequency, 1e-9)
+        return np.asarray(self.contrast_hu * np.pi / 4 * self.diameter_mm**2 * 2 * special.j1(x) / x)
+
+    def reach(self, spacing_mm: float) -> int:
+        return int(np.ceil((self.diameter_mm / 2 + _SKIRT_MM) / spacing_mm))
+
+    def image(self, transfer: Transfer, spacing_mm: float) -> Curve:
+        """The disc as a scanner with this transfer function shows it, in a square around it."""
+        reach = self.reach(spacing_mm)
+        axis = np.fft.fftfreq(4 * reach + 1, spacing_mm)
+        frequency = np.hypot(axis[:, None], axis)
+        shown = np.fft.ifft2(self.spectrum(frequency) * _trusted(transfer, frequency)).real / spacing_mm**2
+        return np.asarray(np.fft.fftshift(shown)[reach:-reach, reach:-reach])
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """A positive figure, with the estimates of it that leave out each sector in turn."""
+
+    value: float
+    without_sector: Curve
+
+    @property
+    def log_error(self) -> float:
+        return jackknife_error(np.log(self.without_sector))
+
+    @property
+    def interval(self) -> Range:
+        """At 95% confidence."""
+        return self.value * float(np.exp(-T_95 * self.log_error)), self.value * float(np.exp(T_95 * self.log_error))
+
+    def __truediv__(self, other: "Estimate") -> "Estimate":
+        """Both were measured in the same noise, so their ratio is surer than either."""
+        return Estimate(self.value / other.value, self.without_sector / other.without_sector)
+
+
+def _trusted(transfer: Transfer, frequency: Image) -> Image:
+    """A measured response is a magnitude, so past its first minimum below 10% it is only noise."""
+    rising = (np.diff(transfer.response, append=np.inf) > 0) & (transfer.response < 0.1)
+    end = int(rising.argmax()) + 1 if rising.any() else None
+    return np.asarray(np.interp(frequency, transfer.frequency[:end], transfer.response[:end], right=0))
+
+
+def assumed_transfer(spectrum: NoiseSpectrum) -> Transfer:
+    """For a phantom without inserts: the Gaussian blur that gives back-projected noise this mean frequency."""
+    frequency = np.linspace(0, 2 * spectrum.frequency[-1], 129)
+    return Transfer(frequency, np.exp(-np.pi / 8 * (frequency / spectrum.mean_frequency) ** 2))
+
+
+def fourier_d_prime(task: Task, transfer: Transfer, spectrum: NoiseSpectrum) -> float:
+    """d′ = ∬ W² TTF² / √(∬ W² TTF² NPS), up to the Nyquist frequency. NaN where there is no noise."""
+    frequency = np.linspace(0, spectrum.frequency[-1], 512)
+    weight = 2 * np.pi * frequency * frequency[1] * (task.spectrum(frequency) * _trusted(transfer, frequency)) ** 2
+    variance = weight @ np.interp(frequency, spectrum.frequency[1:], spectrum.power[1:])  # detrending empties the first
+    return float(weight.sum() / np.sqrt(variance)) if variance > 0 else np.nan
+
+
+def place_discs(uniform: Mask, tasks: Sequence[Task], spacing_mm: float, rng: np.random.Generator) -> list[list[Site]]:
+    """For each task, its share of a grid over the uniform region. The grid's offset is random."""
+    side = 2 * max(task.reach(spacing_mm) for task in tasks) + 1
+    pitch = side + round(_GAP_MM / spacing_mm)
+    top, left = (int(offset) for offset in rng.integers(pitch, size=2))
+    room = ndimage.minimum_filter(uniform, side, mode="constant")[top::pitch, left::pitch]
+    sites = [(top + pitch * row, left + pitch * column) for row, column in rng.permutation(np.argwhere(room)).tolist()]
+    return [sites[turn :: len(tasks)] for turn in rng.permutation(len(tasks))]
+
+
+def square_at(site: Site, reach: int) -> tuple[slice, slice]:
+    return slice(site[0] - reach, site[0] + reach + 1), slice(site[1] - reach, site[1] + reach + 1)
+
+
+@dataclass(frozen=True)
+class Trial:
+    """A slice without and with one task's discs, each less the phantom's own level."""
+
+    absent: Image
+    present: Image
+    sites: list[Site]
+
+
+def observed_d_prime(
+    trials: Sequence[Trial], backgrounds: Sequence[tuple[Image, Mask]], centre: tuple[float, float], reach: int
+) -> Estimate | None:
+    """The observer's template is the disc as it looks on average, and d′ = Δ / √(½ (σ₀² + σ₁²)) of its scores.
+
+    σ₀ comes from every place in the `backgrounds`, each a slice without discs and its uniform region. Δ and σ₁ / σ₀
+    come from the same places with and without a disc. None if there is no noise, or no room for enough discs.
+    """
+    sites = np.array([site for trial in trials for site in trial.sites])
+    if len(sites) < _FEWEST_DISCS:
+        return None
+    absent = np.array([trial.absent[square_at(site, reach)] for trial in trials for site in trial.sites], float)
+    present = np.array([trial.present[square_at(site, reach)] for trial in trials for site in trial.sites], float)
+    template = np.mean(present - absent, axis=0)
+    without, with_disc = (np.tensordot(squares, template) for squares in (absent, present))
+    counts, squares = np.zeros(SECTORS), np.zeros(SECTORS)
+    for image, uniform in backgrounds:
+        room = ndimage.minimum_filter(uniform, 2 * reach + 1, mode="constant")
+        if room.any():
+            scores = signal.fftconvolve(image, template[::-1, ::-1].astype(np.float32), "same")[room]
+            sectors = sector_of(*(np.argwhere(room) - centre).T)
+            counts += np.bincount(sectors, minlength=SECTORS)
+            squares += np.bincount(sectors, (scores - scores.mean()) ** 2, SECTORS)
+    own_sectors = sector_of(*(sites - centre).T)
+    if len(set(own_sectors)) < SECTORS // 2 or np.count_nonzero(squares) < SECTORS // 2 or not without.std():
+        return None
+
+    def d_prime(left_out: int) -> float:
+        used, kept = own_sectors != left_out, np.arange(SECTORS) != left_out
+        growth = with_disc[used].var() / max(without[used].var(), 1e-12)
+        variance = squares[kept].sum() / counts[kept].sum() * (1 + growth) / 2
+        return max(float(np.mean(with_disc[used] - without[used]) / np.sqrt(variance)), 1e-6)
+
+    return Estimate(d_prime(-1), np.array([d_prime(sector) for sector in range(SECTORS)]))
