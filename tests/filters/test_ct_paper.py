@@ -13,8 +13,6 @@ from quietscan.filters.ct.phantom import simulated_chest
 from quietscan.filters.ct.training.paper_database import simulated_database
 from quietscan.filters.ct.training.roulette import sample_patches
 
-pytest.importorskip("pyflann_ibeis")
-
 NOISY = simulated_chest(size=128)[50:64, 14:31]
 
 
@@ -68,7 +66,7 @@ def test_the_kd_trees_find_matches_nearly_as_close_as_an_exhaustive_search():
     database = load_database(None, "paper")
     patches = database.arrays["patches"].reshape(-1, 25).astype(np.float32)
     queries = sliding_window_view(NOISY, (5, 5)).reshape(-1, 25)
-    found = np.linalg.norm(patches[paper.nearest_patches(NOISY, database).ravel()] - queries, axis=1)
+    found = np.linalg.norm(patches[paper.nearest_patches(NOISY, paper.forest_of(database)).ravel()] - queries, axis=1)
     best = np.array([np.linalg.norm(patches - query, axis=1).min() for query in queries])
     assert found.mean() < 1.15 * best.mean()
 
@@ -108,8 +106,8 @@ def test_a_capped_sample_is_the_best_of_the_whole_sample_and_holds_no_padding():
 
 def test_without_flann_it_says_what_is_missing_and_what_to_use(monkeypatch):
     monkeypatch.setitem(sys.modules, "pyflann_ibeis", None)
-    with pytest.raises(ValueError, match=r"pyflann-ibeis.*adaptive"):
-        lc_nlm(NOISY, method="paper", database=small_database(5))
+    with pytest.raises(ValueError, match=r"pyflann-ibeis.*compiled"):
+        lc_nlm(NOISY, method="paper", search="flann", database=small_database(5))
 
 
 @pytest.mark.parametrize(
