@@ -7,9 +7,9 @@ tuple, so that the kernels are compiled, and their loops over a patch unrolled, 
 from typing import Any
 
 import numpy as np
-from numba import njit
 from numpy.typing import NDArray
 
+from ...cache import kernel
 from ..arrays import Floats, Indices
 from .intrinsics import prefetch
 
@@ -30,7 +30,7 @@ def blend(padded: Floats, patches: NDArray[Any], matches: Indices, h: float) -> 
     return result
 
 
-@njit(cache=True)
+@kernel()
 def blend_strips(
     padded: Floats,
     patches: NDArray[Any],
@@ -62,7 +62,7 @@ def blend_strips(
                     result[top - size + 1, U(left + column)] = sums[column]
 
 
-@njit(cache=True)
+@kernel()
 def gather(patches: NDArray[Any], matches: Indices, side: tuple[int, ...], values: Floats) -> None:
     """Lay a row of matches side by side."""
     area = len(side) * len(side)
@@ -75,7 +75,7 @@ def gather(patches: NDArray[Any], matches: Indices, side: tuple[int, ...], value
             values[U(pixel * STRIP + column)] = patches[U(first + pixel)]
 
 
-@njit(cache=True, fastmath={"contract"})
+@kernel(fastmath={"contract"})
 def errors_across(noisy: Floats, values: Floats, y: int, side: tuple[int, ...], shares: Floats, across: Floats) -> None:
     """D is a mean over a rectangle, so it is separable. This is the mean along row y of the matches, for each x."""
     size = len(side)
@@ -87,7 +87,7 @@ def errors_across(noisy: Floats, values: Floats, y: int, side: tuple[int, ...], 
             across[U((y * size + x) * STRIP + column)] = total
 
 
-@njit(cache=True, fastmath={"contract"})
+@kernel(fastmath={"contract"})
 def errors_down(across: Floats, side: tuple[int, ...], shares: Floats, distances: Floats) -> None:
     """The other half of D: the mean of the rows' means, for each y."""
     size = len(side)
@@ -99,7 +99,7 @@ def errors_down(across: Floats, side: tuple[int, ...], shares: Floats, distances
             distances[U(y * size * STRIP + place)] = total
 
 
-@njit(cache=True, fastmath={"contract"}, error_model="numpy")
+@kernel(fastmath={"contract"}, error_model="numpy")
 def weighted_mean(
     values: Floats, distances: Floats, top: int, side: tuple[int, ...], sharpness: float, sums: Floats
 ) -> None:
@@ -125,7 +125,7 @@ def weighted_mean(
         sums[column] /= sums[weights + column]
 
 
-@njit(cache=True, fastmath={"contract"})
+@kernel(fastmath={"contract"})
 def _decay(t: np.float32) -> np.float32:
     """exp(−t) for t ≥ 0, to within 2e-6: the series for exp(−t/32), squared five times. np.exp does not vectorise."""
     x = min(t, F(24)) * F(-1 / 32)

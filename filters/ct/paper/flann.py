@@ -13,7 +13,7 @@ FOUNDERS = 32
 TREES, CHECKS = 4, 32  # the paper gives neither; these are FLANN's usual settings
 
 
-def nearest_patches(hu: Floats, database: Database) -> Indices:
+def nearest_by_flann(hu: Floats, database: Database) -> Indices:
     """For each patch wholly inside the image, the index of its approximate nearest neighbour in the database."""
     windows = sliding_window_view(hu, database.arrays["patches"].shape[1:])
     queries = np.ascontiguousarray(windows.reshape(windows.shape[0] * windows.shape[1], -1))

@@ -8,10 +8,10 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from numba import njit
 from numpy.typing import NDArray
 from scipy import fft
 
+from ...cache import kernel
 from ..arrays import Floats
 from .intrinsics import LEAF_SIZE
 
@@ -75,7 +75,7 @@ def dct_basis(size: int) -> Floats:
     return np.kron(waves, waves)[np.argsort(frequency, kind="stable")[:AXES]].round(6).astype(np.float32)
 
 
-@njit(cache=True)
+@kernel()
 def _coordinates(rows: NDArray[Any], by_pixel: Floats) -> Floats:
     """`rows @ by_pixel`, but summed in a fixed order: BLAS's order depends on the processor and its threads."""
     coordinates = np.zeros((len(rows), by_pixel.shape[1]), np.float32)
@@ -87,7 +87,7 @@ def _coordinates(rows: NDArray[Any], by_pixel: Floats) -> Floats:
     return coordinates
 
 
-@njit(cache=True)
+@kernel()
 def _grow(
     coordinates: Floats,
     order: NDArray[np.int64],
@@ -114,7 +114,7 @@ def _grow(
             members[leaf, slot] = order[starts[count + leaf] + slot]
 
 
-@njit(cache=True)
+@kernel()
 def _widest_axis(coordinates: Floats, order: NDArray[np.int64], jitter: NDArray[np.float64]) -> int:
     totals, squares, seen = np.zeros(len(jitter)), np.zeros(len(jitter)), 0
     for place in range(0, len(order), max(len(order) // VARIANCE_SAMPLE, 1)):
@@ -130,7 +130,7 @@ def _widest_axis(coordinates: Floats, order: NDArray[np.int64], jitter: NDArray[
     return widest
 
 
-@njit(cache=True)
+@kernel()
 def _partition(values: Floats, order: NDArray[np.int64], lower: int) -> float:
     """Quickselect: move the `lower` least values to the front, and `order` with them. Return the next value."""
     start, stop = 0, len(values)
@@ -146,7 +146,7 @@ def _partition(values: Floats, order: NDArray[np.int64], lower: int) -> float:
             return float(pivot)
 
 
-@njit(cache=True)
+@kernel()
 def _move_to_front(
     values: Floats, order: NDArray[np.int64], start: int, stop: int, limit: float, or_equal: bool
 ) -> int:
@@ -160,7 +160,7 @@ def _move_to_front(
     return int(np.int64(front))
 
 
-@njit(cache=True)
+@kernel()
 def _fill_leaves(rows: NDArray[Any], members: Unsigned, leaves: NDArray[Any]) -> None:
     for leaf in range(len(members)):
         for slot in range(LEAF_SIZE):

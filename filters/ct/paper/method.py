@@ -7,8 +7,8 @@ import numpy as np
 
 from ..arrays import Floats
 from ..database import Database, load_database
-from . import flann
 from .blend import blend
+from .flann import nearest_by_flann
 from .forest import Forest, as_stored, build_forest
 from .search import nearest_patches
 
@@ -47,7 +47,7 @@ def denoise(
         raise ValueError(f"patch_size is {patch_size}, but the database holds {size}×{size} patches")
 
     if search == "flann":
-        patches, nearest = as_stored(database.arrays["patches"]), partial(flann.nearest_patches, database=database)
+        patches, nearest = as_stored(database.arrays["patches"]), partial(nearest_by_flann, database=database)
     else:
         forest = forest_of(database)
         patches, nearest = forest.patches, partial(nearest_patches, forest=forest)

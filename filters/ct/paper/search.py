@@ -10,9 +10,9 @@ The kernels take the slice flattened, with its `width`, and name a query by the 
 from typing import Any
 
 import numpy as np
-from numba import njit
 from numpy.typing import NDArray
 
+from ...cache import kernel
 from ..arrays import Floats, Indices
 from .forest import Forest, Unsigned
 from .intrinsics import LEAF_SIZE, closest_in_leaf, prefetch
@@ -40,7 +40,7 @@ def nearest_patches(hu: Floats, forest: Forest) -> Indices:
     return best.view(np.intp).reshape(hu.shape)[: len(hu) - side[-1], : width - side[-1]]
 
 
-@njit(cache=True)
+@kernel()
 def descend(
     pixels: Floats,
     width: int,
@@ -73,7 +73,7 @@ def descend(
                 reached[tree, U(first + query)] = (end if end < 2 * leaves else end // 2) - leaves
 
 
-@njit(cache=True, fastmath={"contract"})
+@kernel(fastmath={"contract"})
 def project(pixels: Floats, width: int, side: tuple[int, ...], weights: Floats, out: Floats) -> None:
     """The coordinate of the first few queries along one axis."""
     for query in range(len(out)):
@@ -86,7 +86,7 @@ def project(pixels: Floats, width: int, side: tuple[int, ...], weights: Floats, 
             out[query] = total
 
 
-@njit(cache=True)
+@kernel()
 def group_by_leaf(reached: Unsigned, order: Unsigned, starts: Unsigned) -> None:
     """A counting sort. `starts` comes as zeros; afterwards, leaf i's queries are `order[starts[i] : starts[i + 1]]`."""
     counts, places = starts[2:], starts[1:]
@@ -99,7 +99,7 @@ def group_by_leaf(reached: Unsigned, order: Unsigned, starts: Unsigned) -> None:
         places[reached[query]] += 1
 
 
-@njit(cache=True)
+@kernel()
 def scan_leaves(
     pixels: Floats,
     width: int,
