@@ -12,7 +12,7 @@ from scipy import ndimage
 from quietscan.daemon.denoise.job import Method
 from quietscan.daemon.denoise.nm import filtered_counts
 from quietscan.daemon.dicom.encoding import load, stored_frames
-from quietscan.daemon.dicom.nm_frames import nm_type
+from quietscan.daemon.dicom.nm_layout import nm_type
 from quietscan.filters.nm import measures
 
 from .scans import technique

@@ -7,21 +7,20 @@ from numpy.typing import NDArray
 from pydicom import Dataset, uid
 
 from ..dicom.encoding import stored_frames, stored_range
-from ..dicom.nm_frames import nm_type, stacks
+from ..dicom.nm_layout import ACQUISITIONS, nm_type, read_layout
 from ..dicom.values import frame_count, integer, number
 from .adapter import Adapter, Filtered, NoiseMeasure
 from .eligibility import SkipReason
 from .identity import Identity
-from .job import Method, Settings
+from .job import Method, Settings, Strength
 
 MAX_PIXELS = 64 << 20
-_ACQUISITIONS = ("STATIC", "WHOLE BODY", "DYNAMIC", "GATED", "TOMO", "GATED TOMO")
 
 
 def _skip_by_header(attributes: Dataset) -> SkipReason | None:
     if integer(attributes, "Rows") * integer(attributes, "Columns") * frame_count(attributes) > MAX_PIXELS:
         return SkipReason.TOO_LARGE
-    if nm_type(attributes) not in _ACQUISITIONS:
+    if nm_type(attributes) not in ACQUISITIONS:
         return SkipReason.NOT_AN_ACQUISITION
     scaled = number(attributes, "RescaleSlope") not in (None, 1) or number(attributes, "RescaleIntercept")
     return SkipReason.OTHER_UNITS if scaled or number(attributes, "PixelPaddingValue") else None
@@ -31,13 +30,16 @@ def _skip_by_dataset(dataset: Dataset) -> SkipReason | None:
     return SkipReason.OTHER_UNITS if "ModalityLUTSequence" in dataset else None
 
 
-def filtered_counts(dataset: Dataset, counts: NDArray[Any], method: Method) -> NDArray[Any]:
+def filtered_counts(
+    dataset: Dataset, counts: NDArray[Any], method: Method, strength: Strength = "medium"
+) -> NDArray[Any]:
     """The whole counts that go into the derived image, for frames laid out as in `dataset`."""
     from quietscan.filters.nm import aar, whole_counts
 
     frames = np.empty_like(counts)
-    for stack in stacks(dataset):
-        frames[stack] = whole_counts(aar(counts[stack], method=method), maximum=stored_range(dataset)[1])
+    for stack in read_layout(dataset):
+        for views in stack.frames:
+            frames[views] = whole_counts(aar(counts[views], method=method), maximum=stored_range(dataset)[1])
     return frames
 
 
@@ -47,7 +49,7 @@ def _run(dataset: Dataset, settings: Settings) -> Filtered | SkipReason:
     counts = stored_frames(dataset)
     if counts.min() < 0:
         return SkipReason.OTHER_UNITS
-    frames = filtered_counts(dataset, counts, settings.method)
+    frames = filtered_counts(dataset, counts, settings.method, settings.strength)
     identity = Identity(ADAPTER.name, settings.method, ALGORITHM_VERSION)
     return Filtered(frames, identity, _roughness(counts), _roughness(frames))
 

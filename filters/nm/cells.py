@@ -2,9 +2,9 @@
 
 from collections.abc import Callable, Iterator
 
-import numba
 import numpy as np
 
+from ..cache import kernel
 from .frames import Indices, Singles
 from .smoothing import Neighbourhood, mean_over, square
 
@@ -55,7 +55,7 @@ def pooled_products(
     yield views, images, pooled
 
 
-@numba.njit(cache=True, fastmath=True)
+@kernel(fastmath=True)
 def _sum_products(images: Singles, scale: Singles, pairs: Indices, out: Singles) -> None:
     """out[n] = the sum in each cell of scale² × images[i] × images[j], where (i, j) = pairs[n]."""
     count, views, _, columns = images.shape
@@ -82,7 +82,7 @@ def _sum_products(images: Singles, scale: Singles, pairs: Indices, out: Singles)
                 out[pair, down, across] = total
 
 
-@numba.njit(cache=True, fastmath=True)
+@kernel(fastmath=True)
 def add_blend(images: Singles, coefficients: Singles, out: Singles) -> None:
     """out += the sum of images[n] × coefficients[n], the coefficients running linearly between cell centres."""
     count, views, rows, columns = images.shape
@@ -102,7 +102,7 @@ def add_blend(images: Singles, coefficients: Singles, out: Singles) -> None:
                     out[view, row, column] += coefficient * images[image, view, row, column]
 
 
-@numba.njit(cache=True)
+@kernel()
 def _between(pixel: int, cells: int) -> tuple[int, int, np.float32]:
     """The cells whose centres lie either side of a pixel, and how far along from the first it is."""
     position = max((pixel + 0.5) / SIDE - 0.5, 0.0)

@@ -11,9 +11,9 @@ dwarfs the noise, `a` goes to zero and the pixel keeps its count. Where there is
 
 from functools import cache
 
-import numba
 import numpy as np
 
+from ..cache import kernel
 from .cells import add_blend, pooled_products, widen
 from .frames import Floats, Singles
 from .smoothing import Neighbourhood, Step, Track, line, means_over, square
@@ -79,7 +79,7 @@ def _white_noise_terms(predictors: tuple[Neighbourhood, ...]) -> tuple[Floats, F
     return products[np.tril_indices(len(predictors))], weights[:, point.argmax()].copy()
 
 
-@numba.njit(cache=True, fastmath=True, error_model="numpy")
+@kernel(fastmath=True, error_model="numpy")
 def _fit(sums: Singles, noise_products: Floats, own_weights: Floats, out: Singles) -> None:
     """Solve every cell's system by Cholesky's method, a batch at a time so that each operation is a vector one.
 

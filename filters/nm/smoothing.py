@@ -7,9 +7,9 @@ into a dead pixel, and a flat image stays flat.
 from collections.abc import Sequence
 from typing import NamedTuple
 
-import numba
 import numpy as np
 
+from ..cache import kernel
 from .frames import Singles
 
 # A frame is walked as one long row. This many dead columns at its right keep a step from wrapping into the next row.
@@ -81,7 +81,7 @@ def means_over(stack: Singles, live: Singles, neighbourhoods: Sequence[Neighbour
 # The kernels index slices from zero, which lets the compiler drop its test for negative indices and vectorise.
 
 
-@numba.njit(cache=True, fastmath=True)
+@kernel(fastmath=True)
 def _step(frames: Singles, live: Singles, offset: int, out: Singles) -> None:
     size = len(live)
     flow = np.zeros(size + offset, np.float32)
@@ -94,7 +94,7 @@ def _step(frames: Singles, live: Singles, offset: int, out: Singles) -> None:
             result[pixel] = own[pixel] + inflow[pixel] - flow[pixel]
 
 
-@numba.njit(cache=True, fastmath=True)
+@kernel(fastmath=True)
 def _track(stack: Singles, live: Singles, first: int, reach: int, drift: int, out: Singles) -> None:
     views, size = stack.shape
     for index in range(len(out)):

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from scipy import ndimage
 
-from .frames import Floats, as_counts, as_stack
+from ..frames import Floats, as_counts, as_stack
 
 _SURROUNDINGS_SD_PIXELS = 6
 _LIT_COUNTS_PER_PIXEL = 0.02
