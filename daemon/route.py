@@ -57,4 +57,5 @@ def route(header: Header, origin: Origin, rules: Iterable[Rule], destinations: I
     if skipped := FILTERS[rule.settings.filter].skip_reason(header):
         return Plan(rule.name, onward, skipped)
     now, fallback = (onward, ()) if rule.forward_original else ((), onward)
-    return Plan(rule.name, now, Filtering(rule.settings, everywhere, fallback, rule.name))
+    derived_to = tuple(dict.fromkeys(rule.derived_to or everywhere))
+    return Plan(rule.name, now, Filtering(rule.settings, derived_to, fallback, rule.name))

@@ -10,6 +10,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator, mod
 from pydicom.datadict import dictionary_VR, keyword_dict
 
 from ..denoise.job import Method, Settings, Strength
+from ..denoise.naming import MAX_IS, check_description
 from ..denoise.table import FILTERS
 from ..dicom.values import as_number
 from .fields import AnyCase, FilePath, Name, Problem, Section, one_or_many, suggestion
@@ -23,34 +24,42 @@ _KEYWORDS = {keyword.lower(): keyword for keyword in (*keyword_dict, CALLING, CA
 }
 
 
-def _folded(value: str) -> str:
+def folded(value: str) -> str:
     return "\\".join(part.strip(" \0") for part in value.casefold().split("\\"))
 
 
 def wildcard_matches(pattern: str, value: str) -> bool:
     """`*` and `?` are the only special characters. Letter case and padding do not count."""
-    return fnmatch.fnmatchcase(_folded(value), _folded(pattern).replace("[", "[[]"))
+    return fnmatch.fnmatchcase(folded(value), folded(pattern).replace("[", "[[]"))
+
+
+Range = tuple[float, float]
+Choice = str | Range  # a pattern, or the ends of a range
+
+
+def fits(choice: Choice, values: Sequence[str]) -> bool:
+    """For any one of an attribute's values, or for all of them joined by backslashes."""
+    if isinstance(choice, str):
+        return any(wildcard_matches(choice, value) for value in {*values, "\\".join(values)})
+    return any(choice[0] <= number <= choice[1] for value in values if (number := as_number(value)) is not None)
 
 
 @dataclass(frozen=True)
 class Condition:
     keyword: str
-    patterns: tuple[str, ...]
-    ranges: tuple[tuple[float, float], ...]
+    wanted: tuple[Choice, ...]  # one must fit, if there are any
+    excluded: tuple[Choice, ...]  # none may fit
 
     def holds(self, values: Sequence[str]) -> bool:
-        """For any one of an attribute's values, or for all of them joined by backslashes."""
-        candidates = {*values, "\\".join(values)}
-        numbers = [number for value in values if (number := as_number(value)) is not None]
-        return any(wildcard_matches(pattern, value) for pattern in self.patterns for value in candidates) or any(
-            lowest <= number <= highest for lowest, highest in self.ranges for number in numbers
-        )
+        if any(fits(choice, values) for choice in self.excluded):
+            return False
+        return not self.wanted or any(fits(choice, values) for choice in self.wanted)
 
 
-def _range(written: dict[object, object], key: str) -> tuple[float, float]:
+def _range(written: dict[object, object], key: str) -> Range:
     bounds = {name: as_number(value) if isinstance(value, str) else None for name, value in written.items()}
     if not bounds or not bounds.keys() <= {"min", "max"} or None in bounds.values():
-        raise Problem("write a range as {min: 0.5, max: 2}; either end may be left out", key)
+        raise Problem("write {not: VALUE}, or a range as {min: 0.5, max: 2}; either end may be left out", key)
     lowest, highest = bounds.get("min", float("-inf")), bounds.get("max", float("inf"))
     assert lowest is not None and highest is not None
     if lowest > highest:
@@ -60,24 +69,38 @@ def _range(written: dict[object, object], key: str) -> tuple[float, float]:
 
 def _condition(key: str, written: object) -> Condition:
     keyword = _KEYWORDS.get(key.lower())
+    if key.lower() == "not":
+        raise Problem("goes under a keyword, as in BodyPartExamined: {not: [HEAD, BRAIN]}", key)
     if keyword is None:
         raise Problem(f"not a DICOM keyword; {suggestion(key[:80], _KEYWORDS.values())}", key)
     vr = "AE" if keyword in (CALLING, CALLED) else dictionary_VR(keyword)
     if vr not in _NUMERIC_VRS | _TEXT_VRS:
         raise Problem("sequences and binary values cannot be matched; use a text or number attribute", key)
-    patterns, ranges = [], []
-    for choice in written if isinstance(written, list) and written else [written]:
-        if isinstance(choice, dict):
-            ranges.append(_range(choice, key))
-        elif not isinstance(choice, str):
-            raise Problem('write a value, a list of values or a range; "" matches an empty or absent attribute', key)
-        elif vr not in _NUMERIC_VRS or not choice or set(choice) & set("*?\\"):
-            patterns.append(choice)
-        elif (number := as_number(choice)) is not None:
-            ranges.append((number, number))
+    wanted, excluded = [], []
+    for entry in _entries(written):
+        if isinstance(entry, dict) and "not" in entry:
+            excluded += [_choice(choice, vr, key) for choice in _entries(entry["not"])]
+            if bounds := {name: value for name, value in entry.items() if name != "not"}:
+                wanted.append(_choice(bounds, vr, key))
         else:
-            raise Problem(f'"{choice}" is not a number; write one like 1.25, or a range like {{min: 0.5, max: 2}}', key)
-    return Condition(keyword, tuple(patterns), tuple(ranges))
+            wanted.append(_choice(entry, vr, key))
+    return Condition(keyword, tuple(wanted), tuple(excluded))
+
+
+def _entries(written: object) -> list[object]:
+    return written if isinstance(written, list) and written else [written]
+
+
+def _choice(written: object, vr: str, key: str) -> Choice:
+    if isinstance(written, dict):
+        return _range(written, key)
+    if not isinstance(written, str):
+        raise Problem('write a value, a list of values or a range; "" matches an empty or absent attribute', key)
+    if vr not in _NUMERIC_VRS or not written or set(written) & set("*?\\"):
+        return written
+    if (number := as_number(written)) is None:
+        raise Problem(f'"{written}" is not a number; write one like 1.25, or a range like {{min: 0.5, max: 2}}', key)
+    return number, number
 
 
 def _conditions(written: object) -> tuple[Condition, ...]:
@@ -99,22 +122,38 @@ def _filter_name(name: str) -> str:
     return name
 
 
+Destinations = Annotated[Annotated[tuple[str, ...], Field(min_length=1)] | None, BeforeValidator(one_or_many)]
+_FOR_DERIVED_IMAGES = ("derived_to", "series_description", "series_number", "series_number_offset")
+
+
+def _unsigned(written: object) -> object:
+    if isinstance(written, str) and written.strip().startswith("+"):
+        raise ValueError("write the number alone; to add to the source's number, use series_number_offset")
+    return written
+
+
 class Rule(Section):
     name: Name
     match: Annotated[tuple[Condition, ...], PlainValidator(_conditions)]
     filter: Annotated[str, AnyCase, AfterValidator(_filter_name)] = "none"
-    to: Annotated[Annotated[tuple[str, ...], Field(min_length=1)] | None, BeforeValidator(one_or_many)] = None
+    to: Destinations = None
+    derived_to: Destinations = None
     forward_original: bool = True
     method: Annotated[Method, AnyCase] = "adaptive"
     strength: Annotated[Strength, AnyCase] = "medium"
     database: FilePath | None = None
+    series_description: Annotated[str, AfterValidator(check_description)] | None = None
+    series_number: Annotated[int, Field(ge=0, le=MAX_IS), BeforeValidator(_unsigned)] | None = None
+    series_number_offset: Annotated[int, Field(ge=1, le=10**9)] | None = None
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
         if self.filter == "none" and not self.forward_original:
             raise Problem("with no filter, nothing would be delivered; remove it or set a filter", "forward_original")
-        options = FILTERS[self.filter].options if self.filter in FILTERS else ()
-        for key in ("method", "strength", "database"):
+        if self.series_number is not None and self.series_number_offset:
+            raise Problem("has no meaning beside series_number; keep one", "series_number_offset")
+        options = (*FILTERS[self.filter].options, *_FOR_DERIVED_IMAGES) if self.filter in FILTERS else ()
+        for key in ("method", "strength", "database", *_FOR_DERIVED_IMAGES):
             if key in self.model_fields_set and key not in options:
                 raise Problem(f"has no meaning with filter {self.filter}; remove it", key)
         if self.database:
@@ -128,4 +167,12 @@ class Rule(Section):
     def settings(self) -> Settings | None:
         if self.filter == "none":
             return None
-        return Settings(self.filter, self.method, self.strength, str(self.database) if self.database else None)
+        return Settings(
+            self.filter,
+            self.method,
+            self.strength,
+            str(self.database) if self.database else None,
+            series_description=self.series_description,
+            series_number=self.series_number,
+            series_number_offset=self.series_number_offset,
+        )

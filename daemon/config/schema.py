@@ -55,6 +55,10 @@ class SpoolSection(Section):
     min_free_mb: Annotated[int, Field(ge=1)] | None = None
 
 
+class HistorySection(Section):
+    keep_days: Annotated[int, Field(ge=1, le=36500)] = 90
+
+
 class MetricsSection(Section):
     host: Host = "127.0.0.1"
     port: Port = 9464
@@ -75,6 +79,7 @@ class Limits(Section):
 class Config(Section):
     listen: Listen = Field(default={})  # type: ignore[assignment]
     spool: SpoolSection = Field(default={})  # type: ignore[assignment]
+    history: HistorySection = Field(default={})  # type: ignore[assignment]
     metrics: MetricsSection = Field(default={})  # type: ignore[assignment]
     log: Log = Field(default={})  # type: ignore[assignment]
     limits: Limits = Field(default={})  # type: ignore[assignment]
@@ -100,11 +105,11 @@ class Config(Section):
         for index, rule in enumerate(self.rules):
             if any(rule.name == earlier.name for earlier in self.rules[:index]):
                 raise Problem(f'"{rule.name}" names an earlier rule too; rename one', "rules", index, "name")
-            for name in rule.to or ():
-                if name not in self.destinations:
-                    raise Problem(
-                        f'no destination "{name}"; {suggestion(name, self.destinations)}', "rules", index, "to"
-                    )
+            for key, names in (("to", rule.to), ("derived_to", rule.derived_to)):
+                for name in names or ():
+                    if name not in self.destinations:
+                        fix = suggestion(name, self.destinations)
+                        raise Problem(f'no destination "{name}"; {fix}', "rules", index, key)
         return self
 
     def _is_us(self, destination: DicomDestination) -> bool:
@@ -131,4 +136,5 @@ class Config(Section):
         dicom = (entry for entry in self.destinations.values() if isinstance(entry, DicomDestination))
         titles = {title.casefold() for title in (self.listen.ae_title, *map(self.calling_title, dicom))}
         conditions = (condition for rule in self.rules for condition in rule.match if condition.keyword == CALLED)
-        return called.casefold() in titles or any(condition.holds([called]) for condition in conditions)
+        # A title that a rule only fails to exclude is not one of ours.
+        return called.casefold() in titles or any(entry.wanted and entry.holds([called]) for entry in conditions)

@@ -17,7 +17,8 @@ class Settings:
     database: str | None = None  # a path, or None for the built-in one
     database_digest: str | None = None  # what that file held when the plan was made
     series_description: str | None = None  # a template for `naming`, or None for the default
-    series_number: str | None = None  # likewise
+    series_number: int | None = None
+    series_number_offset: int | None = None
 
 
 @dataclass(frozen=True)

@@ -15,6 +15,7 @@ def encode_plan(plan: Filtering) -> str:
         "database_digest": plan.settings.database_digest,
         "series_description": plan.settings.series_description,
         "series_number": plan.settings.series_number,
+        "series_number_offset": plan.settings.series_number_offset,
     }
     return json.dumps(
         {"settings": settings, "derived_to": plan.derived_to, "fallback_to": plan.fallback_to, "rule": plan.rule}
@@ -34,6 +35,7 @@ def decode_plan(stored: str) -> Filtering:
             database_digest=settings.get("database_digest"),
             series_description=settings.get("series_description"),
             series_number=settings.get("series_number"),
+            series_number_offset=settings.get("series_number_offset"),
         ),
         derived_to=tuple(plan["derived_to"]),
         fallback_to=tuple(plan["fallback_to"]),

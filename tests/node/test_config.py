@@ -52,7 +52,7 @@ def test_yaml_changes_no_value(load, value):
     config = load(
         SHIPPED.replace("ae_title: PACS", f"ae_title: {value}").replace("Modality: CT", f"StationName: {value}")
     )
-    assert config.destinations["pacs"].ae_title == value and config.rules[0].match[0].patterns == (value,)
+    assert config.destinations["pacs"].ae_title == value and config.rules[0].match[0].wanted == (value,)
 
 
 @pytest.mark.parametrize(
@@ -97,6 +97,16 @@ def test_yaml_changes_no_value(load, value):
         ("filter: aar", "filter: aar, strength: low", "rules[1].strength: has no meaning with filter aar"),
         ("filter: aar", "forward_original: no", "nothing would be delivered"),
         ("filter: aar", "filter: aar, to: []", "rules[1].to: is empty"),
+        ("filter: aar", "filter: aar, derived_to: pac", 'rules[1].derived_to: no destination "pac"; did you mean'),
+        ("filter: aar", "derived_to: pacs", "rules[1].derived_to: has no meaning with filter none"),
+        ("Modality: CT", "not: {Modality: CT}", "rules[0].match.not: goes under a keyword"),
+        ("Modality: CT", "Modality: {not: }", "write a value, a list of values or a range"),
+        ("filter: aar", "filter: aar, series_description: '{name}'", "braces may hold only"),
+        ("filter: aar", "filter: aar, series_description: {description}", "put it in quotes"),
+        ("filter: aar", "filter: aar, series_description: débruité", "use ASCII"),
+        ("filter: aar", f"filter: aar, series_description: {'x' * 66}", "shorten it by 2"),
+        ("filter: aar", "filter: aar, series_number: +500", "use series_number_offset"),
+        ("filter: aar", "filter: aar, series_number: 1, series_number_offset: 1", "keep one"),
         ("name: nm", "name: ct", "names an earlier rule too"),
         (SHIPPED, "", "destinations: missing; add it"),
         (SHIPPED, "#" * 2**21, "larger than 1 MB"),

@@ -1,0 +1,34 @@
+"""What is valid in a configuration but unlikely to be meant."""
+
+from collections.abc import Iterator
+
+from .reach import hidden_by
+from .rules import Rule
+from .schema import Config
+
+
+def warnings_about(config: Config) -> list[str]:
+    return [*_unreachable_rules(config), *_pilots_that_get_everything(config)]
+
+
+def _unreachable_rules(config: Config) -> Iterator[str]:
+    for index, rule in enumerate(config.rules):
+        earlier = hidden_by(rule, config.rules[:index])
+        if earlier:
+            names = " or ".join(f'"{other.name}"' for other in earlier)
+            fix = f'move it above "{earlier[0].name}", or remove it'
+            yield f'rule "{rule.name}" is unreachable: whatever it matches goes to rule {names} first; {fix}'
+        elif earlier is not None:
+            yield f'rule "{rule.name}" is unreachable: its conditions contradict each other'
+
+
+def _pilots_that_get_everything(config: Config) -> Iterator[str]:
+    """A destination that rules name only in `derived_to` is hardly meant to be one of "every destination"."""
+    for_derived = {name for rule in config.rules for name in rule.derived_to or ()}
+    for name in sorted(for_derived - {name for rule in config.rules for name in rule.to or ()}):
+        opening = f'destination "{name}" is named only in derived_to, but also gets'
+        for rule in config.rules:
+            if not rule.to:
+                yield f'{opening} the originals of rule "{rule.name}"; give that rule a `to`'
+        if hidden_by(Rule.model_validate({"name": "rest", "match": {}}), config.rules) is None:
+            yield f"{opening} every object that no rule matches; end with a rule {{name: rest, match: {{}}, to: ...}}"

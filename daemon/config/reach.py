@@ -1,0 +1,114 @@
+"""Which rules no object can reach. It reports only what it can prove, so it may miss one but raises no false alarm.
+
+A rule is reachable if some object meets its conditions and fails a condition of each earlier rule. The search tries
+the ways in which that could be, as claims that a value or range does or does not fit an attribute, and gives up a
+way as soon as its claims contradict each other.
+"""
+
+import fnmatch
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from pydicom.datadict import dictionary_VM
+
+from ..dicom.values import as_number
+from .rules import CALLED, CALLING, Choice, Range, Rule, fits, folded
+
+_MAX_STEPS = 5000
+
+
+class _Claim(NamedTuple):
+    keyword: str
+    choice: Choice
+    fits: bool
+
+
+_Way = tuple[_Claim, ...]
+
+
+def hidden_by(rule: Rule, earlier: Sequence[Rule]) -> list[Rule] | None:
+    """None if the rule may be reached. Else earlier rules that between them take all that it matches."""
+    if _is_reachable(rule, earlier):
+        return None
+    needed = list(earlier)
+    for candidate in reversed(earlier):
+        if not _is_reachable(rule, others := [other for other in needed if other is not candidate]):
+            needed = others
+    return needed
+
+
+def _is_reachable(rule: Rule, earlier: Sequence[Rule]) -> bool:
+    demands = [*_ways_to_match(rule), *sorted(map(_ways_to_miss, earlier), key=len)]
+    open_ways: list[tuple[int, _Way]] = [(0, ())]
+    for _ in range(_MAX_STEPS):
+        if not open_ways:
+            return False
+        met, claims = open_ways.pop()
+        if met == len(demands):
+            break
+        possible = [way for way in demands[met] if _is_possible(claims, way)]
+        # A way that claims nothing new can only be better than the others.
+        settled = [()] if any(set(way) <= set(claims) for way in possible) else possible
+        open_ways += [(met + 1, claims + way) for way in settled]
+    return True
+
+
+def _ways_to_match(rule: Rule) -> Iterator[list[_Way]]:
+    for condition in rule.match:
+        yield [tuple(_Claim(condition.keyword, choice, False) for choice in condition.excluded)]
+        if condition.wanted:
+            yield [(_Claim(condition.keyword, choice, True),) for choice in condition.wanted]
+
+
+def _ways_to_miss(rule: Rule) -> list[_Way]:
+    ways: list[_Way] = []
+    for condition in rule.match:
+        ways += [(_Claim(condition.keyword, choice, True),) for choice in condition.excluded]
+        if condition.wanted:
+            ways.append(tuple(_Claim(condition.keyword, choice, False) for choice in condition.wanted))
+    return ways
+
+
+def _is_possible(claims: _Way, more: _Way) -> bool:
+    for keyword in {claim.keyword for claim in more}:
+        about = [claim for claim in claims + more if claim.keyword == keyword]
+        fitting = ["*", *(claim.choice for claim in about if claim.fits)]
+        unfitting = [claim.choice for claim in about if not claim.fits]
+        if any(_is_covered(choice, unfitting) for choice in fitting):
+            return False
+        has_one_value = keyword in (CALLING, CALLED) or dictionary_VM(keyword) == "1"
+        if has_one_value and any(_are_apart(one, other) for one in fitting for other in fitting):
+            return False
+    return True
+
+
+def _is_literal(choice: Choice) -> bool:
+    return isinstance(choice, str) and not set(choice) & set("*?\\")
+
+
+def _is_covered(choice: Choice, others: Sequence[Choice]) -> bool:
+    """Whether one of the others fits whatever this choice fits."""
+    if not isinstance(choice, str):
+        return "*" in others or _is_within(choice, [other for other in others if not isinstance(other, str)])
+    if _is_literal(choice) and as_number(choice) is not None and any(fits(other, [choice]) for other in others):
+        return True
+    # Read as text, its own `*` must be taken by a `*`, and its `?` by either wildcard.
+    patterns = (folded(other).replace("[", "[[]").replace("?", "[!*]") for other in others if isinstance(other, str))
+    return any(fnmatch.fnmatchcase(folded(choice), pattern) for pattern in patterns)
+
+
+def _is_within(inner: Range, ranges: Sequence[Range]) -> bool:
+    reached = inner[0]
+    for lowest, highest in sorted(ranges):
+        if lowest <= reached <= highest:
+            if highest >= inner[1]:
+                return True
+            reached = highest
+    return False
+
+
+def _are_apart(one: Choice, other: Choice) -> bool:
+    """Whether no single value fits both."""
+    if isinstance(one, str):
+        return _is_literal(one) and not fits(other, [one])
+    return not isinstance(other, str) and one[1] < other[0]

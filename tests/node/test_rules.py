@@ -1,0 +1,133 @@
+"""Saying "not", `derived_to`, and rules that nothing can reach."""
+
+import itertools
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from pydicom import uid
+
+from quietscan.daemon.config.advice import warnings_about
+from quietscan.daemon.config.reach import hidden_by
+from quietscan.daemon.config.rules import Rule
+from quietscan.daemon.config.schema import Config
+from quietscan.daemon.dicom.header import Header
+from quietscan.daemon.route import Origin, matches, route
+from rig.catalogue import ct
+
+DESTINATIONS = {name: {"ae_title": name.upper(), "host": "192.0.2.1", "port": 104} for name in ("pacs", "test")}
+CT1 = Origin("CT1", "QUIETSCAN")
+
+
+def header(**attributes):
+    return Header(ct(size=4, **attributes), uid.ExplicitVRLittleEndian, 0, has_pixels=True)
+
+
+def rules_of(*matches):
+    return [Rule(name=f"rule{index}", match=match) for index, match in enumerate(matches)]
+
+
+def config_of(*rules):
+    return Config.model_validate({"destinations": DESTINATIONS, "rules": rules})
+
+
+@pytest.mark.parametrize(
+    ("match", "expected"),
+    [
+        ({"Modality": {"not": "MR"}}, True),
+        ({"Modality": {"not": ["MR", "ct"]}}, False),
+        ({"BodyPartExamined": {"not": "HEAD"}}, True),
+        ({"BodyPartExamined": {"not": ""}}, False),
+        ({"ImageType": {"not": "AXIAL"}}, False),
+        ({"SliceThickness": {"not": {"min": "3"}}}, True),
+        ({"SliceThickness": {"max": "5", "not": "2.0"}}, False),
+        ({"SeriesDescription": ["*chest*", {"not": "*scout*"}]}, True),
+        ({"SeriesDescription": ["*chest*", {"not": "*2mm"}]}, False),
+        ({"SeriesDescription": ["*head*", {"not": "*scout*"}]}, False),
+        ({"CallingAETitle": {"not": "CT?"}}, False),
+    ],
+)
+def test_a_rule_can_say_not(match, expected):
+    assert matches(*rules_of(match), header(SeriesDescription="Chest 2mm", BodyPartExamined=None), CT1) is expected
+
+
+def test_excluding_a_called_title_does_not_make_the_node_answer_to_all_others():
+    assert not config_of({"name": "most", "match": {"CalledAETitle": {"not": "TRIAL"}}}).answers_to("STRANGER")
+
+
+def test_derived_to_moves_only_the_derived_images():
+    pilot = {"name": "pilot", "match": {}, "filter": "lc-nlm", "to": "pacs", "derived_to": "test"}
+    plan = route(header(), CT1, [Rule(**pilot)], DESTINATIONS)
+    assert (plan.original_to, plan.treatment.derived_to) == (("pacs",), ("test",))
+    alone = Rule(**pilot, forward_original=False)
+    assert route(header(), CT1, [alone], DESTINATIONS).treatment.fallback_to == ("pacs",)
+    assert route(header(ImageType=["ORIGINAL", "PRIMARY", "LOCALIZER"]), CT1, [alone], DESTINATIONS).original_to == (
+        "pacs",
+    )
+
+
+def test_a_test_archive_that_would_get_everything_is_pointed_out():
+    pilot = {"name": "pilot", "match": {"CallingAETitle": "CT1"}, "filter": "lc-nlm", "derived_to": "test"}
+    originals, unmatched = warnings_about(config_of(pilot))
+    assert 'the originals of rule "pilot"' in originals and "every object that no rule matches" in unmatched
+    assert warnings_about(config_of(pilot | {"to": "pacs"}, {"name": "rest", "match": {}, "to": "pacs"})) == []
+
+
+@pytest.mark.parametrize(
+    ("earlier", "last", "culprits"),
+    [
+        ([{}], {"Modality": "CT"}, [0]),
+        ([{"Modality": "NM"}, {"Modality": "ct"}], {"Modality": "CT", "BodyPartExamined": "HEAD"}, [1]),
+        ([{"Modality": "CT"}, {"Modality": "NM"}], {"Modality": ["CT", "NM"]}, [0, 1]),
+        ([{"StationName": "*ct*"}], {"StationName": "east?ct 2*"}, [0]),
+        ([{"StationName": "*"}], {}, [0]),
+        ([{"KVP": {"max": "100"}}, {"KVP": {"min": "100"}}], {"KVP": {"min": "80", "max": "120"}}, [0, 1]),
+        ([{"KVP": {"max": "100"}}], {"KVP": "80"}, [0]),
+        ([{"Modality": {"not": "MR"}}], {"Modality": "CT"}, [0]),
+        ([{"Modality": "CT"}, {"Modality": {"not": "CT"}}], {}, [0, 1]),
+        ([{"calling_ae_title": "CT*"}], {"CallingAETitle": "CT1"}, [0]),
+        ([], {"Modality": ["CT", {"not": "C*"}]}, []),
+        ([{"Modality": "CT", "BodyPartExamined": "HEAD"}], {"Modality": "CT"}, None),
+        ([{"Modality": "CT"}], {"Modality": ["CT", "NM"]}, None),
+        ([{"StationName": "ct?"}], {"StationName": "ct*"}, None),
+        ([{"KVP": {"max": "100"}}, {"KVP": {"min": "100"}}], {}, None),
+        ([{"KVP": {"max": "99"}}, {"KVP": {"min": "100"}}], {"KVP": {"min": "80"}}, None),
+        ([{"ImageType": {"not": "LOCALIZER"}}], {"ImageType": "ORIGINAL"}, None),
+        ([{"StationName": {"not": "*scout*"}}], {"StationName": "*chest*"}, None),
+    ],
+)
+def test_an_unreachable_rule_is_found_with_the_rules_that_hide_it(earlier, last, culprits):
+    *rules, rule = rules_of(*earlier, last)
+    found = hidden_by(rule, rules)
+    assert (found and [rules.index(other) for other in found]) == culprits
+
+
+def choices(*values):
+    plain = st.sampled_from(values)
+    return st.lists(plain | plain.map(lambda value: {"not": value}), min_size=1, max_size=2)
+
+
+MATCHES = st.fixed_dictionaries(
+    {},
+    optional={
+        "StationName": choices("a", "ab", "a*", "*b", "?", "", "*", "?*", "1", {"max": "1"}),
+        "ImageType": choices("a", "b", "a\\*", "*b", ""),
+        "KVP": choices("1", "", {"max": "2"}, {"min": "2"}, {"min": "1", "max": "3"}),
+    },
+)
+VALUES = {
+    "StationName": [[], ["a"], ["b"], ["ab"], ["ba"], ["cb"], ["1"], ["0.5"]],
+    "ImageType": [[], ["a"], ["b"], ["a", "b"], ["c", "a"], ["", "b"]],
+    "KVP": [[], ["0"], ["1"], ["2"], ["2.5"], ["4"]],
+}
+
+
+@settings(max_examples=150)
+@given(st.lists(MATCHES, min_size=2, max_size=4))
+def test_no_rule_that_some_object_reaches_is_called_unreachable(written):
+    *earlier, last = rules = rules_of(*written)
+    if hidden_by(last, earlier) is not None:
+        for values in itertools.product(*VALUES.values()):
+            attributes = dict(zip(VALUES, values, strict=True))
+            matching = (rule for rule in rules if all(entry.holds(attributes[entry.keyword]) for entry in rule.match))
+            assert next(matching, None) is not last
