@@ -42,7 +42,7 @@ def denoise(
     source: Annotated[Path, typer.Argument(metavar="IN", help="A DICOM file, or a folder tree of them.")],
     target: Annotated[str, typer.Argument(metavar="OUT", help="Where the results go, under the same names.")],
     method: Annotated[Method, typer.Option(help="The filters' method.")] = "adaptive",
-    strength: Annotated[Strength, typer.Option(help="How much CT noise to remove.")] = "medium",
+    strength: Annotated[Strength, typer.Option(help="How much noise to remove.")] = "medium",
     database: DatabaseOption = None,
 ) -> None:
     """Denoise a file or a folder tree. What is not eligible for a filter is copied unchanged."""

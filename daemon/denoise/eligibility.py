@@ -30,6 +30,8 @@ class SkipReason(StrEnum):
     MEASUREMENT = "measurement"
     OTHER_UNITS = "other_units"
     NOT_AN_ACQUISITION = "not_an_acquisition"
+    CORRECTED_COUNTS = "corrected_counts"
+    NOT_POISSON = "not_poisson"
     TOO_LARGE = "too_large"
 
     @property
@@ -52,6 +54,8 @@ _EXPLANATIONS = {
     SkipReason.MEASUREMENT: "it is a calcium-scoring or bolus-tracking series, whose values must stay as measured",
     SkipReason.OTHER_UNITS: "its values are not Hounsfield units or raw counts",
     SkipReason.NOT_AN_ACQUISITION: "it is a reconstruction or another NM type whose noise is not Poisson",
+    SkipReason.CORRECTED_COUNTS: "its header says that the counts were corrected for attenuation or scatter",
+    SkipReason.NOT_POISSON: "its noise is not that of raw counts: they were scaled, smoothed or corrected",
     SkipReason.TOO_LARGE: "it is past the size that the filter takes",
 }
 

@@ -37,9 +37,3 @@ class Identity:
         named = f"{MARKER}: {self.filter.upper()}, {self.method} method v{self.algorithm_version}{strength}{database}"
         nature = _NATURES.get((self.filter, self.method))
         return f"{named}: {nature}" if nature else named
-
-    @property
-    def label(self) -> str:
-        """For the series description: it tells apart what a reader might be offered side by side."""
-        unusual = [word for word in (self.method, self.strength) if word not in ("adaptive", "medium", None)]
-        return " ".join(map(str, ["denoised", *unusual]))
