@@ -1,0 +1,54 @@
+"""Times, counts and header values as the page, the log and the commands all write them."""
+
+from ..denoise.table import FILTERS
+from ..spool.history_records import Delivery, Series
+
+# PS3.3 C.7.3.1.1.1, with the retired terms that old equipment still sends.
+_MODALITIES = """ANN AR ASMT AU BDUS BI BMD CFM CR CT CTPROTOCOL DG DMS DOC DX ECG EEG EMG EOG EPS ES FID GM HC HD IO IOL
+    IVOCT IVUS KER KO LEN LS M3D MG MR NM OAM OCT OP OPM OPT OPTBSV OPTENF OPV OSS OT PA PLAN POS PR PT PX REG RESP RF RG
+    RTDOSE RTIMAGE RTINTENT RTPLAN RTRAD RTRECORD RTSEGANN RTSTRUCT RWV SEG SM SMR SR SRF STAIN TEXTUREMAP TG US VA XA
+    XAPROTOCOL XC DR DS SC ST"""
+
+
+def modality(written: str) -> str:
+    """Only a defined term is repeated, since a header field can hold anything, a patient's name included."""
+    return written if written in _MODALITIES.split() else "other"
+
+
+def duration(seconds: float) -> str:
+    for unit, size in (("d", 86400), ("h", 3600), ("min", 60)):
+        if seconds >= 2 * size:
+            return f"{seconds / size:.0f} {unit}"
+    return f"{max(seconds, 0):.0f} s"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def strength(series: Series) -> str:
+    """Empty for a filter that has none."""
+    return series.strength if series.filter in FILTERS and "strength" in FILTERS[series.filter].options else ""
+
+
+def settings(series: Series) -> str:
+    return " ".join(
+        filter(None, (series.filter, series.method if series.method != "adaptive" else "", strength(series)))
+    )
+
+
+def noise_unit(series: Series) -> str:
+    return FILTERS[series.filter].noise.unit if series.filter in FILTERS else ""
+
+
+def noise(series: Series) -> str:
+    if series.noise_before is None:
+        return ""
+    return f"{series.noise_before:.1f} to {series.noise_after:.1f}{noise_unit(series)}"
+
+
+def outcome(delivery: Delivery) -> str:
+    """With the counts of whatever has not been delivered."""
+    rest = {key: getattr(delivery, key) for key in ("held", "waiting", "dropped", "moved", "not_needed")}
+    notes = ", ".join(f"{count:,} {key}" for key, count in rest.items() if count)
+    return (f"{delivery.outcome} ({notes})" if notes else delivery.outcome).replace("_", " ")

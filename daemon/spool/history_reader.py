@@ -1,0 +1,159 @@
+"""Looking things up in the history, and keeping it within its age."""
+
+import json
+import sqlite3
+import time
+from collections.abc import Iterator, Sequence
+
+from .database import Database
+from .history import OPEN_S, Mark, note_event
+from .history_records import Event, Progress, Query, Series
+from .records import FILTER_QUEUE, destination_of
+
+MINUTES = 60
+_BATCH = 500  # series to a read, so that a slow reader keeps no snapshot of the database open
+_FORGET_BATCH = 50
+_IN_IDS = "IN (SELECT value FROM json_each(:ids))"
+_COLUMNS = (
+    "id, first_at, last_at, sender, rule, accession, study, series, modality, filter, method, strength, identity, "
+    "derived_series, noise_before_sum / measured, noise_after_sum / measured"
+)
+_IS_IN_SPOOL = "EXISTS (SELECT 1 FROM objects WHERE objects.entry = history.id)"
+
+
+class History:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    def find(self, query: Query, limit: int | None = None) -> Iterator[Series]:
+        """The latest to begin first."""
+        # The most selective first: its index is the one to walk, and SQLite keeps no statistics to know that.
+        conditions = {
+            "accession": "accession = :accession",
+            "study": "study = :study",
+            "series": "series = :series",
+            "sender": "sender = :sender COLLATE NOCASE",
+            "rule": "rule = :rule",
+            "since": "last_at >= :since",
+            "before": "first_at < :before",
+        }
+        given = [key for key in conditions if getattr(query, key) is not None]
+        where = ["id >= :lowest AND id < :beyond", *(conditions[key] for key in given)]
+        index = f"INDEXED BY history_by_{given[0]}" if set(given) - {"since", "before"} else "NOT INDEXED"
+        if query.ids:
+            where, index = [*where, f"id {_IN_IDS}"], "NOT INDEXED"
+        select = f"SELECT {_COLUMNS} FROM history {index} WHERE {' AND '.join(where)} ORDER BY id DESC LIMIT :limit"
+        values = vars(query) | {"ids": json.dumps(query.ids), "lowest": self._first_since(query), "beyond": 2**63 - 1}
+        left = 2**63 if limit is None else limit
+        while left:
+            with self._database.reading() as sql:
+                batch = _filled(sql, sql.execute(select, values | {"limit": min(left, _BATCH)}).fetchall())
+            yield from batch
+            if len(batch) < _BATCH:
+                return
+            left, values["beyond"] = left - len(batch), batch[-1].id
+
+    def _first_since(self, query: Query) -> int | None:
+        if query.since is None or query.accession or query.study or query.series:
+            return 0
+        with self._database.reading() as sql:
+            first = "SELECT min(+id) FROM history INDEXED BY history_by_time WHERE last_at >= ?"
+            return sql.execute(first, (query.since,)).fetchone()[0]  # type: ignore[no-any-return]
+
+    def recent(self, limit: int) -> list[Series]:
+        """The latest to have an image arrive, but in the order in which they began, so that they keep their places."""
+        latest = "SELECT id FROM history ORDER BY last_at DESC LIMIT ?"
+        with self._database.reading() as sql:
+            rows = sql.execute(f"SELECT {_COLUMNS} FROM history WHERE id IN ({latest}) ORDER BY id DESC", (limit,))
+            return _filled(sql, rows.fetchall())
+
+    def events(self, query: Query, limit: int | None = None) -> list[Event]:
+        """The latest first. Of the query, only the numbers and the times count."""
+        with self._database.reading() as sql:
+            rows = sql.execute(
+                "SELECT at, event, user, entry, queue, items, detail FROM history_events WHERE at >= ifnull(:since, 0) "
+                f"AND at < ifnull(:before, 9e99) {f'AND entry {_IN_IDS}' if query.ids else ''} "
+                "ORDER BY id DESC LIMIT ifnull(:limit, -1)",
+                vars(query) | {"ids": json.dumps(query.ids), "limit": limit},
+            )
+            return [Event(*row) for row in rows]
+
+    def per_minute(self) -> list[tuple[int, int]]:
+        """Instances received and delivered in each minute of the last hour, the oldest first."""
+        first = int(time.time() // 60) - MINUTES + 1
+        with self._database.reading() as sql:
+            rows = sql.execute("SELECT minute, received, delivered FROM history_minutes WHERE minute >= ?", (first,))
+            counts = {minute: (received, delivered) for minute, received, delivered in rows}
+        return [counts.get(minute, (0, 0)) for minute in range(first, first + MINUTES)]
+
+    def note(self, event: str, detail: str) -> None:
+        with self._database.transaction() as sql:
+            note_event(sql, event, detail)
+
+    def take_finished(self, quiet_s: float) -> list[Series]:
+        """Series with nothing waiting and no recent arrival. Each is given once, and again if more happens to it."""
+        finished = (
+            f"SELECT {_COLUMNS} FROM history_open CROSS JOIN history ON id = entry WHERE NOT logged "
+            "AND abs(:now - last_at) >= :quiet_s AND NOT EXISTS (SELECT 1 FROM objects CROSS JOIN items USING (file) "
+            "WHERE objects.entry = history.id AND state = 'waiting') LIMIT :limit"
+        )
+        values = {"now": time.time(), "quiet_s": quiet_s, "limit": _BATCH}
+        with self._database.reading() as sql:
+            if not sql.execute(finished, values | {"limit": 1}).fetchall():
+                return []
+        with self._database.transaction() as sql:
+            found = _filled(sql, sql.execute(finished, values).fetchall())
+            sql.executemany("UPDATE history_open SET logged = 1 WHERE entry = ?", ((entry.id,) for entry in found))
+        return found
+
+    def forget_old(self, keep_days: float) -> bool:
+        """One short batch. Returns whether there may be more. A series with images in the spool is always kept."""
+        now = time.time()
+        values = {"closed": now - OPEN_S - 3600, "old": now - keep_days * 86400, "limit": _FORGET_BATCH}
+        with self._database.transaction() as sql:
+            closed = sql.execute(
+                "SELECT id FROM (SELECT entry, logged FROM history_open ORDER BY entry LIMIT 5000) CROSS JOIN history "
+                f"ON id = entry WHERE last_at < :closed AND logged AND NOT {_IS_IN_SPOOL} LIMIT :limit",
+                values,
+            ).fetchall()
+            old = sql.execute(
+                f"SELECT id FROM history INDEXED BY history_by_time WHERE last_at < :old AND NOT {_IS_IN_SPOOL} AND "
+                "NOT EXISTS (SELECT 1 FROM history_counts WHERE entry = id AND at >= :old) LIMIT 10 * :limit",
+                values,
+            ).fetchall()
+            for table in ("history_marks", "history_open"):
+                sql.executemany(f"DELETE FROM {table} WHERE entry = ?", closed + old)
+            for table in ("history_counts", "history_events"):
+                sql.executemany(f"DELETE FROM {table} WHERE entry = ?", old)
+            sql.executemany("DELETE FROM history WHERE id = ?", old)
+            sql.execute("DELETE FROM history_events WHERE at < :old AND +entry IS NULL", values)
+            sql.execute("DELETE FROM history_minutes WHERE minute < ?", (now // 60 - MINUTES,))
+        return bool(closed or old)
+
+
+def _filled(sql: sqlite3.Connection, rows: Sequence[tuple]) -> list[Series]:  # type: ignore[type-arg]
+    """Adds what the marks say is done, and what the queues say is not."""
+    found = {row[0]: Series(*row) for row in rows}
+    ids = {"ids": json.dumps(list(found))}
+
+    def progress_of(entry: int, queue: str) -> Progress:
+        series = found[entry]
+        if queue == FILTER_QUEUE:
+            return series.at_filter
+        return series.at_destinations.get(queue) or series.at_destinations.setdefault(queue, Progress())
+
+    counts = f"SELECT entry, queue, derived, state, count, at FROM history_counts WHERE entry {_IN_IDS}"
+    for entry, queue, derived, state, count, at in sql.execute(counts, ids):
+        progress = progress_of(entry, queue)
+        (progress.derived if derived else progress.originals)[state] = count
+        progress.gets_derived |= bool(derived)
+        if state == Mark.DELIVERED:
+            progress.delivered_at = max(progress.delivered_at or 0, at)
+    for entry, queue, state, count in sql.execute(
+        "SELECT objects.entry, queue, state, count(DISTINCT objects.sop_instance) FROM objects "
+        f"CROSS JOIN items USING (file) WHERE objects.entry {_IN_IDS} GROUP BY 1, 2, 3",
+        ids,
+    ):
+        is_stored = state == "waiting" and queue != destination_of(queue)
+        progress_of(entry, destination_of(queue)).items["awaiting_commitment" if is_stored else state] += count
+    return list(found.values())
