@@ -8,6 +8,7 @@ from typing import Annotated
 
 import typer
 
+from quietscan.daemon.config.advice import warnings_about
 from quietscan.daemon.config.load import load_config
 from quietscan.daemon.config.peers import Destination, has_title
 from quietscan.daemon.config.rules import wildcard_matches
@@ -36,24 +37,32 @@ def check(
     address: Annotated[str | None, typer.Option(metavar="IP", help="The address that they would come from.")] = None,
     echo: Annotated[bool, typer.Option(help="Contact each destination.")] = True,
 ) -> None:
-    """Validate the configuration, echo each destination, and explain what would happen to each FILE."""
+    """Validate the configuration and its rules, echo each destination, and say what would happen to each FILE."""
     loaded = load_config(config)
     rules, destinations = counted(len(loaded.rules), "rule"), counted(len(loaded.destinations), "destination")
     say(f"{config}: valid, with {rules} and {destinations}")
-    troubles = []
-    if echo:
-        with ThreadPoolExecutor() as pool:
-            troubles = list(pool.map(lambda destination: _echo(destination, loaded), loaded.destinations.values()))
-        for (name, destination), trouble in zip(loaded.destinations.items(), troubles, strict=True):
-            say(f"{name} ({destination.location}): {trouble or 'answers'}")
+    for warning in warnings_about(loaded):
+        say(f"WARNING: {warning}")
+    has_trouble = echo and not _echo_all(loaded)
     origin = _origin(loaded, calling, called or loaded.listen.ae_title, address)
     with closing(Worker()) as worker:
         for path in (path for source in files or () for path in files_in(source)):
             explanation, is_trouble = _explain(path, loaded, origin, worker)
             say(f"{path}: {explanation}")
-            troubles += [explanation] * is_trouble
-    if any(troubles):
+            has_trouble |= is_trouble
+    if has_trouble:
         raise typer.Exit(1)
+
+
+def _echo_all(config: Config) -> bool:
+    """Whether all answer. A paused one need not, but is tried, so that an operator can tell when to resume it."""
+    with ThreadPoolExecutor() as pool:
+        troubles = list(pool.map(lambda destination: _echo(destination, config), config.destinations.values()))
+    all_answer = True
+    for (name, destination), trouble in zip(config.destinations.items(), troubles, strict=True):
+        say(f"{name} ({destination.location}): {'paused; ' if destination.paused else ''}{trouble or 'answers'}")
+        all_answer &= destination.paused or not trouble
+    return all_answer
 
 
 def _echo(destination: Destination, config: Config) -> str:
@@ -74,7 +83,7 @@ def _origin(config: Config, calling: str, called: str, address: str | None) -> O
     if address is None:
         if calling and config.senders and not any(wildcard_matches(s.ae_title, calling) for s in config.senders):
             raise CommandError(f"{calling} would be rejected: no entry in senders has this AE title")
-        same = (name for name, entry in config.destinations.items() if has_title(entry, calling))
+        same = (name for name, entry in config.destinations.items() if _may_call_as(entry, calling))
         return Origin(calling, called, frozenset(same))
     try:
         caller = identify(config, calling, called, plain_address(address))
@@ -83,6 +92,11 @@ def _origin(config: Config, calling: str, called: str, address: str | None) -> O
     if isinstance(caller, Refusal) or not caller.may_store:
         raise CommandError(f"{calling} at {address} would be rejected: {Refusal.UNKNOWN_SENDER.value[0]}")
     return caller.origin
+
+
+def _may_call_as(destination: Destination, calling: str) -> bool:
+    others = (identity.ae_title for identity in destination.sends_from)
+    return has_title(destination, calling) or any(calling and wildcard_matches(title, calling) for title in others)
 
 
 def _explain(path: Path, config: Config, origin: Origin, worker: Worker) -> tuple[str, bool]:

@@ -17,7 +17,9 @@ from . import check, database, denoise, evaluate, queue, run
 from .demo.command import demo
 from .terminal import CommandError, say, warn
 
-app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+app = typer.Typer(
+    no_args_is_help=True, pretty_exceptions_enable=False, context_settings={"help_option_names": ["-h", "--help"]}
+)
 app.command()(run.run)
 app.command()(demo)
 app.command()(denoise.denoise)

@@ -8,6 +8,7 @@ from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
 
 from quietscan.daemon.observe.logs import printable
+from quietscan.daemon.observe.wording import counted as counted
 
 # No markup: file names and DICOM values must print as they are.
 out = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
@@ -34,7 +35,3 @@ def warn(line: str) -> None:
 def progress_bar() -> Progress:
     columns = TextColumn("{task.description}"), BarColumn(), MofNCompleteColumn(), TimeRemainingColumn()
     return Progress(*columns, console=err)
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"

@@ -3,12 +3,12 @@
 from collections.abc import Iterator
 
 from .reach import hidden_by
-from .rules import Rule
+from .rules import Rule, wildcard_matches
 from .schema import Config
 
 
 def warnings_about(config: Config) -> list[str]:
-    return [*_unreachable_rules(config), *_pilots_that_get_everything(config)]
+    return [*_unreachable_rules(config), *_pilots_that_get_everything(config), *_identities_that_cannot_store(config)]
 
 
 def _unreachable_rules(config: Config) -> Iterator[str]:
@@ -32,3 +32,14 @@ def _pilots_that_get_everything(config: Config) -> Iterator[str]:
                 yield f'{opening} the originals of rule "{rule.name}"; give that rule a `to`'
         if hidden_by(Rule.model_validate({"name": "rest", "match": {}}), config.rules) is None:
             yield f"{opening} every object that no rule matches; end with a rule {{name: rest, match: {{}}, to: ...}}"
+
+
+def _identities_that_cannot_store(config: Config) -> Iterator[str]:
+    titles = [sender.ae_title for sender in config.senders or ()]
+    for name, destination in config.destinations.items():
+        for title in (identity.ae_title for identity in destination.sends_from):
+            if titles and not any(wildcard_matches(ours, title) or wildcard_matches(title, ours) for ours in titles):
+                yield (
+                    f'destination "{name}" sends from {title}, which is not in senders; '
+                    "it may bring commitment reports, but not images"
+                )

@@ -48,7 +48,8 @@ _TextLoader.add_implicit_resolver("tag:yaml.org,2002:null", re.compile(r"^$"), [
 _TextLoader.add_implicit_resolver("tag:yaml.org,2002:merge", re.compile(r"^<<$"), ["<"])
 
 
-def load_config(path: Path) -> Config:
+def load_config(path: Path, check_databases: bool = True) -> Config:
+    """A command that filters nothing need not wait for the patch databases to load."""
     try:
         with path.open("rb") as file:
             content = file.read(MAX_CONFIG_BYTES + 1)
@@ -66,7 +67,9 @@ def load_config(path: Path) -> Config:
     except (RecursionError, ValueError, KeyError, AttributeError):
         raise ConfigError(f"{path}: nested too deeply, or a value does not fit its !! tag; simplify it") from None
     try:
-        return Config.model_validate(written, context={"folder": path.absolute().parent})
+        return Config.model_validate(
+            written, context={"folder": path.absolute().parent, "check_databases": check_databases}
+        )
     except ValidationError as error:
         # A list whose only entry is wrong is also reported as empty, which would mislead.
         details = [entry for entry in error.errors() if entry["type"] != "too_short" or not entry["input"]]

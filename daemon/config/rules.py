@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Self
 
-from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator, ValidationInfo, model_validator
 from pydicom.datadict import dictionary_VR, keyword_dict
 
 from ..denoise.job import Method, Settings, Strength
@@ -147,7 +147,7 @@ class Rule(Section):
     series_number_offset: Annotated[int, Field(ge=1, le=10**9)] | None = None
 
     @model_validator(mode="after")
-    def _consistent(self) -> Self:
+    def _consistent(self, info: ValidationInfo) -> Self:
         if self.filter == "none" and not self.forward_original:
             raise Problem("with no filter, nothing would be delivered; remove it or set a filter", "forward_original")
         if self.series_number is not None and self.series_number_offset:
@@ -156,7 +156,7 @@ class Rule(Section):
         for key in ("method", "strength", "database", *_FOR_DERIVED_IMAGES):
             if key in self.model_fields_set and key not in options:
                 raise Problem(f"has no meaning with filter {self.filter}; remove it", key)
-        if self.database:
+        if self.database and (info.context or {}).get("check_databases", True):
             try:
                 check_database(self.database, self.method)
             except ValueError as error:

@@ -1,7 +1,13 @@
-"""`quietscan check`."""
+"""`quietscan check`, help and completion."""
 
+import os
+import subprocess
+from pathlib import Path
+
+from needs import ROOT, program
 from rig.catalogue import ct, other, tomo, write_all
 from rig.node import CT_RULE, NM_RULE
+from rig.processes import QUIETSCAN, quietscan
 
 
 def test_it_echoes_each_destination_and_explains_each_file(stand):
@@ -39,3 +45,29 @@ def test_a_bad_config_gets_one_line_from_every_command(stand):
             1,
             f'{node.config_path}: worker: unknown key; did you mean "workers"?\n',
         )
+
+
+def test_it_warns_of_an_unreachable_rule_and_excuses_a_paused_destination(stand):
+    heads = {"name": "heads", "match": {"Modality": "CT", "BodyPartExamined": "HEAD"}}
+    done = stand.node(destinations={"pacs": stand.pacs().entry(paused=True)}, rules=[CT_RULE, heads]).run("check")
+    _, warning, pacs = done.stdout.splitlines()
+    assert warning.startswith('WARNING: rule "heads" is unreachable') and 'move it above "ct"' in warning
+    assert done.returncode == 0 and "paused; UNAVAILABLE" in pacs
+
+
+def test_the_example_for_a_hospital_is_valid_and_draws_no_warning():
+    done = quietscan("check", "--no-echo", "--config", ROOT / "examples/hospital.yaml")
+    assert done.returncode == 0 and "valid" in done.stdout and "WARNING" not in done.stdout
+
+
+def test_minus_h_gives_help_at_every_level():
+    assert "--install-completion" in quietscan("-h").stdout and "--accession" in quietscan("queue", "drop", "-h").stdout
+
+
+def test_bash_completes_a_command():
+    # A second command, or bash would replace itself with the first and leave no shell to be detected.
+    script = 'eval "$(quietscan --show-completion; :)"; COMP_WORDS=(quietscan ch) COMP_CWORD=1; '
+    script += '_quietscan_completion quietscan; echo "$COMPREPLY"'
+    path = {"PATH": f"{Path(QUIETSCAN).parent}:{os.environ['PATH']}"}
+    done = subprocess.run([program("bash"), "-c", script], env=os.environ | path, capture_output=True, text=True)
+    assert done.stdout == "check\n", done.stderr
