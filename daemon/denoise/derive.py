@@ -8,34 +8,24 @@ from pydicom.uid import NuclearMedicineImageStorage
 
 from .. import VERSION
 from ..dicom.ct_slices import ENHANCED_CT
-from ..dicom.encoding import set_pixels
+from ..dicom.pixels import decompress_icons, set_frames
+from ..dicom.syntaxes import DERIVED_SYNTAXES
 from ..dicom.values import frame_macros, items, new_item, text, texts
 from .eligibility import MAKER
 from .identity import Identity
+from .inherited import describe_pixels, lift_overlays, mend_values
 from .job import Settings
-from .naming import MAX_IS, append_text, name_series
-
-_OF_THE_OLD_PIXELS = (
-    "SmallestPixelValueInSeries",
-    "LargestPixelValueInSeries",
-    "SmallestImagePixelValueInPlane",
-    "LargestImagePixelValueInPlane",
-    "IconImageSequence",
-    "HistogramSequence",
-    "DigitalSignaturesSequence",
-    "MACParametersSequence",
-    "DataSetTrailingPadding",
-    "InstanceCreationDate",
-    "InstanceCreationTime",
-    "InstanceCreatorUID",
-)
+from .naming import append_text, name_series
 
 
 def derive(dataset: Dataset, frames: NDArray[Any], identity: Identity, settings: Settings) -> None:
     """Turn the source data set into its derived image, whose stored values are `frames`."""
-    sop_class = text(dataset, "SOPClassUID")
-    set_pixels(dataset, frames.tobytes())
-    _describe_pixels(dataset, frames)
+    sop_class, syntax = text(dataset, "SOPClassUID"), dataset.file_meta.TransferSyntaxUID
+    lift_overlays(dataset)
+    describe_pixels(dataset, frames)
+    decompress_icons(dataset, syntax)
+    set_frames(dataset, frames, DERIVED_SYNTAXES[syntax])
+    mend_values(dataset)
     _declare_source(dataset, identity)
     if sop_class in ENHANCED_CT:
         _declare_source_frames(dataset, identity)
@@ -45,19 +35,6 @@ def derive(dataset: Dataset, frames: NDArray[Any], identity: Identity, settings:
         if source_uid := text(dataset, keyword):
             dataset.add_new(keyword, "UI", identity.uid_for(source_uid))
     name_series(dataset, identity, settings)
-
-
-def _describe_pixels(dataset: Dataset, frames: NDArray[Any]) -> None:
-    for keyword in _OF_THE_OLD_PIXELS:
-        dataset.pop(keyword, None)
-    vr = "SS" if dataset.PixelRepresentation else "US"
-    if "SmallestImagePixelValue" in dataset:
-        dataset.add_new("SmallestImagePixelValue", vr, int(frames.min()))
-    if "LargestImagePixelValue" in dataset:
-        dataset.add_new("LargestImagePixelValue", vr, int(frames.max()))
-    if text(dataset, "CountsAccumulated"):
-        total = int(frames.sum(dtype="int64"))
-        dataset.add_new("CountsAccumulated", "IS", total if total <= MAX_IS else None)
 
 
 def _code(value: str, meaning: str) -> Dataset:

@@ -5,8 +5,9 @@ from enum import StrEnum
 
 from pydicom import Dataset
 
-from ..dicom.encoding import MAX_DECODED_BYTES
 from ..dicom.header import Header, decoded_bytes
+from ..dicom.pixels import MAX_DECODED_BYTES
+from ..dicom.syntaxes import is_decoded
 from ..dicom.values import integer, items, text, words
 
 MAKER = "quietscan"
@@ -75,6 +76,8 @@ def skip_any_image(header: Header, classes: Collection[str], max_frame_pixels: i
         return SkipReason.OTHER_CLASS
     if not header.has_pixels:
         return SkipReason.NO_PIXELS
+    if not is_decoded(header.syntax):
+        return SkipReason.OTHER_SYNTAX
     photometric = text(attributes, "PhotometricInterpretation")
     if integer(attributes, "SamplesPerPixel") > 1 or (photometric and not photometric.startswith("MONOCHROME")):
         return SkipReason.COLOUR

@@ -16,7 +16,7 @@ def load_if_eligible(path: Path, name: str) -> Dataset | SkipReason:
     header, adapter = read_header(path), FILTERS[name]
     if reason := adapter.skip_reason(header):
         return reason
-    dataset = load(path, header=header)
+    dataset = load(path)
     if is_own_output(dataset):  # one of its marks is in a sequence
         return SkipReason.OWN_OUTPUT
     return adapter.skip_by_dataset(dataset) or dataset

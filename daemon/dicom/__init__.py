@@ -1,1 +1,1 @@
-"""Reading and writing any DICOM object. Nothing here knows of filters, queues or the network."""
+"""Reading and writing any DICOM object. Nothing here knows of rules, queues or the network."""

@@ -2,19 +2,17 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 from pydicom import Dataset, uid
 
-from .encoding import stored_frames, stored_range
-from .values import frame_macros, number
+from .pixels import stored_frames, stored_range
+from .values import frame_macros, integer, number
 
 ENHANCED_CT = (uid.EnhancedCTImageStorage, uid.LegacyConvertedEnhancedCTImageStorage)
-
-# Some scanners fill the corners without declaring it. Nothing real is this far below air and this uniform.
-_UNDECLARED_PADDING_HU, _UNDECLARED_PADDING_PIXELS = -1500, 16
 
 
 @dataclass(frozen=True)
@@ -29,16 +27,14 @@ class Slice:
     def hu(self) -> NDArray[np.float32]:
         return self.stored.astype(np.float32) * np.float32(self.slope) + np.float32(self.intercept)
 
-    @property
+    @cached_property
     def padding(self) -> NDArray[np.bool_]:
-        mask = np.zeros(self.stored.shape, bool)
+        """Declared or not."""
+        from quietscan.filters.ct.padding import undeclared_padding  # brings in numba, which is for the workers
+
+        mask = undeclared_padding(self.hu)
         if self.declared_padding:
             mask |= (self.stored >= self.declared_padding[0]) & (self.stored <= self.declared_padding[1])
-        lowest = int(self.stored.min())
-        if lowest * self.slope + self.intercept <= _UNDECLARED_PADDING_HU:
-            filled = self.stored == lowest
-            if np.count_nonzero(filled) >= _UNDECLARED_PADDING_PIXELS:
-                mask |= filled
         return mask
 
     def restored(self, hu: NDArray[Any]) -> NDArray[Any]:
@@ -54,20 +50,18 @@ class Slice:
 
 def _padding_value(dataset: Dataset, keyword: str) -> int | None:
     """Its sign follows the pixels, whatever its VR says: some scanners write -2000 as an unsigned 63536."""
-    value = dataset.get(keyword)
-    if isinstance(value, bytes) and len(value) == 2:
-        value = int.from_bytes(value, "little")
-    if not isinstance(value, int):
+    if (written := number(dataset, keyword)) is None:
         return None
-    value &= 0xFFFF
-    return value - 0x10000 if dataset.PixelRepresentation and value >= 0x8000 else value
+    value = int(written) & 0xFFFF
+    return value - 0x10000 if integer(dataset, "PixelRepresentation") and value >= 0x8000 else value
 
 
 def slices(dataset: Dataset) -> Iterator[Slice]:
     """The frames of an object that is eligible for LC-NLM, each with its own rescale."""
     value, limit = (_padding_value(dataset, keyword) for keyword in ("PixelPaddingValue", "PixelPaddingRangeLimit"))
     padding = None if value is None else (value, value) if limit is None else (min(value, limit), max(value, limit))
+    limits = stored_range(dataset)
     rescales = frame_macros(dataset, "PixelValueTransformationSequence")
     for stored, rescale in zip(stored_frames(dataset), rescales, strict=True):
         slope, intercept = number(rescale, "RescaleSlope") or 1, number(rescale, "RescaleIntercept") or 0
-        yield Slice(stored, slope, intercept, stored_range(dataset), padding)
+        yield Slice(stored, slope, intercept, limits, padding)

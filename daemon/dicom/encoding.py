@@ -1,170 +1,76 @@
-"""Whole objects in memory: loading, decoding pixels, and changing the transfer syntax without changing a value."""
+"""Whole objects in memory: loading, saving, and changing the transfer syntax without changing a value."""
 
-from collections.abc import Iterator
+import zlib
+from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
 
-import numpy as np
-from numpy.typing import NDArray
-from pydicom import Dataset, dcmread, uid
-from pydicom.dataelem import DataElement, RawDataElement
+from pydicom import Dataset, uid
 from pydicom.dataset import FileMetaDataset
-from pydicom.encaps import generate_frames
-from pydicom.filebase import DicomBytesIO
-from pydicom.filewriter import dcmwrite, write_file_meta_info
-from pydicom.pixels.decoders.base import get_decoder
-from pydicom.pixels.utils import as_pixel_options
 
-from .. import IMPLEMENTATION_NAME, IMPLEMENTATION_UID, MB
-from .header import Damaged, Elements, Header, decoded_bytes, read_header
-from .values import frame_count, text
+from .errors import Damaged
+from .header import read_whole
+from .pixels import decompress, decompress_icons, is_compressed, pixel_bytes, set_frames, stored_frames, stored_range
+from .syntaxes import is_decoded
+from .values import text
+from .writer import encoded, file_meta, written_tags
 
-MAX_DECODED_BYTES = 1024 * MB
+__all__ = ["file_opening", "load", "save", "stored_frames", "stored_range", "transcode"]
 
-# GDCM, pydicom's first choice, can abort the process on a corrupt stream, so it gets only what nothing else decodes.
-_PLUGINS = {
-    uid.JPEGBaseline8Bit: "pillow",
-    uid.RLELossless: "pylibjpeg",
-    **dict.fromkeys(uid.JPEGLSTransferSyntaxes, "pyjpegls"),
-    **dict.fromkeys(uid.JPEG2000TransferSyntaxes, "pylibjpeg"),
-}
-_LOSSY_METHODS = {
-    uid.JPEGBaseline8Bit: "ISO_10918_1",
-    uid.JPEGExtended12Bit: "ISO_10918_1",
-    uid.JPEGLSNearLossless: "ISO_14495_1",
-    uid.JPEG2000: "ISO_15444_1",
-    uid.HTJ2K: "ISO_15444_15",
-}
-_WORD_BYTES = {
-    **dict.fromkeys(("AT", "OW", "SS", "US"), 2),
-    **dict.fromkeys(("FL", "OF", "OL", "SL", "UL"), 4),
-    **dict.fromkeys(("FD", "OD", "OV", "SV", "UV"), 8),
-}
-
-
-def _file_meta(sop_class: str, sop_instance: str, syntax: str) -> FileMetaDataset:
-    meta = FileMetaDataset()
-    meta.MediaStorageSOPClassUID = uid.UID(sop_class)
-    meta.MediaStorageSOPInstanceUID = uid.UID(sop_instance)
-    meta.TransferSyntaxUID = uid.UID(syntax)
-    meta.ImplementationClassUID = uid.UID(IMPLEMENTATION_UID)
-    meta.ImplementationVersionName = IMPLEMENTATION_NAME
-    return meta
+_DEFLATE_LEVEL = 1  # the default takes four times as long over a CT slice, for 2% less
 
 
 def file_opening(sop_class: str, sop_instance: str, syntax: str) -> bytes:
     """What goes before an encoded data set to make it a DICOM file."""
-    buffer = DicomBytesIO()
-    write_file_meta_info(buffer, _file_meta(sop_class, sop_instance, syntax))
-    return bytes(128) + b"DICM" + buffer.getvalue()
+    return bytes(128) + b"DICM" + file_meta(sop_class, sop_instance, syntax)
 
 
-def _recoded(dataset: Dataset, implicit: bool) -> Dataset:
-    """The same values in little endian. pydicom's own conversion re-encodes text, and leaves words unswapped."""
-    stored = {tag: dataset.get_item(tag, keep_deferred=True) for tag in dataset.keys()}  # noqa: SIM118 (iterating converts)
-    recoded: Elements = {}
-    for tag, element in stored.items():
-        try:
-            vr = element.VR or dataset[tag].VR
-        except Exception:  # a malformed value is still relayed, as bytes
-            vr = "UN"
-        if vr == "SQ":
-            recoded[tag] = DataElement(tag, vr, [_recoded(item, implicit) for item in dataset[tag].value])
-        elif isinstance(element, RawDataElement):
-            vr = vr if len(vr) == 2 else "OW" if "OW" in vr else vr[:2]
-            value = element.value or b""
-            if not element.is_little_endian and vr in _WORD_BYTES and len(value) % _WORD_BYTES[vr] == 0:
-                value = np.frombuffer(value, f"u{_WORD_BYTES[vr]}").byteswap().tobytes()
-            recoded[tag] = element._replace(VR=vr, value=value, is_implicit_VR=implicit, is_little_endian=True)
-        else:
-            recoded[tag] = element
-    result = Dataset(recoded, parent_encoding=dataset.original_character_set)
-    result.set_original_encoding(implicit, True, dataset.original_character_set)
-    return result
-
-
-def load(path: Path, implicit: bool | None = None, header: Header | None = None) -> Dataset:
-    """The object in little endian, with implicit VR or not as asked or else as stored. Pixels stay compressed.
-
-    A caller that has just read the header passes it, to spare a second walk.
-    """
-    header = header or read_header(path)
-    dataset: Dataset = dcmread(path, force=True)
-    syntax = header.syntax
-    implicit = syntax == uid.ImplicitVRLittleEndian if implicit is None else implicit
-    mislabelled = not implicit and any(element.VR is None for element in dataset.values())
-    if mislabelled or dataset.original_encoding != (implicit, True):
-        dataset = _recoded(dataset, implicit)
-    if not syntax.is_transfer_syntax or not syntax.is_compressed:
-        syntax = uid.ImplicitVRLittleEndian if implicit else uid.ExplicitVRLittleEndian
-    dataset.file_meta = FileMetaDataset()
-    dataset.file_meta.TransferSyntaxUID = syntax
-    return dataset
-
-
-def _decoded(dataset: Dataset) -> Iterator[tuple[NDArray[Any], dict[str, str | int]]]:
-    syntax, expected = dataset.file_meta.TransferSyntaxUID, frame_count(dataset)
-    if decoded_bytes(dataset) > MAX_DECODED_BYTES:
-        raise Damaged(f"it decodes to more than {MAX_DECODED_BYTES // MB} MB")
-    if syntax.is_compressed:
-        streams = generate_frames(dataset.PixelData, number_of_frames=expected)
-        # Decoders fill in the missing part of a JPEG stream without a word, so look for each end marker.
-        whole = [syntax == uid.RLELossless or b"\xff\xd9" in stream.rstrip(b"\0")[-16:] for stream in streams]
-        if sum(whole) < expected:
-            raise Damaged(f"only {sum(whole)} of its {expected} compressed frames are whole")
-    options = as_pixel_options(dataset) | {"allow_excess_frames": False}
-    decoder, plugin = get_decoder(syntax), _PLUGINS.get(syntax, "")
-    return decoder.iter_array(dataset, indices=range(expected), raw=True, decoding_plugin=plugin, **options)
-
-
-def stored_frames(dataset: Dataset) -> NDArray[Any]:
-    """A greyscale image's stored values, as (frames, rows, columns) in its own integer type."""
-    dtype = f"<{'i' if dataset.PixelRepresentation else 'u'}{dataset.BitsAllocated // 8}"
-    frames = np.empty((frame_count(dataset), dataset.Rows, dataset.Columns), dtype)
-    for target, (frame, _) in zip(frames, _decoded(dataset), strict=True):
-        target[:] = frame
-    return frames
-
-
-def stored_range(dataset: Dataset) -> tuple[int, int]:
-    levels = 1 << int(dataset.BitsStored)
-    return (-levels // 2, levels // 2 - 1) if dataset.PixelRepresentation else (0, levels - 1)
-
-
-def set_pixels(dataset: Dataset, pixels: bytes) -> None:
-    """Put uncompressed pixels in, and bring into line whatever described the old encoding."""
-    syntax = dataset.file_meta.TransferSyntaxUID
-    always_lossy = syntax in (uid.JPEGBaseline8Bit, uid.JPEGExtended12Bit)
-    if always_lossy or (syntax in _LOSSY_METHODS and not text(dataset, "LossyImageCompression")):
-        dataset.LossyImageCompression = "01"
-        dataset.setdefault("LossyImageCompressionMethod", _LOSSY_METHODS[syntax])
-    for keyword in ("ExtendedOffsetTable", "ExtendedOffsetTableLengths", "EncapsulatedPixelDataValueTotalLength"):
-        dataset.pop(keyword, None)
-    icons = dataset.get("IconImageSequence") or []
-    if any("PixelData" in icon and icon["PixelData"].is_undefined_length for icon in icons):
-        del dataset.IconImageSequence  # a compressed icon cannot stay in an uncompressed object
-    dataset.add_new("PixelData", "OW" if dataset.BitsAllocated > 8 else "OB", pixels + bytes(len(pixels) % 2))
-    implicit = dataset.original_encoding[0]
-    dataset.file_meta.TransferSyntaxUID = uid.ImplicitVRLittleEndian if implicit else uid.ExplicitVRLittleEndian
+def load(path: Path) -> Dataset:
+    """The object in little endian. Its pixels stay compressed. Raises NotDicom or Damaged."""
+    whole = read_whole(path)
+    whole.attributes.file_meta = FileMetaDataset()
+    is_big_endian = whole.syntax == uid.ExplicitVRBigEndian
+    whole.attributes.file_meta.TransferSyntaxUID = uid.ExplicitVRLittleEndian if is_big_endian else whole.syntax
+    return whole.attributes
 
 
 def save(dataset: Dataset, path: Path) -> None:
-    syntax = uid.ImplicitVRLittleEndian if dataset.original_encoding[0] else uid.ExplicitVRLittleEndian
-    del dataset[0x00000000:0x00030000]  # command elements that a careless writer left in
-    dataset.file_meta = _file_meta(text(dataset, "SOPClassUID"), text(dataset, "SOPInstanceUID"), syntax)
-    dataset.preamble = bytes(128)
-    dcmwrite(path, dataset, enforce_file_format=True)
+    """Write it in the syntax that its file meta names, and read it back. Raises Damaged unless all of it is there."""
+    syntax = dataset.file_meta.TransferSyntaxUID
+    for tag in written_tags(dataset):
+        if tag < 0x00030000:  # a command or file meta element that a careless writer left in
+            del dataset[tag]
+    pieces: Iterable[bytes] = encoded(dataset, implicit=syntax == uid.ImplicitVRLittleEndian)
+    if syntax == uid.DeflatedExplicitVRLittleEndian:
+        deflated = zlib.compress(b"".join(pieces), _DEFLATE_LEVEL, -zlib.MAX_WBITS)
+        pieces = (deflated, bytes(len(deflated) % 2))
+    with path.open("wb") as file:
+        file.write(file_opening(text(dataset, "SOPClassUID"), text(dataset, "SOPInstanceUID"), syntax))
+        file.writelines(pieces)
+    try:
+        written = read_whole(path)
+    except Damaged as error:
+        raise Damaged(f"the copy that was written is not whole: {error}") from None
+    if written.flawed or written_tags(written.attributes) != written_tags(dataset):
+        raise Damaged("the copy that was written is not whole")
+    pixels = pixel_bytes(dataset)
+    if pixel_bytes(written.attributes) != pixels + bytes(len(pixels) % 2):
+        raise Damaged("the copy that was written has other pixels")
 
 
 def transcode(source: Path, target: Path, syntax: str) -> None:
-    """Write the object uncompressed in a little-endian syntax, with the same UID and the same pixel values."""
-    dataset = load(source, implicit=syntax == uid.ImplicitVRLittleEndian)
-    if dataset.file_meta.TransferSyntaxUID.is_compressed and "PixelData" in dataset:
-        frames, descriptions = zip(*_decoded(dataset), strict=True)
-        if dataset.SamplesPerPixel > 1:
-            # Decoders return every sample of every pixel, interleaved, whatever the stream's subsampling was.
-            dataset.PhotometricInterpretation = str(descriptions[0]["photometric_interpretation"]).removesuffix("_422")
-            dataset.PlanarConfiguration = 0
-        width = f"<u{dataset.BitsAllocated // 8}"
-        set_pixels(dataset, b"".join(frame.astype(width).tobytes() for frame in frames))
+    """Write the object with the same UID and the same pixel values, and with sound framing.
+
+    `syntax` is one of its `transcoding_targets`, or its own, which leaves compressed pixels as they are.
+    """
+    dataset, new = load(source), uid.UID(syntax)
+    old = dataset.file_meta.TransferSyntaxUID
+    if new != old and not is_decoded(old):
+        raise Damaged("its transfer syntax is one that quietscan does not decode")
+    if new != old or (is_decoded(old) and not old.is_compressed):
+        decompress_icons(dataset, old)
+        if new.is_compressed:
+            set_frames(dataset, stored_frames(dataset), new)
+        elif is_compressed(dataset):
+            decompress(dataset, old)
+    dataset.file_meta.TransferSyntaxUID = new
     save(dataset, target)

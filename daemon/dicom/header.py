@@ -1,55 +1,32 @@
-"""A walk over a DICOM file that proves it whole and picks out its top-level attributes, in constant memory.
+"""A DICOM file, proved whole: its top-level attributes in constant memory, or all of it.
 
-`dcmread` does neither: it accepts a file that is cut short, builds every sequence, and inflates a deflated file
-all at once. The node process therefore reads only this way, and leaves `dcmread` to the workers.
+The node's own process reads only headers, and leaves whole objects to the workers.
 """
 
-import os
-import struct
-import zlib
 from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO
 
-from pydicom import Dataset
+from pydicom import Dataset, uid
 from pydicom.charset import convert_encodings
-from pydicom.dataelem import DataElement, RawDataElement
-from pydicom.tag import BaseTag
-from pydicom.uid import (
-    UID,
-    DeflatedExplicitVRLittleEndian,
-    ExplicitVRBigEndian,
-    ExplicitVRLittleEndian,
-    ImplicitVRLittleEndian,
-    MPEGTransferSyntaxes,
-)
-from pydicom.valuerep import EXPLICIT_VR_LENGTH_32
+from pydicom.dataelem import DataElement
+from pydicom.uid import UID
 
-from .. import MB
+from .elements import Encoding
+from .errors import Damaged, NotDicom
+from .parser import Elements, Fragments, Parser
+from .streams import InflatedStream, PlainStream
+from .syntaxes import is_decoded
 from .values import frame_count, integer, text, texts
 
-MAX_INFLATED_BYTES = 1024 * MB
-MAX_ELEMENTS = 4_000_000
-MAX_DEPTH = 64
-_MAX_KEPT_ELEMENTS, _MAX_KEPT_VALUE = 4096, 4096
-_UNDEFINED = 0xFFFFFFFF
-_PIXEL_DATA = 0x7FE00010
-_DELIMITERS = (0xFFFEE00D, 0xFFFEE0DD)
+__all__ = ["Damaged", "Header", "NotDicom", "decoded_bytes", "read_header", "read_whole"]
 
-Elements = dict[BaseTag, DataElement | RawDataElement]
-
-
-class NotDicom(Exception):
-    """The file is something else."""
-
-
-class Damaged(Exception):
-    """The object is cut short, malformed or past a limit. The message quotes none of its values."""
+_GE_BIG_ENDIAN_PIXELS = "1.2.840.113619.5.2"  # otherwise implicit VR little endian
 
 
 @dataclass(frozen=True)
 class Header:
-    attributes: Dataset  # file meta and top level, without sequences and bulk data
+    attributes: Dataset  # from `read_header`: file meta and top level, without sequences and bulk data
     syntax: UID
     offset: int  # where the data set starts
     has_pixels: bool
@@ -57,162 +34,96 @@ class Header:
 
 
 def decoded_bytes(attributes: Dataset) -> int:
-    pixels = integer(attributes, "Rows") * integer(attributes, "Columns") * frame_count(attributes)
-    return pixels * max(integer(attributes, "SamplesPerPixel"), 1) * integer(attributes, "BitsAllocated") // 8
-
-
-class _Plain:
-    def __init__(self, file: BinaryIO) -> None:
-        self._file = file
-        self._left = os.fstat(file.fileno()).st_size - file.tell()
-
-    def read(self, size: int) -> bytes:
-        data = self._file.read(size)
-        self._left -= len(data)
-        return data
-
-    def skip(self, size: int) -> int:
-        size = min(size, self._left)
-        self._file.seek(size, os.SEEK_CUR)
-        self._left -= size
-        return size
-
-
-class _Inflated:
-    def __init__(self, file: BinaryIO) -> None:
-        self._file = file
-        self._inflater = zlib.decompressobj(-zlib.MAX_WBITS)
-        self._total = 0
-
-    def read(self, size: int) -> bytes:
-        data = b""
-        while len(data) < size and not self._inflater.eof:
-            packed = self._inflater.unconsumed_tail or self._file.read(16384)
-            try:
-                more = self._inflater.decompress(packed, size - len(data))
-            except zlib.error as error:
-                raise Damaged("its deflated data is corrupt") from error
-            if not packed and not more and not self._inflater.eof:
-                raise Damaged("its deflated data is cut short")
-            data += more
-        self._total += len(data)
-        if self._total > MAX_INFLATED_BYTES:
-            raise Damaged(f"it inflates to more than {MAX_INFLATED_BYTES // MB} MB")
-        return data
-
-    def skip(self, size: int) -> int:
-        skipped = 0
-        while data := self.read(min(size - skipped, MB)):
-            skipped += len(data)
-        return skipped
-
-
-class _Walk:
-    def __init__(self, stream: _Plain | _Inflated, implicit: bool, little: bool) -> None:
-        self.kept: Elements = {}
-        self._stream, self._implicit, self._little = stream, implicit, little
-        self._elements = 0
-        self.fragments = 0  # of encapsulated pixel data
-
-    def top_level(self) -> int | None:
-        """Walk to the end of the pixel data and return its length, or to the end of the file and return None."""
-        while start := self._stream.read(8):
-            before = self._elements
-            tag, length = self.element(start)
-            if tag == _PIXEL_DATA:
-                self.fragments = self._elements - before - 3  # less the element, its offset table and its delimiter
-                return length
-        return None
-
-    def element(self, start: bytes) -> tuple[int, int]:
-        tag, vr, length = self._opening(start, self._implicit, self._little)
-        if length <= _MAX_KEPT_VALUE and vr != "SQ" and len(self.kept) < _MAX_KEPT_ELEMENTS:
-            value = self._whole(self._stream.read(length), length)
-            self.kept[BaseTag(tag)] = RawDataElement(BaseTag(tag), vr, length, value, 0, vr is None, self._little)
-        else:
-            self._pass_over(tag, vr, length, self._implicit, self._little, depth=0)
-        return tag, length
-
-    def _opening(self, start: bytes, implicit: bool, little: bool) -> tuple[int, str | None, int]:
-        self._elements += 1
-        if self._elements > MAX_ELEMENTS:
-            raise Damaged(f"it has more than {MAX_ELEMENTS:,} elements")
-        if not any(start):
-            raise Damaged("it has zeros where an element should be")
-        order = "<" if little else ">"
-        group, element, length = struct.unpack(order + "HHL", self._whole(start, 8))
-        tag, vr = group << 16 | element, start[4:6]
-        # Some writers fall into implicit VR within an explicit data set, and other readers forgive it.
-        if implicit or group == 0xFFFE or not (vr.isalpha() and vr.isupper()):
-            return tag, None, length
-        if vr.decode() in EXPLICIT_VR_LENGTH_32:
-            return tag, vr.decode(), struct.unpack(order + "L", self._whole(self._stream.read(4), 4))[0]
-        return tag, vr.decode(), struct.unpack(order + "H", start[6:])[0]
-
-    def _pass_over(self, tag: int, vr: str | None, length: int, implicit: bool, little: bool, depth: int) -> None:
-        if length != _UNDEFINED:
-            if self._stream.skip(length) < length:
-                raise Damaged(f"it is cut short in element {BaseTag(tag)}")
-            return
-        if depth > MAX_DEPTH:
-            raise Damaged(f"its sequences nest more than {MAX_DEPTH // 2} deep")
-        if vr == "UN":  # PS3.5 6.2.2: the contents are implicit VR little endian
-            implicit = little = True
-        while (inner := self._opening(self._whole(self._stream.read(8), 8), implicit, little))[0] not in _DELIMITERS:
-            self._pass_over(*inner, implicit, little, depth + 1)
-
-    @staticmethod
-    def _whole(data: bytes, size: int) -> bytes:
-        if len(data) < size:
-            raise Damaged("it is cut short")
-        return data
-
-
-def _file_meta(file: BinaryIO) -> tuple[Elements, UID]:
-    """Leaves the file at the start of the data set. The preamble and the file meta may each be missing."""
-    has_preamble = file.read(132)[128:] == b"DICM"
-    file.seek(132 if has_preamble else 0)
-    walk = _Walk(_Plain(file), implicit=False, little=True)
-    while (start := file.read(8))[:2] == b"\x02\x00":
-        try:
-            walk.element(start)
-        except Damaged:
-            if has_preamble:
-                raise
-            raise NotDicom from None
-    file.seek(-len(start), os.SEEK_CUR)
-    if syntax := text(Dataset(walk.kept), "TransferSyntaxUID"):
-        return walk.kept, UID(syntax)
-    if not has_preamble and (start[:2] != b"\x08\x00" or start[2:4] > b"\x18\x00" or start[3:4] != b"\0"):
-        raise NotDicom  # a bare data set opens with an element no later than its SOP Instance UID
-    return walk.kept, ExplicitVRLittleEndian if start[4:6].isalpha() else ImplicitVRLittleEndian
+    rows, columns, bits = (max(integer(attributes, keyword), 0) for keyword in ("Rows", "Columns", "BitsAllocated"))
+    return rows * columns * frame_count(attributes) * max(integer(attributes, "SamplesPerPixel"), 1) * bits // 8
 
 
 def read_header(path: Path) -> Header:
     """Raises NotDicom or Damaged."""
+    return _read(path, whole=False)
+
+
+def read_whole(path: Path) -> Header:
+    """The same, with all of the data set as its attributes, in little endian and without the file meta."""
+    return _read(path, whole=True)
+
+
+def _read(path: Path, whole: bool) -> Header:
     with path.open("rb") as file:
-        meta, syntax = _file_meta(file)
-        offset = file.tell()
-        deflated = syntax == DeflatedExplicitVRLittleEndian
-        stream = _Inflated(file) if deflated else _Plain(file)
-        walk = _Walk(stream, implicit=syntax == ImplicitVRLittleEndian, little=syntax != ExplicitVRBigEndian)
-        pixel_bytes = walk.top_level()
-        stream.skip(MAX_INFLATED_BYTES)  # whatever follows the pixels counts towards the inflated size too
-    if not walk.kept:
+        meta, syntax, offset = _file_meta(file)
+        stream = InflatedStream if syntax == uid.DeflatedExplicitVRLittleEndian else PlainStream
+        parser = Parser(stream(file, offset), whole)
+        implicit = syntax in (uid.ImplicitVRLittleEndian, _GE_BIG_ENDIAN_PIXELS)
+        elements = parser.data_set(Encoding(implicit, little=syntax != uid.ExplicitVRBigEndian))
+    if not elements:
         raise Damaged("its data set is empty")
-    attributes = Dataset(meta | walk.kept)
+    attributes = Dataset(elements if whole else meta | elements)
+    _set_character_sets(attributes, implicit, convert_encodings(None), nested=whole)
+    if not whole:
+        attributes.add_new("TransferSyntaxUID", "UI", syntax)
+    if isinstance(parser.pixels, Fragments):
+        _require_frames(parser.pixels, attributes, syntax)
+    elif parser.pixels and (is_decoded(syntax) or implicit):
+        _require_length(parser.pixels, attributes)
+    elif parser.ends_in_filler and _is_image(attributes):
+        raise Damaged("it ends in filler before its pixel data")
+    misplaced = isinstance(parser.pixels, Fragments) and is_decoded(syntax) and not syntax.is_encapsulated
+    return Header(attributes, syntax, offset, has_pixels=bool(parser.pixels), flawed=parser.flawed or misplaced)
+
+
+def _file_meta(file: BinaryIO) -> tuple[Elements, UID, int]:
+    """With the syntax and where the data set starts. The preamble and the file meta may each be missing."""
+    stream = PlainStream(file)
+    has_preamble = stream.read(0, 132)[128:] == b"DICM"
     try:
-        encodings = convert_encodings(texts(attributes, "SpecificCharacterSet"))
+        meta, offset = Parser(stream).file_meta(132 if has_preamble else 0)
+    except Damaged:
+        if has_preamble:
+            raise
+        raise NotDicom from None
+    if syntax := text(Dataset(meta), "TransferSyntaxUID"):
+        return meta, UID(syntax.replace("\\", " ")), offset  # one value, however garbled
+    start = stream.read(offset, 8)
+    if not has_preamble and (start[:2] != b"\x08\x00" or start[2:4] > b"\x18\x00" or start[3:4] != b"\0"):
+        raise NotDicom  # a bare data set opens with an element no later than its SOP Instance UID
+    return meta, uid.ExplicitVRLittleEndian if start[4:6].isalpha() else uid.ImplicitVRLittleEndian, offset
+
+
+def _set_character_sets(dataset: Dataset, implicit: bool, inherited: list[str], nested: bool) -> None:
+    try:
+        named = texts(dataset, "SpecificCharacterSet")
+        encodings = convert_encodings(named) if named else inherited
     except (LookupError, ValueError):
-        encodings = convert_encodings(None)
-    attributes.set_original_encoding(syntax == ImplicitVRLittleEndian, syntax != ExplicitVRBigEndian, encodings)
-    attributes.TransferSyntaxUID = syntax
+        encodings = inherited
+    dataset.set_original_encoding(implicit, True, encodings)
+    for element in dataset.values() if nested else ():
+        if isinstance(element, DataElement):
+            for item in element.value:
+                _set_character_sets(item, implicit, encodings, nested)
+
+
+def _is_image(attributes: Dataset) -> bool:
+    return "BitsAllocated" in attributes or "Image Storage" in UID(text(attributes, "SOPClassUID")).name
+
+
+def _require_length(length: int, attributes: Dataset) -> None:
     expected = decoded_bytes(attributes)
     if text(attributes, "PhotometricInterpretation").endswith("_422"):
         expected = expected * 2 // 3
-    if pixel_bytes and pixel_bytes != _UNDEFINED and pixel_bytes < expected:
-        raise Damaged(f"its pixel data has {pixel_bytes:,} of {expected:,} bytes")
-    frames = 1 if syntax in MPEGTransferSyntaxes else frame_count(attributes)
-    if pixel_bytes == _UNDEFINED and walk.fragments < frames:
-        raise Damaged(f"its pixel data has {max(walk.fragments, 0):,} of {frames:,} compressed frames")
-    return Header(attributes, syntax, offset, has_pixels=bool(pixel_bytes))
+    if length < expected:
+        raise Damaged(f"its pixel data has {length:,} of {_counted(expected)} bytes")
+
+
+def _require_frames(fragments: Fragments, attributes: Dataset, syntax: UID) -> None:
+    frames = 1 if syntax in uid.MPEGTransferSyntaxes else frame_count(attributes)
+    if fragments.count < frames:
+        raise Damaged(f"its pixel data has {fragments.count:,} of {_counted(frames)} compressed frames")
+    # With no delimiter, only the frames themselves can show that nothing is missing.
+    closed = syntax == uid.RLELossless or (fragments.frame_starts >= frames and fragments.ends_in_marker)
+    if not fragments.delimited and not closed:
+        raise Damaged("it is cut short in its compressed pixel data")
+
+
+def _counted(expected: int) -> str:
+    """An absurd figure is most likely text that was misread, and is not repeated."""
+    return f"{expected:,}" if expected < 1 << 32 else "far more"

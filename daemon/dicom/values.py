@@ -8,9 +8,11 @@ from typing import Any
 
 import pydicom.config
 from pydicom import Dataset
-from pydicom.dataelem import RawDataElement, convert_raw_data_element
+from pydicom.dataelem import DataElement, RawDataElement, convert_raw_data_element
 from pydicom.multival import MultiValue
 from pydicom.sequence import Sequence
+
+from .elements import standard_vr
 
 IDENTIFIERS = ("PatientName", "PatientID", "OtherPatientIDs", "OtherPatientNames", "AccessionNumber")
 
@@ -29,6 +31,8 @@ def texts(dataset: Dataset, keyword: str | int) -> list[str]:
     element = dataset.get_item(keyword, keep_deferred=True)
     if isinstance(element, RawDataElement):
         try:
+            if element.VR in (None, "UN") and standard_vr(element.tag) == "US or SS":
+                element = element._replace(VR="SS" if integer(dataset, "PixelRepresentation") else "US")
             element = convert_raw_data_element(element, encoding=dataset.original_character_set, ds=dataset)
         except Exception:  # pydicom has a different exception for each way that a value can be malformed
             return []
@@ -70,7 +74,7 @@ def private_tags(dataset: Dataset, group: int, creator: str, offset: int) -> lis
     return [tag for tag in tags if tag in dataset]
 
 
-def integer(dataset: Dataset, keyword: str) -> int:
+def integer(dataset: Dataset, keyword: str | int) -> int:
     """Zero if it is absent."""
     return int(number(dataset, keyword) or 0)
 
@@ -82,6 +86,11 @@ def items(dataset: Dataset, keyword: str) -> list[Dataset]:
     except Exception:  # as in `texts`
         return []
     return list(value) if isinstance(value, Sequence) else []
+
+
+def value_bytes(element: DataElement | RawDataElement) -> bytes:
+    """Of an element that has not been converted, or whose VR is one of bytes."""
+    return element.value if isinstance(element.value, bytes) else b""
 
 
 def new_item(**attributes: Any) -> Dataset:

@@ -8,6 +8,7 @@ import resource
 import signal
 import subprocess
 import sys
+import traceback
 from contextlib import suppress
 from importlib import import_module
 from multiprocessing.connection import Connection, Pipe
@@ -159,8 +160,21 @@ def _portable(error: BaseException) -> Exception:
         if isinstance(cause, OSError) and cause.errno in (errno.ENOSPC, errno.EDQUOT):
             return OSError(cause.errno, cause.strerror)
         cause = cause.__cause__
-    words = " ".join(str(error).partition("Traceback")[0].split())
-    return RuntimeError(f"{type(error).__name__}: {words}")
+    return RuntimeError(_in_our_words(error))
+
+
+def _in_our_words(error: BaseException) -> str:
+    """Any message but that of our own exceptions may quote the object, so the rest are named by type and place."""
+    if type(error).__module__.startswith("quietscan."):
+        return str(error)
+    if isinstance(error, MemoryError):
+        return "it needs more memory than a worker may use"
+    if isinstance(error, OSError) and error.errno:
+        return f"a file cannot be read or written: {os.strerror(error.errno)}"
+    places = [(frame.f_globals.get("__name__", ""), line) for frame, line in traceback.walk_tb(error.__traceback__)]
+    ours = [f" in {module}, line {line}" for module, line in places if module.startswith("quietscan.")]
+    missing = f" for {error.name}" if isinstance(error, ImportError) and error.name else ""
+    return f"{type(error).__name__}{missing}{''.join(ours[-1:])}"
 
 
 if __name__ == "__main__":

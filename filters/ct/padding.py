@@ -7,20 +7,22 @@ from .arrays import Floats, Mask
 
 # Scanners pad with -1500, -2000, -2048 or -3024. No material is that far below air.
 HIGHEST_PADDING_HU = -1500.0
+_FEWEST_ENCLOSED_PIXELS = 16
 
 
 def undeclared_padding(hu: Floats) -> Mask:
-    """Padding that came without a mask: impossible values that reach a row's end, or equal the slice's minimum.
+    """Padding that came without a mask: impossible values that reach a row's end, or a minimum that many pixels share.
 
     The two conditions spare the odd pixel that heavy noise or a metal streak has pushed as low.
     """
     impossible: Mask = hu <= HIGHEST_PADDING_HU
     if not impossible.any():
         return impossible
-    from_left = np.logical_and.accumulate(impossible, axis=1)
-    from_right = np.logical_and.accumulate(impossible[:, ::-1], axis=1)[:, ::-1]
-    found: Mask = from_left | from_right | (hu == hu[impossible].min())
-    return found
+    columns, width = np.arange(hu.shape[1]), hu.shape[1]
+    first, last = impossible.argmin(axis=1), width - 1 - impossible[:, ::-1].argmin(axis=1)
+    found: Mask = (columns < first[:, None]) | (columns > last[:, None]) | impossible.all(axis=1, keepdims=True)
+    lowest = hu == np.nanmin(hu)
+    return found | lowest if np.count_nonzero(lowest) >= _FEWEST_ENCLOSED_PIXELS else found
 
 
 def fill_padding(hu: Floats, padding: Mask) -> Floats:

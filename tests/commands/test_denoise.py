@@ -47,7 +47,7 @@ def test_every_vendors_objects_are_denoised_validly_or_copied_unchanged(tmp_path
             assert [error for error in new if source_of(result).is_valid or source_of(result) not in error] == [], name
     for family, count in (("ge_", 8), ("wg04_", 5)) if folder == "ct/variety" else ():
         lossless = [path for path in tmp_path.glob(f"syntax/{family}*") if not path.stem.endswith(("Lossy", "2000"))]
-        assert len(lossless) == count and len({pydicom.dcmread(path).PixelData for path in lossless}) == 1
+        assert len(lossless) == count and len({pydicom.dcmread(path).pixel_array.tobytes() for path in lossless}) == 1
 
 
 def test_a_disc_with_a_dicomdir_strays_and_bare_files_gives_the_same_results(tmp_path):

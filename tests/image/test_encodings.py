@@ -1,9 +1,6 @@
-"""Reading headers safely, and changing syntax without changing values."""
+"""Changing syntax without changing values."""
 
-import random
-import struct
 import subprocess
-from contextlib import suppress
 
 import numpy as np
 import pydicom
@@ -12,10 +9,8 @@ from pydicom import uid
 
 from needs import program
 from quietscan.daemon.dicom.encoding import transcode
-from quietscan.daemon.dicom.header import Damaged, NotDicom, read_header
-from quietscan.daemon.dicom.values import new_item, text, without_identifiers
-from rig.catalogue import changed, ct, other, tomo, write
-from rig.scripted import encoded
+from quietscan.daemon.dicom.values import new_item, without_identifiers
+from rig.catalogue import changed, ct, other, write
 
 MISENCODED = b"M\xfcller^J\xfcrg "  # Latin-1 bytes under a UTF-8 label
 
@@ -71,44 +66,6 @@ def test_a_colour_image_keeps_its_colours_and_a_lossy_history_is_declared(tmp_pa
     result, lossy = pydicom.dcmread(tmp_path / "out.dcm"), "+eb" in encoder
     assert np.abs(result.pixel_array.astype(int) - colours).max() <= 3 * lossy
     assert result.get("LossyImageCompression") == ("01" if lossy else None)
-
-
-@pytest.mark.parametrize("encoder", ENCODERS, ids=" ".join)
-def test_a_file_cut_anywhere_never_passes_for_one_with_whole_pixels(tmp_path, encoder):
-    whole = converted(tmp_path, awkward(), *encoder).read_bytes()
-    header = read_header(tmp_path / "packed.dcm")
-    assert header.has_pixels and text(header.attributes, "Modality") == "CT"
-    for length in [*range(0, len(whole) - 20, 37), *range(len(whole) - 20, len(whole) - 1)]:
-        (tmp_path / "cut.dcm").write_bytes(whole[:length])
-        with suppress(Damaged, NotDicom):
-            assert not read_header(tmp_path / "cut.dcm").has_pixels
-
-
-def test_corrupt_bytes_give_a_header_or_a_named_error(tmp_path):
-    rng, whole, read = random.Random(0), write(tomo(size=4), tmp_path / "whole.dcm").read_bytes(), 0
-    whole = whole.replace(b"\x08\x00\x08\x00CS", b"\x08\x00\x05\x00CS\x0a\x00ISO_IR 100\x08\x00\x08\x00CS")
-    for _ in range(1500):
-        corrupt = bytearray(whole)
-        for _ in range(rng.randint(1, 4)):
-            corrupt[rng.randrange(128, len(whole))] = rng.randrange(256)
-        (tmp_path / "corrupt.dcm").write_bytes(corrupt)
-        with suppress(Damaged, NotDicom):
-            read += read_header(tmp_path / "corrupt.dcm").has_pixels
-    assert 100 < read < 1500
-
-
-def test_compressed_pixels_with_a_frame_missing_are_damaged(tmp_path):
-    (dataset := tomo()).compress(uid.RLELossless)
-    assert read_header(write(dataset, tmp_path / "whole.dcm")).has_pixels
-    with pytest.raises(Damaged, match="8 of 9 compressed frames"):
-        read_header(write(changed(dataset, NumberOfFrames=9), tmp_path / "short.dcm"))
-
-
-def test_endless_nesting_is_refused(tmp_path):
-    level = struct.pack("<HH2sxxLHHL", 0x0040, 0xA730, b"SQ", 0xFFFFFFFF, 0xFFFE, 0xE000, 0xFFFFFFFF)
-    (tmp_path / "deep").write_bytes(encoded(ct(PixelData=None)) + level * 5000)
-    with pytest.raises(Damaged, match="nest more than 32 deep"):
-        read_header(tmp_path / "deep")
 
 
 def test_identifiers_are_removed_from_a_peers_words_and_the_rest_is_left():

@@ -2,13 +2,20 @@
 
 import itertools
 from collections import defaultdict
+from pathlib import Path
 
 import numpy as np
 from pydicom import uid
 from pydicom.tag import Tag
 
 from quietscan.cli.demo.simulated import ct_image, tomo_image
+from quietscan.daemon.dicom.pixels import set_frames, stored_frames
 from quietscan.daemon.dicom.values import new_item
+
+FIELD = Path(__file__).resolve().parent.parent / "field"
+FIELD_CT = [
+    path for path in sorted(FIELD.glob("ct_*.dcm")) if "private_syntax" not in path.name
+]  # those to be filtered
 
 NAMES = {
     "ISO_IR 100": "Buc^Jérôme",
@@ -38,6 +45,10 @@ def noisy_hu(size=64, seed=0, noise_hu=25):
     rows, columns = np.indices((size, size)) - size / 2
     clean = np.where(np.hypot(rows, columns) < 0.42 * size, 40, -940)
     return np.rint(clean + np.random.default_rng(seed).normal(0, noise_hu, clean.shape)).clip(-1024).astype(np.int16)
+
+
+def hounsfield(dataset):
+    return dataset.pixel_array * float(dataset.RescaleSlope) + float(dataset.RescaleIntercept)
 
 
 def changed(dataset, **attributes):
@@ -104,6 +115,12 @@ def enhanced_ct(rescales, sop_class=uid.EnhancedCTImageStorage):
         SharedFunctionalGroupsSequence=[new_item(CTImageFrameTypeSequence=[new_item(FrameType=kind, **traits)])],
         PerFrameFunctionalGroupsSequence=per_frame,
     )
+
+
+def compressed(dataset, syntax):
+    """A greyscale image in a lossless syntax, by our own encoders."""
+    set_frames(dataset, stored_frames(dataset), uid.UID(syntax))
+    return dataset
 
 
 def write(dataset, path):

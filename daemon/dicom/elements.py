@@ -1,0 +1,128 @@
+"""The opening of one data element: its tag, VR and length (PS3.5 section 7.1), as written and as mis-written."""
+
+import struct
+from functools import lru_cache
+from typing import NamedTuple
+
+from pydicom.datadict import dictionary_VR
+from pydicom.valuerep import EXPLICIT_VR_LENGTH_32, STANDARD_VR
+
+from .errors import Damaged
+from .streams import Stream
+
+UNDEFINED = 0xFFFFFFFF
+PIXEL_DATA = 0x7FE00010
+ITEM, ITEM_END, SEQUENCE_END = b"\xfe\xff\x00\xe0", b"\xfe\xff\x0d\xe0", b"\xfe\xff\xdd\xe0"
+LONG_VRS = frozenset(vr.value for vr in EXPLICIT_VR_LENGTH_32)
+VRS = {vr.value.encode(): vr.value for vr in STANDARD_VR}
+
+# By their first four bytes, in either byte order.
+MARKERS = {
+    written: marker for marker in (ITEM, ITEM_END, SEQUENCE_END) for written in (marker, marker[1::-1] + marker[:1:-1])
+}
+
+_CONVINCING_RUN = 3
+_LAYOUTS = {
+    little: (struct.Struct(order + "HHL"), struct.Struct(order + "H"), struct.Struct(order + "L"))
+    for little, order in ((True, "<"), (False, ">"))
+}
+
+Opening = tuple[int, str | None, int, int]  # the tag, the VR unless it is implicit, the length, where the value starts
+
+
+class Encoding(NamedTuple):
+    implicit: bool
+    little: bool
+
+    def tag_and_length(self, head: bytes) -> tuple[int, int]:
+        """The first eight bytes, read as implicit VR or as an item."""
+        if len(head) < 8:
+            raise Damaged("it is cut short")
+        group, element, length = _LAYOUTS[self.little][0].unpack_from(head)
+        return group << 16 | element, length
+
+
+@lru_cache(maxsize=4096)
+def standard_vr(tag: int) -> str | None:
+    """It may offer a choice, as in "US or SS"."""
+    if tag >> 16 & 1:
+        return "LO" if 0x10 <= tag & 0xFFFF <= 0xFF else None
+    try:
+        return dictionary_VR(tag)
+    except KeyError:
+        return None
+
+
+def chosen_vr(tag: int, signed: bool = False) -> str:
+    """The VR of an element that came without one. `signed` is the Pixel Representation."""
+    vr = standard_vr(tag) or "UN"
+    return vr if len(vr) == 2 else "OW" if "OW" in vr else "SS" if signed and "SS" in vr else "US"
+
+
+def named(tag: int) -> str:
+    """For messages. A tag that is not in the dictionary may be four bytes of a name, misread."""
+    if tag >> 16 & 1 or not standard_vr(tag):
+        return "a private or unknown element"
+    return f"element ({tag >> 16:04X},{tag & 0xFFFF:04X})"
+
+
+def usual_opening(head: bytes, position: int, encoding: Encoding) -> Opening | None:
+    """`head` is the next twelve bytes, or all that are left. None if they do not look as the encoding says."""
+    tag, length = encoding.tag_and_length(head)
+    vr = VRS.get(head[4:6])
+    if vr is None or encoding.implicit:
+        return (tag, None, length, position + 8) if vr is None and encoding.implicit else None
+    _, short, long = _LAYOUTS[encoding.little]
+    if vr not in LONG_VRS:
+        return tag, vr, short.unpack_from(head, 6)[0], position + 8
+    if head[6:8] != b"\0\0":
+        return None
+    if len(head) < 12:
+        raise Damaged("it is cut short")
+    return tag, vr, long.unpack_from(head, 8)[0], position + 12
+
+
+def likeliest_opening(stream: Stream, head: bytes, position: int, end: int, encoding: Encoding) -> Opening:
+    """Writers leave a VR blank, invent one, or switch between implicit and explicit VR. What follows tells which."""
+    tag, length = encoding.tag_and_length(head)
+    _, short, long = _LAYOUTS[encoding.little]
+    written = VRS.get(head[4:6])
+    vr = written or chosen_vr(tag)
+    readings: list[Opening] = [
+        (tag, None, length, position + 8),
+        (tag, vr, short.unpack_from(head, 6)[0], position + 8),
+    ]
+    if len(head) == 12 and (vr in LONG_VRS or not written):
+        readings.append((tag, vr, long.unpack_from(head, 8)[0], position + 12))
+    if written and not encoding.implicit:
+        readings.reverse()
+    best, longest = readings[0], 0
+    for reading in readings:
+        if longest <= _CONVINCING_RUN and (run := _run_from(stream, reading, end, encoding)) > longest:
+            best, longest = reading, run
+    return best
+
+
+def is_convincing(stream: Stream, opening: Opening, end: int, encoding: Encoding) -> bool:
+    """Whether well-formed elements follow this one in ascending order, for long enough to rule out chance."""
+    return _run_from(stream, opening, end, encoding) > _CONVINCING_RUN
+
+
+def _run_from(stream: Stream, opening: Opening, end: int, encoding: Encoding) -> int:
+    """How many elements in a row are well formed. An item, a delimiter or the very end makes the run convincing."""
+    for run in range(_CONVINCING_RUN + 1):
+        previous, _, length, position = opening
+        position += 0 if length == UNDEFINED else length
+        if position > end or not stream.reaches(position):
+            return run
+        head = stream.read(position, min(12, end - position))
+        if head[:4] in MARKERS or not (head or length == UNDEFINED):
+            break
+        if len(head) < 8 or length == UNDEFINED:
+            return run + 1
+        explicit = usual_opening(head.ljust(12, b"\0"), position, Encoding(False, encoding.little))
+        tag, length = encoding.tag_and_length(head)
+        if tag <= previous or not (explicit or standard_vr(tag) or tag >> 16 & 1 or tag & 0xFFFF == 0):
+            return run + 1
+        opening = explicit or (tag, None, length, position + 8)
+    return _CONVINCING_RUN + 1

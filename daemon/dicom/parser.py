@@ -1,0 +1,316 @@
+"""The one reader of encoded data sets. It proves an object whole, and forgives flaws in its framing.
+
+`dcmread` does neither: it accepts a file that is cut short, stops without a word at a stray delimiter, and makes
+elements out of trailing bytes. Headers and whole objects both come from here, so the two cannot disagree.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TypeVar
+
+import numpy as np
+from pydicom import Dataset
+from pydicom.dataelem import DataElement, RawDataElement
+from pydicom.tag import BaseTag
+
+from .. import MB
+from .elements import (
+    ITEM,
+    ITEM_END,
+    MARKERS,
+    PIXEL_DATA,
+    SEQUENCE_END,
+    UNDEFINED,
+    Encoding,
+    chosen_vr,
+    likeliest_opening,
+    named,
+    standard_vr,
+    usual_opening,
+)
+from .errors import Damaged, PastLimit
+from .fragments import END_OF_IMAGE, encapsulated, starts_frame
+from .streams import Stream
+from .trailer import continues_data_set
+
+MAX_ELEMENTS = 4_000_000
+MAX_DEPTH = 32
+END_OF_FILE = 1 << 62  # as the end of a container: wherever the bytes run out
+_MAX_KEPT_ELEMENTS, _MAX_KEPT_VALUE = 4096, 4096
+_ANY_PIXEL_DATA = (PIXEL_DATA, 0x7FE00008, 0x7FE00009)
+_FILLER = b"\0\xff"
+_WORD_BYTES = {
+    **dict.fromkeys(("AT", "OW", "SS", "US"), 2),
+    **dict.fromkeys(("FL", "OF", "OL", "SL", "UL"), 4),
+    **dict.fromkeys(("FD", "OD", "OV", "SV", "UV"), 8),
+}
+
+Elements = dict[BaseTag, DataElement | RawDataElement]
+_Result = TypeVar("_Result")
+
+
+@dataclass
+class Fragments:
+    """What encapsulated pixel data holds."""
+
+    count: int = 0
+    frame_starts: int = 0
+    delimited: bool = False
+    ends_in_marker: bool = False  # looked for only where the delimiter is missing
+
+
+class Parser:
+    """With `whole`, it keeps everything, in little endian. Without, it keeps short top-level values only, and passes
+    over whatever has a defined length.
+    """
+
+    def __init__(self, stream: Stream, whole: bool = False) -> None:
+        self._stream, self._whole = stream, whole
+        self._count = 0
+        self._supply_delimiters = False
+        self.flawed = False
+        self.ends_in_filler = False  # before any pixel data
+        self.pixels: int | Fragments = 0  # the length of the top level's Pixel Data, unless it is encapsulated
+
+    def file_meta(self, position: int) -> tuple[Elements, int]:
+        elements: Elements = {}
+        while (head := self._stream.read(position, 12))[:2] == b"\x02\x00":
+            _, position = self._element(head, position, END_OF_FILE, Encoding(False, True), 0, elements)
+        return elements, position
+
+    def data_set(self, encoding: Encoding) -> Elements:
+        elements = self._either_way(lambda: self._top_level(encoding))
+        self._stream.reaches(END_OF_FILE)  # a deflated stream must be whole beyond the last element too
+        return elements
+
+    def _either_way(self, read: Callable[[], _Result]) -> _Result:
+        """A delimiter out of place means one too many or one too few. Only the right guess balances at the end."""
+        outer, self._supply_delimiters = self._supply_delimiters, False
+        try:
+            return read()
+        except PastLimit:
+            raise
+        except Damaged:
+            self._supply_delimiters = self.flawed = True
+            return read()
+        finally:
+            self._supply_delimiters = outer
+
+    def _top_level(self, encoding: Encoding) -> Elements:
+        elements: Elements = {}
+        position, after_pixels, self.pixels = 0, False, 0
+        while head := self._stream.read(position, 12):
+            if MARKERS.get(head[:4], ITEM) != ITEM:
+                position = self._past_stray(head, position)
+            elif after_pixels and not continues_data_set(self._stream, position, END_OF_FILE, encoding, elements):
+                self.flawed = True
+                break
+            elif not head[:8].strip(_FILLER):
+                self._require_filler(position, END_OF_FILE)
+                self.ends_in_filler = True
+                break
+            else:
+                tag, position = self._element(head, position, END_OF_FILE, encoding, 0, elements)
+                after_pixels |= tag in _ANY_PIXEL_DATA
+        return elements
+
+    def _element(
+        self, head: bytes, position: int, end: int, encoding: Encoding, depth: int, into: Elements
+    ) -> tuple[int, int]:
+        """Read one element. Returns its tag, and the position after it."""
+        self._tally()
+        if head[:4] in MARKERS:
+            raise Damaged("it has an item outside any sequence")
+        if not (opening := usual_opening(head, position, encoding)):
+            opening = likeliest_opening(self._stream, head, position, end, encoding)
+            self.flawed |= not (encoding.implicit and opening[1] is None)
+        tag, vr, length, start = opening
+        if length == UNDEFINED:
+            return tag, self._undefined_length(tag, vr, start, end, encoding, depth, into)
+        stop = start + length
+        is_pixels = tag == PIXEL_DATA and depth == 0
+        if is_pixels and length >= 16 and self._stream.read(start, 4) == ITEM:  # encapsulated, yet with a length
+            self.flawed = True
+            self._fragments(tag, start, self._within(tag, stop, end), encoding, depth, into)
+            return tag, stop
+        if is_pixels:
+            self.pixels = length
+        if self._whole and (vr == "SQ" or (vr in (None, "UN") and standard_vr(tag) == "SQ")):
+            self._defined_sequence(tag, vr, start, self._within(tag, stop, end), encoding, depth, into)
+        elif self._whole or (
+            depth == 0 and length <= _MAX_KEPT_VALUE and vr != "SQ" and len(into) < _MAX_KEPT_ELEMENTS
+        ):
+            self._keep(tag, vr, self._stream.read(start, self._within(tag, stop, end) - start), encoding, into)
+        else:
+            self._within(tag, stop, end)
+        return tag, stop
+
+    def _keep(self, tag: int, vr: str | None, value: bytes, encoding: Encoding, into: Elements) -> None:
+        if not encoding.little:  # UN is always little endian (PS3.5 6.2.2)
+            width = _WORD_BYTES.get(vr or chosen_vr(tag), 0)
+            if width and len(value) % width == 0:
+                value = np.frombuffer(value, f"u{width}").byteswap().tobytes()
+        key = BaseTag(tag)
+        into[key] = RawDataElement(key, vr, len(value), value, 0, vr is None, True)
+
+    def _undefined_length(
+        self, tag: int, vr: str | None, start: int, end: int, encoding: Encoding, depth: int, into: Elements
+    ) -> int:
+        if tag == PIXEL_DATA or (vr in ("OB", "OW") and standard_vr(tag) != "SQ"):
+            return self._fragments(tag, start, end, encoding, depth, into)
+        items, position = self._sequence(start, end, self._inside(vr, start, encoding), depth + 1, delimited=True)
+        if self._whole:
+            into[BaseTag(tag)] = DataElement(tag, "SQ", items)
+        return position
+
+    def _defined_sequence(
+        self, tag: int, vr: str | None, start: int, stop: int, encoding: Encoding, depth: int, into: Elements
+    ) -> None:
+        inside = self._inside(vr, start, encoding)
+        try:
+            items, _ = self._either_way(lambda: self._sequence(start, stop, inside, depth + 1, delimited=False))
+            into[BaseTag(tag)] = DataElement(tag, "SQ", items)
+        except Damaged as error:
+            if isinstance(error, PastLimit) or standard_vr(tag):
+                raise
+            self._keep(tag, "UN", self._stream.read(start, stop - start), encoding, into)  # no reader will look inside
+
+    def _inside(self, vr: str | None, start: int, encoding: Encoding) -> Encoding:
+        """PS3.5 6.2.2: what UN holds is implicit VR little endian. Not every big-endian writer knows."""
+        return Encoding(True, self._stream.read(start, 2) != b"\xff\xfe") if vr == "UN" else encoding
+
+    def _sequence(
+        self, position: int, end: int, encoding: Encoding, depth: int, delimited: bool
+    ) -> tuple[list[Dataset], int]:
+        if depth > MAX_DEPTH:
+            raise PastLimit(f"its sequences nest more than {MAX_DEPTH} deep")
+        items: list[Dataset] = []
+        while head := self._head(position, end):
+            marker = MARKERS.get(head[:4])
+            if marker == ITEM:
+                # Lengths that do not add up are a flaw too. Within a sequence's own length, items can do without.
+                distrusted = self._supply_delimiters and not delimited
+                elements, position = self._item(head, position, end, encoding, depth, distrusted)
+                if self._whole:
+                    items.append(Dataset(elements))
+            elif marker == SEQUENCE_END and delimited and not self._is_stray(head, ITEM):
+                return items, position + 8
+            elif marker:
+                position = self._past_stray(head, position)
+            elif delimited:
+                break
+            else:
+                return items, self._require_filler(position, end)
+        if delimited:
+            self._supply_delimiter(bool(head.strip(_FILLER)), end)
+        return items, position
+
+    def _item(
+        self, head: bytes, position: int, end: int, encoding: Encoding, depth: int, distrusted: bool
+    ) -> tuple[Elements, int]:
+        self._tally()
+        start, length = position + 8, encoding.tag_and_length(head)[1]
+        if length == UNDEFINED or distrusted:
+            return self._item_elements(start, end, encoding, depth, delimited=True)
+        if (stop := start + length) > end or not self._stream.reaches(stop):
+            raise Damaged("it is cut short in a sequence")
+        if not self._whole:
+            return {}, stop
+        return self._either_way(lambda: self._item_elements(start, stop, encoding, depth, delimited=False))[0], stop
+
+    def _item_elements(
+        self, position: int, end: int, encoding: Encoding, depth: int, delimited: bool
+    ) -> tuple[Elements, int]:
+        elements: Elements = {}
+        while head := self._head(position, end):
+            marker = MARKERS.get(head[:4])
+            if marker == ITEM_END and delimited and not self._is_stray(head, None):
+                return elements, position + 8
+            if marker and delimited and (marker == ITEM or self._supply_delimiters):
+                break
+            if marker and marker != ITEM:
+                position = self._past_stray(head, position)
+            elif not head[:8].strip(_FILLER):
+                position = self._require_filler(position, end)
+                head = b""
+                break
+            else:
+                _, position = self._element(head, position, end, encoding, depth, elements)
+        if delimited:
+            self._supply_delimiter(bool(head), end)
+        return elements, position
+
+    def _fragments(self, tag: int, position: int, end: int, encoding: Encoding, depth: int, into: Elements) -> int:
+        found, values, is_pixels, is_first = Fragments(), [], tag == PIXEL_DATA and depth == 0, True
+        while marker := MARKERS.get((head := self._head(position, end))[:4]):
+            self._tally()
+            start, length = position + 8, encoding.tag_and_length(head)[1]
+            if marker == SEQUENCE_END:
+                found.delimited, position = True, start
+                break
+            if marker == ITEM_END:
+                if not is_pixels:
+                    break
+                position = self._past_stray(head, position)
+                continue
+            position = self._within(tag, start + length, end)
+            starts = starts_frame(self._stream.read(start, min(length, 8)))
+            found.frame_starts += starts
+            found.count += starts or not is_first  # the first item is the offset table, unless that was left out
+            self.flawed |= bool(length % 2) or (starts and is_first)
+            if self._whole:
+                values += [b""] * (starts and is_first) + [self._stream.read(start, length)]
+            is_first = False
+            if self._stream.read(position, 4) not in (ITEM, SEQUENCE_END):
+                found.ends_in_marker = END_OF_IMAGE in self._stream.read(max(start, position - MB), min(length, MB))
+        if not found.delimited:
+            if not (head or is_pixels):
+                raise Damaged(f"it is cut short in {named(tag)}")
+            self.flawed = True
+        if is_pixels:
+            self.pixels = found
+        if self._whole:
+            into[BaseTag(tag)] = RawDataElement(BaseTag(tag), "OB", UNDEFINED, encapsulated(values), 0, False, True)
+        return position
+
+    def _head(self, position: int, end: int) -> bytes:
+        head = self._stream.read(position, min(12, end - position))
+        if len(head) < 8 and head.strip(_FILLER):
+            raise Damaged("it is cut short")
+        return head
+
+    def _within(self, tag: int, stop: int, end: int) -> int:
+        if stop > end or not self._stream.reaches(stop):
+            raise Damaged(f"it is cut short in {named(tag)}")
+        return stop
+
+    def _tally(self) -> None:
+        self._count += 1
+        if self._count > MAX_ELEMENTS:
+            raise PastLimit(f"it has more than {MAX_ELEMENTS:,} elements")
+
+    def _is_stray(self, head: bytes, cannot_follow: bytes | None) -> bool:
+        """Whether a delimiter is one too many, by what comes after it: a marker, or None for an element."""
+        return not self._supply_delimiters and len(head) > 8 and MARKERS.get(head[8:]) == cannot_follow
+
+    def _past_stray(self, head: bytes, position: int) -> int:
+        self._tally()
+        if len(head) < 8:
+            raise Damaged("it is cut short")
+        self.flawed = True
+        return position + 8
+
+    def _supply_delimiter(self, more_follows: bool, end: int) -> None:
+        """The end of the file is no proof that a sequence was meant to end there."""
+        if not more_follows and end == END_OF_FILE:
+            raise Damaged("it is cut short in a sequence")
+        if not self._supply_delimiters:
+            raise Damaged("a sequence lacks a delimiter")
+
+    def _require_filler(self, position: int, end: int) -> int:
+        while chunk := self._stream.read(position, min(MB, end - position)):
+            if chunk.strip(_FILLER):
+                raise Damaged("it has filler or stray bytes where an element should be")
+            position += len(chunk)
+        self.flawed = True
+        return position
