@@ -20,14 +20,14 @@ class Housekeeper(Stage):
         """Not only after a reload: a filter item or an operator can add to a removed destination's queue later."""
         destinations, spool = self.shared.config.destinations, self.shared.spool
         for name in destinations.keys() - self._destinations:
-            spool.queues.release(name)
+            spool.queues.release_held(name, Cause.DESTINATION_REMOVED)
         self._destinations = set(destinations)
         committing = [name for name, destination in destinations.items() if asks_commitment(destination)]
-        for name, count in spool.queues.reconcile(destinations, committing).items():
+        for name, count in spool.upkeep.reconcile(destinations, committing).items():
             reason = "its destination is no longer configured"
             self.shared.note_held(Cause.DESTINATION_REMOVED, reason, count, queue=name, items=count)
         if time.monotonic() > self._forget_at:
-            spool.queues.forget_old_arrivals()
+            spool.upkeep.forget_old()
             spool.commitments.forget_old()
             self._forget_at = time.monotonic() + _FORGET_EVERY_S
         self.stopping.wait(_RECONCILE_EVERY_S)

@@ -41,7 +41,7 @@ def _fixed_until_restart(config: Config) -> dict[str, object]:
 class Node:
     def __init__(self, config: Config) -> None:
         """Takes the spool and the ports. Raises SpoolError or CannotListen."""
-        self._shared = shared = Shared(config, Spool.take(config.spool.path), Metrics(), Activity())
+        self._shared = shared = Shared(config, Spool.take(config.spool.path), Metrics())
         self._listener = Listener(shared)
         self._processors = [Processor(number + 1, shared) for number in range(config.workers or default_workers())]
         self._fixed: list[Stage] = [*self._processors, CommitmentScp(shared), Housekeeper(shared), self._listener]
@@ -114,7 +114,8 @@ class Node:
         self._shared.spool.close()
 
     def _is_making_headway(self) -> bool:
-        queues = [FILTER_QUEUE, *(name for name, (delivery, *_) in self._outgoing.items() if not delivery.trouble)]
+        stages = (delivery for delivery, *_ in self._outgoing.values())
+        queues = [FILTER_QUEUE, *(s.queue for s in stages if not (s.contact.state.cause or s.destination.paused))]
         return any(map(self._shared.spool.queues.has_work, queues))
 
     def _stages(self) -> list[Stage]:
@@ -153,12 +154,13 @@ class Node:
             free_bytes=spool.files.free_bytes(),
             reserve_bytes=spool.files.reserve_bytes(config.spool.min_free_mb),
             destinations=[
-                DestinationState(name, delivery.destination.location, delivery.is_up, delivery.trouble)
+                DestinationState(name, delivery.destination.location, bool(now.checked_at and not now.cause), now.cause)
                 for name, (delivery, *_) in self._outgoing.items()
+                for now in [delivery.contact.state]
             ],
             queues=queue_states([FILTER_QUEUE, *config.destinations, *committing], spool.admin.tallies()),
         )
 
     def _status(self) -> Answer:
         held = self._shared.spool.admin.find(Selection(state="held"), HELD_SHOWN)
-        return 200, "text/html; charset=utf-8", status_page(self._snapshot(), held, self._shared.activity).encode()
+        return 200, "text/html; charset=utf-8", status_page(self._snapshot(), held, Activity()).encode()

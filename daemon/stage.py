@@ -3,17 +3,19 @@
 import math
 import threading
 import time
+from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from .config.schema import Config
 from .denoise.eligibility import SkipReason
 from .dicom.header import Damaged, NotDicom, read_header
 from .dicom.values import without_identifiers
 from .observe import logs
-from .observe.activity import Activity
+from .observe.contact import Contact
 from .observe.metrics import Metrics
+from .observe.refusals import Refusals
 from .spool.records import Cause, Item, Stored
 from .spool.spool import Spool
 
@@ -28,12 +30,21 @@ class Shared:
     config: Config
     spool: Spool
     metrics: Metrics
-    activity: Activity
+    refusals: Refusals = field(default_factory=Refusals)
+    commitment_contacts: defaultdict[str, Contact] = field(default_factory=lambda: defaultdict(Contact))
+    # Senders that are no destination and yet bring our own output: by AE title, the address and when it last did.
+    unknown_returns: dict[str, tuple[str, float]] = field(default_factory=dict)
 
     def spare_bytes(self, share_of_reserve: float = 1) -> float:
         """Free space beyond the reserve, or beyond a share of it. Negative once the disk is that full."""
         files = self.spool.files
         return files.free_bytes() - share_of_reserve * files.reserve_bytes(self.config.spool.min_free_mb)
+
+    def is_over_its_share(self, destination: str) -> bool:
+        """Whether images for it are refused, to keep room for the others. A sole destination may use it all."""
+        return len(self.config.destinations) > 1 and self.spool.upkeep.is_over_its_share(
+            destination, self.spare_bytes()
+        )
 
     def redact(self, words: str, item: Item) -> str:
         """A peer's or a library's words about an item, without the identifiers of its patient."""
@@ -55,7 +66,6 @@ class Shared:
 
     def note_passed(self, stored: Stored, reason: SkipReason) -> None:
         self.metrics.passed_through.labels(reason).inc()
-        self.activity.passed_through(stored, reason)
 
     def note_error(self, stage: str, error: Exception) -> None:
         self.metrics.errors.inc()

@@ -4,8 +4,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
 
-from pynetdicom.status import STORAGE_SERVICE_CLASS_STATUS
-
 
 @dataclass(frozen=True)
 class OutgoingInstance:
@@ -14,6 +12,7 @@ class OutgoingInstance:
     sop_class: str
     sop_instance: str
     syntax: str
+    other_syntaxes: tuple[str, ...] = ()  # those that it can be transcoded to, best first
 
 
 class NotDelivered(Exception):
@@ -25,11 +24,23 @@ class NotDelivered(Exception):
 
 
 class Unavailable(NotDelivered):
-    """The destination did not take the image this time. Most likely it is down, so the image is not charged."""
+    """The destination did not take the image this time. Most likely it is down, so the image is never held for it."""
+
+
+class Unreachable(Unavailable):
+    """The failure would have been the same with any image."""
+
+
+class ProcessingFailure(Unavailable):
+    """Archives answer so both when their database is down and when they cannot read the image."""
 
 
 class Refused(NotDelivered):
     """The destination will not take this image, and would say so again."""
+
+
+class AlreadyStored(NotDelivered):
+    """The destination has an image with this UID, and keeps that one."""
 
 
 class NeedsSyntax(Exception):
@@ -41,6 +52,17 @@ class NeedsSyntax(Exception):
 
 
 class Channel(Protocol):
+    """One association or HTTP connection. Only one thread uses it at a time."""
+
+    @property
+    def is_open(self) -> bool: ...
+
+    def is_ready_for(self, instance: OutgoingInstance) -> bool:
+        """Whether `send` needs no negotiation first, which a destination with a limit might refuse or keep waiting."""
+
+    def prepare(self, instance: OutgoingInstance) -> None:
+        """Negotiate for images like this one. Raises Unavailable."""
+
     def probe(self) -> None:
         """Raises Unavailable unless the destination answers."""
 
@@ -49,12 +71,3 @@ class Channel(Protocol):
 
     def close(self) -> None:
         """The next call connects again."""
-
-
-def failure(status: int, remark: str = "") -> NotDelivered | None:
-    """What a storage status means for the image: None if it is stored (PS3.4 B.2.3, PS3.7 annex C)."""
-    if status in (0x0000, 0x0001, 0x0107, 0x0116) or status >> 12 == 0xB:
-        return None
-    meaning = STORAGE_SERVICE_CLASS_STATUS.get(status, ("", ""))[1] or "a failure"
-    kind = Unavailable if status >> 8 == 0xA7 or status == 0x0213 else Refused
-    return kind(f"status {status:04X}, {meaning}", remark)

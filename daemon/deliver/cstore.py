@@ -1,21 +1,22 @@
 """A destination that takes C-STORE."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 
-from pydicom.uid import UID, ExplicitVRLittleEndian, ImplicitVRLittleEndian
+from pydicom.uid import UID, ImplicitVRLittleEndian
 
 from .. import MB
 from ..config.peers import DicomDestination
 from ..config.schema import Config
 from ..dicom.values import text
 from ..dimse.association import VERIFICATION, Association, Service
-from ..dimse.connection import DimseError
-from ..dimse.negotiate import Peer, associate
-from .channel import NeedsSyntax, OutgoingInstance, Refused, Unavailable, failure
+from ..dimse.connection import DimseError, NetworkError
+from ..dimse.negotiate import Congested, Peer, associate
+from .channel import NeedsSyntax, OutgoingInstance, Refused, Unavailable, Unreachable
+from .statuses import store_failure
 
-_FALLBACKS = (ExplicitVRLittleEndian, ImplicitVRLittleEndian)
-_REMEMBERED_PAIRS = 42  # each takes up to three of the 128 presentation contexts, and C-ECHO takes one
+_MAX_CONTEXTS = 128
+_ECHO = (VERIFICATION, ImplicitVRLittleEndian)
 
 
 def peer_of(destination: DicomDestination, config: Config) -> Peer:
@@ -29,35 +30,44 @@ class DimseChannel:
     def __init__(self, peer: Peer) -> None:
         self._peer = peer
         self._association: Association | None = None
-        self._pairs: list[tuple[str, str]] = []  # the classes and syntaxes sent lately, to propose them all at once
+        self._pairs: list[tuple[str, str]] = []  # the classes and syntaxes wanted lately, to propose them all at once
+
+    @property
+    def is_open(self) -> bool:
+        return self._association is not None
+
+    def is_ready_for(self, instance: OutgoingInstance) -> bool:
+        is_live = self._association is not None and not self._association.connection.has_input()
+        return is_live and all(pair in self._pairs for pair in _pairs_for(instance))
+
+    def prepare(self, instance: OutgoingInstance) -> None:
+        self._open(_pairs_for(instance))
 
     def probe(self) -> None:
         association = self._open()
         # A destination that accepts the association but offers no C-ECHO has still answered.
-        if context := association.context(VERIFICATION, ImplicitVRLittleEndian):
+        if context := association.context(*_ECHO):
             with self._discarding_on_error(association):
                 association.request(context, Service.C_ECHO, AffectedSOPClassUID=VERIFICATION)
                 association.response()
 
     def send(self, instance: OutgoingInstance) -> int:
-        if (pair := (instance.sop_class, instance.syntax)) not in self._pairs:
-            self._pairs = [*self._pairs, pair][-_REMEMBERED_PAIRS:]
-            self.close()
-        association = self._open()
-        context = association.context(instance.sop_class, instance.syntax, *_FALLBACKS)
+        association = self._open(_pairs_for(instance))
+        context = association.context(instance.sop_class, instance.syntax, *instance.other_syntaxes)
         if context is None:
-            raise Refused(f"it does not accept {UID(instance.sop_class).name}, compressed or not")
+            known = UID(instance.sop_class).name != instance.sop_class  # any other is a sender's text
+            name = UID(instance.sop_class).name if known else "its private SOP class"
+            raise Refused(f"it does not accept {name}, compressed or not")
         if context.syntax != instance.syntax:
             raise NeedsSyntax(context.syntax)
         with instance.path.open("rb") as file, self._discarding_on_error(association):
             file.seek(instance.offset)
             uids = {"AffectedSOPClassUID": instance.sop_class, "AffectedSOPInstanceUID": instance.sop_instance}
             association.request(context, Service.C_STORE, file, Priority=0, **uids)
-            association.connection.set_timeout(
-                self._peer.timeout_s * (1 + file.tell() / (64 * MB))
-            )  # it has more to write
+            time_to_write = 1 + file.tell() / (64 * MB)
+            association.connection.set_timeout(self._peer.timeout_s * time_to_write)
             response = association.response()
-        if error := failure(response.status, text(response.command, "ErrorComment")):
+        if error := store_failure(response.status, text(response.command, "ErrorComment")):
             raise error
         return response.status
 
@@ -66,21 +76,29 @@ class DimseChannel:
             self._association.release()
             self._association = None
 
-    def _open(self) -> Association:
+    def _open(self, wanted: Sequence[tuple[str, str]] = ()) -> Association:
         if self._association and self._association.connection.has_input():  # unasked, that can only be a goodbye
             self._association.connection.close()
             self._association = None
+        if not all(pair in self._pairs for pair in wanted):
+            self._pairs = [*(pair for pair in self._pairs if pair not in wanted), *wanted][1 - _MAX_CONTEXTS :]
+            self.close()
         if self._association is None:
-            pairs = [(sop_class, syntax) for sop_class, own in self._pairs for syntax in (own, *_FALLBACKS)]
             try:
-                self._association = associate(
-                    self._peer, [(VERIFICATION, ImplicitVRLittleEndian), *dict.fromkeys(pairs)]
-                )
+                self._association = associate(self._peer, [_ECHO, *self._pairs])
             except DimseError as error:
-                self._pairs = []  # some reject a whole association over one class, which must not then stop the rest
-                raise Unavailable(str(error)) from None
+                raise self._diagnosed(error) from None
         self._association.connection.set_timeout(self._peer.timeout_s)
         return self._association
+
+    def _diagnosed(self, error: DimseError) -> Unavailable:
+        """Some reject a whole association over one class, which must not then stop the images of other classes."""
+        had_pairs, self._pairs = bool(self._pairs), []
+        if had_pairs and not isinstance(error, NetworkError | Congested):
+            with suppress(DimseError):
+                associate(self._peer, [_ECHO]).release()
+                return Unavailable(str(error))
+        return Unreachable(str(error))
 
     @contextmanager
     def _discarding_on_error(self, association: Association) -> Iterator[None]:
@@ -93,3 +111,7 @@ class DimseChannel:
             if isinstance(error, DimseError):
                 raise Unavailable(str(error)) from None
             raise
+
+
+def _pairs_for(instance: OutgoingInstance) -> list[tuple[str, str]]:
+    return [(instance.sop_class, syntax) for syntax in (instance.syntax, *instance.other_syntaxes)]

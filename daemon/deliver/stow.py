@@ -5,7 +5,7 @@ import json
 import ssl
 import time
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from email.utils import parsedate_to_datetime
 from typing import BinaryIO
@@ -18,11 +18,14 @@ from .. import MB, VERSION
 from ..config.peers import ClientTls, WebDestination
 from ..dicom.values import integer, items, text
 from ..dimse.connection import described, is_readable
-from .channel import NeedsSyntax, OutgoingInstance, Refused, Unavailable, failure
+from .channel import NeedsSyntax, OutgoingInstance, Refused, Unavailable, Unreachable
+from .statuses import stow_failure
 
 _ABOUT_THE_IMAGE = (400, 409, 413, 415, 422)
+_ABOUT_ANY_IMAGE = (*range(300, 400), 401, 404, 405, 407, 429)
 _SYNTAX_NOT_SUPPORTED = 0xC122
 _MAX_RETRY_AFTER_S = 3600
+_REMEMBER_REFUSAL_S = 600
 
 
 class StowChannel:
@@ -32,14 +35,44 @@ class StowChannel:
         self._destination = destination
         self._url = urlsplit(destination.url)
         self._connection: http.client.HTTPConnection | None = None
+        self._refused_syntaxes: dict[tuple[str, str], float] = {}  # by class and syntax, when
+
+    @property
+    def is_open(self) -> bool:
+        return self._connection is not None
+
+    def is_ready_for(self, instance: OutgoingInstance) -> bool:
+        return True  # a server shows its limit only in its answer to a request
+
+    def prepare(self, instance: OutgoingInstance) -> None:
+        """HTTP has nothing to negotiate."""
 
     def probe(self) -> None:
         """OPTIONS needs no right to read. Many servers lack it, so most errors still show that one is there."""
         response, _ = self._exchange("OPTIONS", {}, None)
-        if response.status in (401, 429, 502, 503, 504):
-            raise Unavailable(_status_line(response.status))
+        if response.status in (401, 429) or (response.status >= 500 and response.status != 501):
+            raise Unreachable(_status_line(response.status))
+
+    def _best(self, instance: OutgoingInstance, syntaxes: Sequence[str]) -> str | None:
+        """The first that the server has not refused lately. There is no negotiation, so trying is the only way."""
+        lately = time.monotonic() - _REMEMBER_REFUSAL_S
+        return next(
+            (
+                syntax
+                for syntax in syntaxes
+                if syntax == ExplicitVRLittleEndian
+                or (
+                    syntax != ImplicitVRLittleEndian
+                    and self._refused_syntaxes.get((instance.sop_class, syntax), lately) <= lately
+                )
+            ),
+            None,
+        )
 
     def send(self, instance: OutgoingInstance) -> int:
+        was_refused = self._best(instance, [instance.syntax]) is None and instance.syntax != ImplicitVRLittleEndian
+        if was_refused and (syntax := self._best(instance, instance.other_syntaxes)):
+            raise NeedsSyntax(syntax)
         boundary = uuid.uuid4().hex
         opening = f"--{boundary}\r\nContent-Type: application/dicom\r\n\r\n".encode()
         closing = f"\r\n--{boundary}--\r\n".encode()
@@ -55,8 +88,11 @@ class StowChannel:
             # PS3.18 bars implicit VR and big endian from the web, and servers word that refusal in many ways.
             barred = instance.syntax in (ImplicitVRLittleEndian, ExplicitVRBigEndian)
             unsupported = response.status == 415 or _SYNTAX_NOT_SUPPORTED in _failure_reasons(_receipt(body))
-            if barred or (unsupported and instance.syntax != ExplicitVRLittleEndian):
-                raise NeedsSyntax(ExplicitVRLittleEndian) from None
+            if barred or unsupported:
+                if unsupported:
+                    self._refused_syntaxes[instance.sop_class, instance.syntax] = time.monotonic()
+                if syntax := self._best(instance, instance.other_syntaxes):
+                    raise NeedsSyntax(syntax) from None
             raise
 
     def close(self) -> None:
@@ -81,10 +117,11 @@ class StowChannel:
         self, method: str, headers: dict[str, str], body: Iterator[bytes] | None
     ) -> tuple[http.client.HTTPResponse, bytes]:
         headers = headers | {"Accept": "application/dicom+json", "User-Agent": f"quietscan/{VERSION}"}
+        kind: type[Unavailable] = Unreachable  # until the image is on its way
         try:
             if self._destination.auth:
                 headers["Authorization"] = self._destination.auth.header()
-            connection = self._connected()
+            connection, kind = self._connected(), Unavailable
             # A server may answer 401, 413 or 429 and hang up before it has read the body. That answer counts.
             with suppress(ConnectionError, ssl.SSLEOFError):
                 connection.request(method, f"{self._url.path}/studies", body, headers)
@@ -92,13 +129,13 @@ class StowChannel:
             content = response.read(MB)
         except OSError as error:
             self.close()
-            raise Unavailable(str(described(error))) from None
+            raise kind(str(described(error))) from None
         except http.client.HTTPException:
             self.close()
             raise Unavailable("its answer is not HTTP, or is cut short") from None
         except ValueError as error:  # the secret or a certificate cannot be read
             self.close()
-            raise Unavailable(str(error)) from None
+            raise Unreachable(str(error)) from None
         if response.status >= 300 or not response.isclosed():
             self.close()
         return response, content
@@ -142,9 +179,10 @@ def _judged(response: http.client.HTTPResponse, body: bytes, instance: OutgoingI
     """A status of 200 is not enough: a login page has it too. The receipt must name the instance."""
     status, receipt = _status_line(response.status), _receipt(body)
     if response.status not in (200, 202, *_ABOUT_THE_IMAGE):
-        raise Unavailable(status, retry_after_s=_retry_after_s(response))
+        kind = Unreachable if response.status in _ABOUT_ANY_IMAGE else Unavailable
+        raise kind(status, retry_after_s=_retry_after_s(response))
     for reason in _failure_reasons(receipt):
-        raise failure(reason) or Refused(f"{status}, failure reason {reason:04X}")
+        raise stow_failure(reason)
     if response.status in _ABOUT_THE_IMAGE:
         raise Refused(status)
     for entry in items(receipt, "ReferencedSOPSequence"):

@@ -37,7 +37,11 @@ class Oversized(DimseError):
     """The peer sent more than a stated limit."""
 
 
-class TlsError(DimseError):
+class NetworkError(DimseError):
+    """The failure lies beneath DICOM."""
+
+
+class TlsError(NetworkError):
     """TLS failed, or only one end speaks it."""
 
 
@@ -46,7 +50,7 @@ def described(error: OSError) -> DimseError:
         return TlsError(f"TLS: {error.verify_message}")
     if isinstance(error, ssl.SSLError):
         return TlsError(f"TLS: {(error.reason or 'the connection ended').replace('_', ' ').lower()}")
-    return DimseError(
+    return NetworkError(
         "no answer in time" if isinstance(error, TimeoutError) else (error.strerror or str(error)).lower()
     )
 

@@ -26,6 +26,10 @@ _CONNECT_TIMEOUT_S = 10
 _DEFAULT_SYNTAX = "1.2.840.10008.1.2"
 
 
+class Congested(DimseError):
+    """The peer rejected the association because it is busy or has too many."""
+
+
 class Tls(Protocol):
     @property
     def server_name(self) -> str | None:
@@ -103,7 +107,8 @@ def _established(connection: Connection, proposed: dict[int, tuple[str, str]]) -
             reason = rejection.reason_str
         except Exception:
             reason = "no reason given"
-        raise DimseError(f"association rejected: {reason}")
+        by_presentation_layer = body[2:3] == b"\x03"  # PS3.8 table 9-21
+        raise (Congested if by_presentation_layer else DimseError)(f"association rejected: {reason}")
     if kind != Pdu.ASSOCIATE_AC:
         raise DimseError(f"the peer sent {kind.name} out of turn")
     acceptance = decode_acceptance(body)

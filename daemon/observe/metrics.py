@@ -25,8 +25,10 @@ REFUSALS = (
     "commitment",
     "damaged",
     "disk_full",
+    "destination_full",
     "spool_error",
 )
+_NOT_NEEDED = ("has_later", "took_lately")
 _KINDS = ("original", "derived")
 _SECONDS = (0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 15, 60, 300, 1800, 14400)
 _NOISE = (1, 2, 3, 5, 7.5, 10, 15, 20, 30, 50, 75, 100, 200)
@@ -46,6 +48,10 @@ class Metrics:
         self.delivered = self._counter("delivered", "Objects that a destination stored.", destination=(), kind=())
         self.delivery_failures = self._counter("delivery_failures", "Tries that met an outage.", destination=())
         self.commitments = self._counter("commitments", "Objects in destinations' reports.", destination=(), result=())
+        self.not_needed = self._counter(
+            "not_needed", "Objects not sent again, or not sent over a later version.", reason=_NOT_NEEDED
+        )
+        self.unknown_returns = self._counter("unknown_returns", "Our own output from a sender that is no destination.")
         self.worker_restarts = self._counter("worker_restarts", "Workers replaced after dying or hanging.")
         self.errors = self._counter("errors", "Unexpected errors: bugs, or a failing disk.")
         self.reloads = self._counter("config_reloads", "Reloads of the configuration.", result=("applied", "failed"))

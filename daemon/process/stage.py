@@ -7,7 +7,7 @@ from ..denoise.eligibility import SkipReason
 from ..observe import logs
 from ..spool.records import FILTER_QUEUE, Cause, Item
 from ..stage import POLL_S, Shared, Stage
-from .worker import JobFailed, Worker, WorkerLost, job_timeout_s
+from .worker import JobFailed, Worker, WorkerLost, default_workers, job_timeout_s
 
 MAX_ATTEMPTS = 3
 _SHARE_OF_RESERVE = 0.25  # derived images may use the rest; this much stays free for the database
@@ -18,6 +18,7 @@ class Processor(Stage):
         super().__init__(f"filter-{number}", shared)
         self.has_been_warm = False
         self._worker = Worker()
+        self._workers = shared.config.workers or default_workers()
         self._warm = False
 
     @property
@@ -35,7 +36,7 @@ class Processor(Stage):
         if not self.is_warm:
             self._warm_up()
             return
-        with self.shared.spool.queues.claim(FILTER_QUEUE, POLL_S) as item:
+        with self.shared.spool.queues.claim(FILTER_QUEUE, POLL_S, self._workers) as item:
             if item and self.is_warm:
                 self._process(item)
 
@@ -66,16 +67,15 @@ class Processor(Stage):
             with self.waiting_on_another():
                 result = self._worker.denoise(spool.files.path(item.stored.file), target, settings, timeout_s)
             if isinstance(result, SkipReason):
-                spool.queues.filtered(item, None)
+                spool.queues.filtered(item, None, result)
                 shared.note_passed(item.stored, result)
                 return
             derived = replace(
                 item.stored, file=target.name, sop_instance=result.sop_instance, syntax=result.syntax, derived=True
             )
-            spool.queues.filtered(item, derived)
+            spool.queues.filtered(item, derived, result)
             kept = True
             shared.metrics.note_denoised(settings.filter, time.monotonic() - started, result)
-            shared.activity.denoised(item.stored, settings.filter, result)
         except JobFailed as error:
             shared.hold(item, Cause.FILTER_FAILED, shared.redact(str(error), item))
         except WorkerLost as error:

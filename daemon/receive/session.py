@@ -86,9 +86,10 @@ class Session(threading.Thread):
         reject(self.connection, *codes)
         return None
 
-    def _refused(self, label: str, explanation: str, **fields: object) -> None:
+    def _refused(self, label: str, explanation: str, **titles: str) -> None:
         self._shared.metrics.refused.labels(label).inc()
-        logs.warning("refused", address=self._address, **fields, reason=label, detail=explanation)
+        self._shared.refusals.note(label, explanation, self._address, titles.get("calling", ""))
+        logs.warning("refused", address=self._address, **titles, reason=label, detail=explanation)
 
     def _converse(self, request: Request, caller: Caller) -> None:
         def choose(proposal: Proposal) -> str | int:
@@ -146,7 +147,7 @@ class Session(threading.Thread):
 
     def _store(self, association: Association, message: Message, caller: Caller) -> None:
         try:
-            store(self._shared, association, message, caller.origin)
+            store(self._shared, association, message, caller)
         except NotStored as refusal:
             self._counts["refused"] += 1
             self._refused(refusal.label, str(refusal), calling=caller.origin.calling)
@@ -159,3 +160,4 @@ class Session(threading.Thread):
         else:
             self._counts["stored"] += 1
             association.respond(message, SUCCESS)
+            self._shared.refusals.note_stored(self._address, caller.origin.calling)

@@ -6,17 +6,22 @@ import time
 from pathlib import Path
 
 from .. import MB
-from ..denoise.eligibility import SkipReason
+from ..denoise.eligibility import SkipReason, is_own_output
 from ..dicom.encoding import file_opening
+from ..dicom.fingerprint import fingerprint
 from ..dicom.header import Damaged, decoded_bytes, read_header
 from ..dicom.values import text
 from ..dimse.association import Association, Message
-from ..route import Origin, route
-from ..spool.queues import LOOP_REASON
-from ..spool.records import Cause, Stored
+from ..observe import logs
+from ..route import Filtering, Plan, route
+from ..spool.intake import Admitted
+from ..spool.records import Stored
+from ..spool.versions import Arrival
 from ..stage import Shared
+from .admission import Caller
 
 OUT_OF_RESOURCES, CANNOT_UNDERSTAND = 0xA700, 0xC000
+_WARN_EVERY_S, _MAX_RETURNERS = 60, 64
 
 
 class NotStored(Exception):
@@ -27,7 +32,7 @@ class NotStored(Exception):
         self.status, self.label = status, label
 
 
-def store(shared: Shared, association: Association, request: Message, origin: Origin) -> None:
+def store(shared: Shared, association: Association, request: Message, caller: Caller) -> None:
     """When this returns, the object is safe. Raises NotStored, or DimseError if the transfer broke off."""
     limit, path = shared.config.limits.object_mb * MB, None
     try:
@@ -35,7 +40,7 @@ def store(shared: Shared, association: Association, request: Message, origin: Or
             _require_space(shared)
             path = shared.spool.files.new()
             digest = _write(shared, association, request, path, limit)
-            _admit(shared, request, origin, path, digest)
+            _admit(shared, request, caller, path, digest)
             path = None
         except Damaged as error:
             raise NotStored(CANNOT_UNDERSTAND, "damaged", str(error)) from None
@@ -76,9 +81,9 @@ def _write(shared: Shared, association: Association, request: Message, path: Pat
     return digest.digest()[:16]
 
 
-def _admit(shared: Shared, request: Message, origin: Origin, path: Path, digest: bytes) -> None:
+def _admit(shared: Shared, request: Message, caller: Caller, path: Path, digest: bytes) -> None:
     header = read_header(path)
-    attributes, config = header.attributes, shared.config
+    attributes, config, origin = header.attributes, shared.config, caller.origin
     stored = Stored(
         file=path.name,
         sop_class=text(attributes, "SOPClassUID") or request.context.sop_class,
@@ -95,10 +100,44 @@ def _admit(shared: Shared, request: Message, origin: Origin, path: Path, digest:
     )
     require_sendable(stored.sop_class, stored.sop_instance)
     plan = route(header, origin, config.rules, config.destinations)
-    from_archive = not origin.destinations.isdisjoint(config.archives)
-    if looping := shared.spool.queues.admit(stored, plan, from_archive):
-        shared.note_held(Cause.LOOP, LOOP_REASON, looping, calling=origin.calling)
+    _require_share(shared, plan)
+    arrival = Arrival(
+        fingerprint(path, header.offset, header.syntax),
+        origin.destinations,
+        from_archive=not origin.destinations.isdisjoint(config.archives),
+        is_own_output=is_own_output(attributes),
+    )
+    admitted = shared.spool.queues.admit(stored, shared.spool.pins.with_database_copy(plan), arrival)
     shared.metrics.received.labels(stored.modality if stored.modality in ("CT", "NM") else "other").inc()
-    shared.activity.received(stored)
     if isinstance(plan.treatment, SkipReason):
         shared.note_passed(stored, plan.treatment)
+    _report_loops(shared, caller, arrival, admitted)
+
+
+def _require_share(shared: Shared, plan: Plan) -> None:
+    """The sender keeps an image that any one of its destinations has no room for, so that none goes without it."""
+    later = (*plan.treatment.derived_to, *plan.treatment.fallback_to) if isinstance(plan.treatment, Filtering) else ()
+    for name in dict.fromkeys((*plan.original_to, *later)):
+        if shared.is_over_its_share(name):
+            raise NotStored(OUT_OF_RESOURCES, "destination_full", f"the queue for {name} has its share of the spool")
+
+
+def _report_loops(shared: Shared, caller: Caller, arrival: Arrival, admitted: Admitted) -> None:
+    calling = caller.origin.calling
+    shared.metrics.not_needed.labels("took_lately").inc(admitted.spared)
+    if admitted.held:
+        shared.note_held(*admitted.held, admitted.items, calling=calling, address=caller.address)
+    elif admitted.is_looping and admitted.items:
+        detail = "it keeps arriving again unchanged, so only a destination that lacks it will get it"
+        logs.warning("routing loop ended", calling=calling, address=caller.address, detail=detail)
+    if arrival.is_own_output and not arrival.destinations:
+        shared.metrics.unknown_returns.inc()
+        returns, now = shared.unknown_returns, time.time()
+        if now - returns.get(calling, ("", 0))[1] > _WARN_EVERY_S:
+            if len(returns) >= _MAX_RETURNERS:
+                returns.clear()
+            returns[calling] = caller.address, now
+            entry = f"{{ae_title: {calling}, address: {caller.address}}}"
+            fix = f"if it is one, add {entry} to its sends_from, or its originals are sent back to it"
+            event = "our own output came back from a sender that is no known destination"
+            logs.warning(event, calling=calling, address=caller.address, fix=fix)

@@ -1,12 +1,16 @@
 """The operator's view of the spool: counting, finding, retrying and dropping items, beside a running node."""
 
 import json
+import sqlite3
 from collections.abc import Sequence
+from dataclasses import replace
 
+from . import history, versions
 from .database import Database
 from .files import Files
 from .records import FILTER_QUEUE, Item, Selection, Tally, commitment_queue, destination_of
-from .rows import delete_items, select_items
+from .rows import delete_items, return_from_commitment, select_items
+from .versions import Withheld
 
 _BATCH = 500  # items to a transaction, so that the node never waits long for the database
 
@@ -38,21 +42,43 @@ class QueueAdmin:
         with self._database.reading() as sql:
             return list(select_items(sql, f"WHERE {where} ORDER BY state, id LIMIT :limit", values))
 
-    def retry(self, items: Sequence[Item], to: str | None = None) -> None:
-        """Make the items due now with a clean record. With `to`, deliveries go there instead."""
+    def retry(self, items: Sequence[Item], to: str | None = None, force: bool = False) -> None:
+        """Make the items due now with a clean record. With `to`, deliveries go there instead.
+
+        The guard still keeps an earlier version from a destination that has a later one, unless `force` is given.
+        """
         for start in range(0, len(items), _BATCH):
             with self._database.transaction() as sql:
-                sql.executemany(
-                    "UPDATE items SET queue = ?, state = 'waiting', cause = NULL, reason = '', remark = '', "
-                    "attempts = 0, setbacks = 0, not_before = 0 WHERE id = ?",
-                    (
-                        (item.queue if item.queue == FILTER_QUEUE else to or destination_of(item.queue), item.id)
-                        for item in items[start : start + _BATCH]
-                    ),
-                )
+                batch = _as_they_are(sql, items[start : start + _BATCH])
+                for item in batch:
+                    if force:
+                        versions.make_latest(sql, _as_they_are(sql, [item])[0].stored)
+                    if item.queue != destination_of(item.queue):
+                        return_from_commitment(sql, item, "")
+                    sql.execute("DELETE FROM returning_to WHERE item = ?", (item.id,))
+                    sql.execute(
+                        "UPDATE items SET queue = ?, state = 'waiting', cause = NULL, reason = '', remark = '', "
+                        "attempts = 0, transient_failures = 0, not_before = 0, unless_taken_since = NULL WHERE id = ?",
+                        (item.queue if item.queue == FILTER_QUEUE else to or destination_of(item.queue), item.id),
+                    )
+                history.retried(sql, batch, to)
 
     def drop(self, items: Sequence[Item]) -> None:
         for start in range(0, len(items), _BATCH):
             with self._database.transaction() as sql:
-                unneeded = delete_items(sql, items[start : start + _BATCH])
+                batch = _as_they_are(sql, items[start : start + _BATCH])
+                history.dropped(sql, batch)
+                unneeded = delete_items(sql, batch)
             self._files.remove(*unneeded)
+
+    def withheld(self, item: Item, to: str | None = None) -> Withheld | None:
+        """What the guard would say of the item after a retry."""
+        queue = to or destination_of(item.queue)
+        with self._database.reading() as sql:
+            return None if item.filtering else versions.guard(sql, replace(item, queue=queue, unless_taken_since=None))
+
+
+def _as_they_are(sql: sqlite3.Connection, items: Sequence[Item]) -> list[Item]:
+    """The node may have finished or moved some since they were listed."""
+    numbers = json.dumps([item.id for item in items])
+    return list(select_items(sql, "WHERE id IN (SELECT value FROM json_each(?))", (numbers,)))

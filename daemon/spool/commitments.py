@@ -32,7 +32,7 @@ class Commitments:
     def asking(self, items: Sequence[Item], transaction: str) -> None:
         """Call before the request goes out: its report can come back before its response does."""
         with self._database.transaction() as sql:
-            note = "INSERT INTO asked SELECT id, ? FROM items WHERE id = ?"
+            note = "INSERT INTO asked (item, transaction_uid) SELECT id, ? FROM items WHERE id = ?"
             sql.executemany(note, ((transaction, item.id) for item in items))
 
     def wait(self, transaction: str, delay_s: float, reason: str = "") -> None:

@@ -1,72 +1,19 @@
-"""The SQLite database: its format, and one durable transaction at a time."""
+"""The SQLite database: one durable transaction at a time."""
 
 import os
 import sqlite3
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from .files import Files
 from .records import SpoolError
 
 # A change to the schema, to the JSON in items.filtering or to the files' layout raises this and adds a migration.
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
-_SCHEMA = f"""
-BEGIN IMMEDIATE;
-CREATE TABLE objects (
-    file TEXT PRIMARY KEY, sop_class TEXT NOT NULL, sop_instance TEXT NOT NULL, syntax TEXT NOT NULL,
-    study TEXT NOT NULL, series TEXT NOT NULL, accession TEXT NOT NULL, modality TEXT NOT NULL,
-    sender TEXT NOT NULL, decoded_bytes INTEGER NOT NULL, received_at REAL NOT NULL, digest BLOB NOT NULL,
-    derived INTEGER NOT NULL, superseded INTEGER NOT NULL
-) WITHOUT ROWID;
-CREATE INDEX objects_by_instance ON objects (sop_instance);
-
-CREATE TABLE items (
-    id INTEGER PRIMARY KEY AUTOINCREMENT,  -- never reused, so an operator's number cannot hit another image
-    file TEXT NOT NULL REFERENCES objects,
-    queue TEXT NOT NULL,
-    lane TEXT NOT NULL,  -- the sender: lanes take turns
-    created_at REAL NOT NULL,
-    state TEXT NOT NULL CHECK (state IN ('waiting', 'held')),
-    cause TEXT,
-    reason TEXT NOT NULL DEFAULT '',
-    remark TEXT NOT NULL DEFAULT '',
-    filtering TEXT,  -- JSON, so that the item outlives the rule that made it
-    attempts INTEGER NOT NULL DEFAULT 0,
-    setbacks INTEGER NOT NULL DEFAULT 0,
-    not_before REAL NOT NULL DEFAULT 0  -- on the monotonic clock; cleared at each start
-);
-CREATE INDEX items_in_turn ON items (queue, state, setbacks, lane, id);
-CREATE INDEX items_by_file ON items (file);
-
--- Digests of what arrived lately, to notice loops.
-CREATE TABLE arrivals (digest BLOB NOT NULL, at REAL NOT NULL);
-CREATE INDEX arrivals_by_digest ON arrivals (digest);
-
--- Storage commitment: what we have asked of destinations, what the archive holds, and what senders asked of us.
-CREATE TABLE asked (
-    item INTEGER NOT NULL REFERENCES items ON DELETE CASCADE, transaction_uid TEXT NOT NULL,
-    PRIMARY KEY (item, transaction_uid)
-) WITHOUT ROWID;
-CREATE INDEX asked_by_transaction ON asked (transaction_uid);
-CREATE TABLE archived (
-    sop_instance TEXT PRIMARY KEY, sop_class TEXT NOT NULL, digest BLOB NOT NULL, at REAL NOT NULL
-) WITHOUT ROWID;
-CREATE INDEX archived_by_time ON archived (at);
-CREATE TABLE requests (
-    transaction_uid TEXT PRIMARY KEY, ae_title TEXT NOT NULL, address TEXT NOT NULL, called TEXT NOT NULL,
-    at REAL NOT NULL, not_before REAL NOT NULL DEFAULT 0
-) WITHOUT ROWID;
-CREATE TABLE requested (
-    transaction_uid TEXT NOT NULL REFERENCES requests ON DELETE CASCADE,
-    sop_instance TEXT NOT NULL, sop_class TEXT NOT NULL,
-    PRIMARY KEY (transaction_uid, sop_instance, sop_class)
-) WITHOUT ROWID;
-
-PRAGMA user_version = {FORMAT_VERSION};
-COMMIT;
-"""
+_CHECKPOINT_PAGES, _CHECKPOINT_PAGES_WHEN_FULL = 1000, 1
 
 
 def damaged(path: Path, how: object) -> SpoolError:
@@ -82,26 +29,42 @@ def placeholders(values: tuple[object, ...] | list[str]) -> str:
     return ", ".join("?" * len(values))
 
 
+def run_script(sql: sqlite3.Connection, script: str) -> None:
+    """Within the open transaction, which `executescript` would commit."""
+    statement = ""
+    for line in script.splitlines(keepends=True):
+        if sqlite3.complete_statement(statement := statement + line):
+            sql.execute(statement)
+            statement = ""
+
+
 class Database:
-    def __init__(self, path: Path, may_create: bool) -> None:
+    def __init__(self, files: Files, may_create: bool) -> None:
         self.changed = threading.Condition()  # also the lock on the connection
+        self._files, self._is_cramped, path = files, False, files.database
         if may_create:
             os.close(os.open(path, os.O_CREAT | os.O_RDWR, 0o600))  # SQLite gives its other files the same mode
+        files.give_up_ballast_if_full()
         try:
             self._connection = sqlite3.connect(
-                f"{path.as_uri()}?mode=rw", uri=True, timeout=30, isolation_level=None, check_same_thread=False
+                f"{path.as_uri()}?mode=rw",
+                uri=True,
+                timeout=30,
+                isolation_level=None,
+                check_same_thread=False,
+                cached_statements=512,
             )
-            version = self._connection.execute("PRAGMA user_version").fetchone()[0]
+            self.format = int(self._connection.execute("PRAGMA user_version").fetchone()[0])
         except sqlite3.Error as error:
             raise damaged(path, error) from None
-        if version > FORMAT_VERSION:
-            raise SpoolError(f"{path}: written by a newer quietscan (format {version}); run that release")
-        if version == 0 and not may_create:
+        if self.format > FORMAT_VERSION:
+            raise SpoolError(f"{path}: written by a newer quietscan (format {self.format}); run that release")
+        if self.format == 0 and not may_create:
             raise damaged(path, "empty")
         # FULL syncs the write-ahead log at each commit. With NORMAL a power cut could undo an acknowledged one.
-        self._connection.executescript("PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA foreign_keys = ON")
-        if version == 0:
-            self._connection.executescript(_SCHEMA)
+        self._connection.executescript(
+            "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA foreign_keys = ON; PRAGMA temp_store = MEMORY"
+        )
 
     @contextmanager
     def reading(self) -> Iterator[sqlite3.Connection]:
@@ -112,10 +75,26 @@ class Database:
     def transaction(self) -> Iterator[sqlite3.Connection]:
         """On disk once the block ends, or not at all."""
         with self.changed:
+            if self._files.give_up_ballast_if_full() != self._is_cramped:
+                self._set_cramped(not self._is_cramped)
             self._connection.execute("BEGIN IMMEDIATE")
-            with self._connection:
-                yield self._connection
+            try:
+                with self._connection:
+                    yield self._connection
+            except sqlite3.OperationalError:  # a quota may be used up, which the disk's free space does not show
+                self._files.give_up_ballast()
+                with suppress(sqlite3.Error):
+                    self._connection.execute("PRAGMA wal_checkpoint")
+                raise
             self.changed.notify_all()
+
+    def _set_cramped(self, cramped: bool) -> None:
+        """After a checkpoint the log is written over from its start, so with one at each commit it needs no room."""
+        self._is_cramped = cramped
+        pages = _CHECKPOINT_PAGES_WHEN_FULL if cramped else _CHECKPOINT_PAGES
+        self._connection.execute(f"PRAGMA wal_autocheckpoint = {pages}")
+        with suppress(sqlite3.Error):
+            self._connection.execute("PRAGMA wal_checkpoint")
 
     def close(self) -> None:
         with self.changed:

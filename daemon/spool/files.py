@@ -12,6 +12,7 @@ from .. import MB
 from .records import SpoolError
 
 DEFAULT_RESERVE_BYTES = 1024 * MB
+BALLAST_BYTES = 2 * MB
 
 
 def sync(path: Path) -> None:
@@ -22,12 +23,19 @@ def sync(path: Path) -> None:
         os.close(descriptor)
 
 
+def data_set_offset(path: Path) -> int:
+    """Of a file that the node wrote, whose file meta opens with its own length."""
+    with path.open("rb") as file:
+        return 144 + int.from_bytes(file.read(144)[140:], "little")
+
+
 class Files:
     def __init__(self, root: Path) -> None:
         self.root = root
         self.database = root / "spool.db"
         self._objects = root / "objects"
         self._high_water = root / "last-item"
+        self._ballast = root / "ballast.reserved"
         self._lock: int | None = None
 
     def take(self) -> None:
@@ -39,11 +47,16 @@ class Files:
             sync(folder.parent)
         if self.root.stat().st_uid == os.getuid() and not set(os.listdir(self.root)) - {"objects", "lost+found"}:  # noqa: PTH208
             self.root.chmod(0o700)  # an empty folder made for us; one that holds other things is not ours to close
+        if not self.lock():
+            raise SpoolError(f"{self.root}: in use by another node; give each node its own spool.path")
+
+    def lock(self) -> bool:
         self._lock = os.open(self._objects, os.O_RDONLY)
         try:
             fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
-            raise SpoolError(f"{self.root}: in use by another node; give each node its own spool.path") from None
+            self.release()
+        return self._lock is not None
 
     def release(self) -> None:
         if self._lock is not None:
@@ -96,6 +109,27 @@ class Files:
         with os.scandir(self._objects) as entries:
             orphans = [entry.name for entry in entries if entry.name.endswith(".dcm") and not is_known(entry.name)]
         self.remove(*orphans)
+
+    def keep_ballast(self) -> None:
+        """Hold some space back. Should something else fill the disk, the database then has room to note deliveries."""
+        with suppress(OSError):
+            if self.free_bytes() > 4 * BALLAST_BYTES and not self._ballast.exists():
+                self._ballast.touch(mode=0o600)
+                self._ballast.write_bytes(os.urandom(BALLAST_BYTES))  # which no filesystem can compress away
+
+    def give_up_ballast(self) -> None:
+        with suppress(OSError):
+            self._ballast.unlink()
+
+    def give_up_ballast_if_full(self) -> bool:
+        """Returns whether the disk is so full that the database should spare it."""
+        try:
+            free = self.free_bytes()
+        except OSError:
+            return False
+        if free < BALLAST_BYTES // 4:
+            self.give_up_ballast()
+        return free < 2 * BALLAST_BYTES
 
     def free_bytes(self) -> int:
         return shutil.disk_usage(self._objects).free

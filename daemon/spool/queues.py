@@ -1,188 +1,310 @@
 """An item's life in the node: admitted, claimed, and then done, deferred or held."""
 
+import json
 import sqlite3
 import time
-from collections import defaultdict
-from collections.abc import Collection, Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass, field
+from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import replace
 
-from ..route import Filtering, Plan
+from ..denoise.eligibility import SkipReason
+from ..denoise.job import Derived
+from ..dicom.fingerprint import fingerprint
+from ..route import Plan
+from . import history, intake, versions
 from .database import Database, last_item
-from .files import Files
-from .records import FILTER_QUEUE, Cause, Item, Stored, commitment_queue, destination_of
-from .rows import add_item, add_object, delete_items, note_archived, select_items, supersede
+from .files import Files, data_set_offset
+from .intake import Admitted
+from .records import FILTER_QUEUE, Cause, Item, Stored, commitment_queue
+from .rows import add_object, current, delete_items, forget_asks, not_before, note_archived, select_items, supersede
+from .scheduler import Capacity, Scheduler
+from .summary import Summary
+from .versions import Arrival, Withheld
 
-LOOP_ARRIVALS, LOOP_WINDOW_S = 5, 600
-LOOP_REASON = f"the same bytes arrived more than {LOOP_ARRIVALS} times in ten minutes; look for a routing loop"
-_SETBACKS_TURN = 63
-
-# An item may go when its wait is over, nobody has it, and no earlier copy of the same instance is ahead of it:
-# a resend may be a correction, and must reach the destination last.
-_MAY_GO = """
-WHERE queue = :queue AND state = 'waiting' AND not_before <= :now AND id NOT IN ({claimed}) AND NOT EXISTS (
-    SELECT 1 FROM objects AS copy CROSS JOIN items AS earlier INDEXED BY items_by_file USING (file)
-    WHERE copy.sop_instance = objects.sop_instance
-        AND earlier.queue = :queue AND earlier.state = 'waiting' AND earlier.id < items.id
-)"""
-
-
-@dataclass
-class _Turn:
-    count: int = 0
-    lanes: dict[bool, str] = field(default_factory=dict)  # the lane served last from each end
+_Write = Callable[[sqlite3.Connection], list[str] | None]  # returns the files that are no longer needed
 
 
 class Queues:
-    def __init__(self, database: Database, files: Files) -> None:
-        self._database, self._files = database, files
-        self._claimed: set[int] = set()  # in memory only, so that a crash gives every claimed item back
-        self._turns: dict[str, _Turn] = defaultdict(_Turn)
+    def __init__(self, database: Database, files: Files, summary: Summary) -> None:
+        self._database, self._files, self._summary = database, files, summary
+        self._scheduler = Scheduler()
+        self._unrecorded: dict[int, _Write] = {}
+        self._record_at = 0.0
 
-    def admit(self, stored: Stored, plan: Plan, from_archive: bool) -> int:
-        """Take charge of a received file; it is safe on return. Returns how many items were held as a loop."""
-        work: list[tuple[str, Filtering | None]] = [(name, None) for name in plan.original_to]
-        if isinstance(plan.treatment, Filtering):
-            work.append((FILTER_QUEUE, plan.treatment))
-        if not work:  # its only destination is where it came from
-            self._files.remove(stored.file)
-            return 0
-        self._files.make_durable(self._files.path(stored.file))
+    def admit(self, stored: Stored, plan: Plan, arrival: Arrival) -> Admitted:
+        """Take charge of a received file; it is safe on return."""
+        path = self._files.path(stored.file)
+        if plan.original_to or not isinstance(plan.treatment, SkipReason):
+            self._files.make_durable(path)
+        stored = replace(stored, size=path.stat().st_size)
         with self._adding() as sql:
-            recent = "SELECT count(*) FROM arrivals WHERE digest = ? AND at > ?"
-            (arrivals,) = sql.execute(recent, (stored.digest, stored.received_at - LOOP_WINDOW_S)).fetchone()
-            looping = arrivals >= LOOP_ARRIVALS
-            sql.execute("INSERT INTO arrivals VALUES (?, ?)", (stored.digest, stored.received_at))
-            if not from_archive:  # whose copy, however it has re-encoded it, is no news
-                supersede(sql, stored)
-            add_object(sql, stored)
-            for queue, filtering in work:
-                add_item(sql, stored, queue, filtering, (Cause.LOOP, LOOP_REASON) if looping else None)
-        return len(work) if looping else 0
+            admitted = intake.admit(sql, stored, plan, arrival)
+        if not admitted.items:
+            self._files.remove(stored.file)
+        return admitted
 
     @contextmanager
-    def claim(self, queue: str, wait_s: float) -> Iterator[Item | None]:
-        """The next item, which stays waiting unless the block settles it.
+    def claim(self, queue: str, wait_s: float, workers: int = 1) -> Iterator[Item | None]:
+        """`take` and `holding` in one, for a stage that works in a single thread."""
+        if item := self.take(queue, wait_s, lambda: Capacity(workers)):
+            with self.holding(item):
+                yield item
+        else:
+            yield None
 
-        Senders take turns, and turns alternate between the oldest item and the newest. A backlog therefore
-        neither starves a fresh scan nor is starved by fresh scans. Items that have had a setback come after the
-        rest, but for an occasional turn, and take turns among themselves.
-        """
-        with self._database.reading() as sql:
-            item = self._next(sql, queue)
-            if item is None and self._database.changed.wait(wait_s):
-                item = self._next(sql, queue)
-            if item:
-                self._claimed.add(item.id)
+    def take(
+        self,
+        queue: str,
+        wait_s: float,
+        capacity: Callable[[], Capacity | None],
+        on_withheld: Callable[[Item, Withheld], None] = lambda item, why: None,
+    ) -> Item | None:
+        """The next item, to be passed to `holding` or `give_back`. No delivery is handed out but through the guard."""
+        self._record_late()
+        deadline = time.monotonic() + 1
+        while True:
+            with self._database.reading() as sql:
+                item = self._next(sql, queue, capacity())
+                if item is None and wait_s and self._database.changed.wait(wait_s):
+                    item = self._next(sql, queue, capacity())
+            if item is None or queue == FILTER_QUEUE:
+                return item
+            try:
+                if self._may_send(item, on_withheld):
+                    return item
+            except BaseException:
+                self._release(item)
+                raise
+            self._release(item)
+            if time.monotonic() > deadline:
+                return None
+
+    @contextmanager
+    def holding(self, item: Item) -> Iterator[None]:
+        """The item stays waiting unless the block settles it."""
         try:
-            yield item
-        except Exception:
-            if item:  # whatever went wrong must not keep the items behind this one waiting
-                self.defer(item, 10, "an unexpected error; see the log", setbacks=1)
+            yield
+        except Exception:  # whatever went wrong must not keep the items behind this one waiting
+            if item.id not in self._unrecorded:
+                self.defer(item, 10, "an unexpected error; see the log", transient_failures=1)
             raise
         finally:
-            with self._database.changed:
-                self._claimed.discard(item.id if item else 0)
+            self._release(item)
 
-    def _next(self, sql: sqlite3.Connection, queue: str) -> Item | None:
-        turn = self._turns[queue]
-        may_go = _MAY_GO.format(claimed=",".join(map(str, self._claimed)))
-        newest = bool(turn.count % 2)
-        beyond, order = ("<", "DESC") if newest else (">", "ASC")
-        values = {"queue": queue, "now": time.monotonic(), "lane": turn.lanes.get(newest, "")}
-        in_lanes = f"ORDER BY lane {order}, id {order}"
-        choices = [f"setbacks = 0 AND lane {beyond} :lane {in_lanes}", f"setbacks = 0 {in_lanes}"]
-        choices.insert(2 if turn.count % _SETBACKS_TURN else 0, "setbacks > 0 ORDER BY setbacks, lane, id")
-        for choice in choices:
-            for item in select_items(sql, f"{may_go} AND {choice} LIMIT 1", values):
-                turn.lanes[newest] = item.stored.sender
-                turn.count += 1
-                return item
-        return None
+    def keep_turn(self, item: Item) -> None:
+        """The item is to go back unsettled, and is to be the next of its kind again."""
+        with self._database.reading() as sql:
+            self._scheduler.keep_turn(sql, item)
+
+    def give_back(self, item: Item) -> None:
+        self.keep_turn(item)
+        self._release(item)
+
+    def wake(self) -> None:
+        """Make whoever waits in `take` look again."""
+        with self._database.changed:
+            self._database.changed.notify_all()
+
+    def _release(self, item: Item) -> None:
+        with self._database.changed:
+            self._scheduler.release(item)
+            self._database.changed.notify_all()
+
+    def _next(self, sql: sqlite3.Connection, queue: str, capacity: Capacity | None) -> Item | None:
+        if capacity is None:
+            return None
+        self._summary.refresh(sql)
+        due = "queue = ? AND state = 'waiting' AND not_before > 0 AND not_before <= ?", (queue, time.monotonic())
+        if sql.execute(f"SELECT 1 FROM items WHERE {due[0]} LIMIT 1", due[1]).fetchone():
+            with suppress(sqlite3.OperationalError), self._database.transaction():  # the rest can go on a full disk
+                sql.execute(f"UPDATE items SET not_before = 0 WHERE {due[0]}", due[1])
+        return self._scheduler.claim(sql, queue, capacity)
+
+    def _may_send(self, item: Item, on_withheld: Callable[[Item, Withheld], None]) -> bool:
+        with self._database.reading() as sql:
+            why = versions.guard(sql, item)
+        if why is None:
+            return not item.stored.correction or self._record(item, lambda sql: versions.note_offered(sql, item))
+        if why is Withheld.MAY_HAVE_LATER:
+            self.hold(item, Cause.SUPERSEDED, why.value, "")
+        else:
+            self._record(item, lambda sql: _not_needed(sql, [item] if current(sql, item) else []))
+        on_withheld(item, why)
+        return False
 
     def has_work(self, queue: str) -> bool:
         with self._database.reading() as sql:
             due = "SELECT 1 FROM items WHERE queue = ? AND state = 'waiting' AND not_before <= ? LIMIT 1"
             return sql.execute(due, (queue, time.monotonic())).fetchone() is not None
 
+    def has_waiting(self, queue: str) -> bool:
+        with self._database.reading() as sql:
+            waiting = "SELECT 1 FROM items WHERE queue = ? AND state = 'waiting' LIMIT 1"
+            return sql.execute(waiting, (queue,)).fetchone() is not None
+
+    def has_deliveries(self) -> bool:
+        with self._database.reading() as sql:
+            self._summary.refresh(sql)
+            queues = sql.execute("SELECT queue FROM holdings WHERE queue != ?", (FILTER_QUEUE,)).fetchall()
+            return any(self.has_waiting(queue) for (queue,) in queues)
+
+    def is_correction(self, item: Item) -> bool:
+        """Whether a destination that says it already has this image may have an earlier version."""
+        with self._database.reading() as sql:
+            return versions.is_correction_for(sql, item)
+
     def delivered(self, item: Item, archived: bool) -> None:
-        with self._database.transaction() as sql:
+        def write(sql: sqlite3.Connection) -> list[str]:
+            unneeded = self._stored(sql, item)
             if archived:
                 note_archived(sql, item.stored)
-            unneeded = delete_items(sql, [item, *self._held_copies(sql, item)])
-        self._files.remove(*unneeded)
+            return unneeded + delete_items(sql, [item] if current(sql, item) else [])
+
+        self._record(item, write)
 
     def await_commitment(self, item: Item) -> None:
-        with self._database.transaction() as sql:
+        def write(sql: sqlite3.Connection) -> list[str]:
+            forget_asks(sql, item)
             move = "UPDATE items SET queue = ?, reason = '', remark = '', not_before = 0 WHERE id = ? AND queue = ?"
             sql.execute(move, (commitment_queue(item.queue), item.id, item.queue))
-            unneeded = delete_items(sql, self._held_copies(sql, item))
-        self._files.remove(*unneeded)
+            return self._stored(sql, item)
 
-    def filtered(self, item: Item, derived: Stored | None) -> None:
+        self._record(item, write)
+
+    def _stored(self, sql: sqlite3.Connection, item: Item) -> list[str]:
+        """Also clears the held items whose gap this one has filled, and those that waited to see it arrive."""
+        versions.note_taken(sql, item)
+        history.delivered(sql, item.stored, item.queue)
+        self._scheduler.served(sql, item)
+        stored = item.stored
+        copies = "WHERE file IN (SELECT file FROM objects WHERE sop_instance = ?) AND +queue = ? AND +state = 'held'"
+        held = list(select_items(sql, copies, (stored.sop_instance, item.queue)))
+        same = [old for old in held if old.stored.digest == stored.digest and old.id < item.id]
+        for old in same:
+            history.delivered(sql, old.stored, item.queue)
+        stale = [old for old in held if old.cause == Cause.SUPERSEDED and old.stored.version < stored.version]
+        return delete_items(sql, same) + _not_needed(sql, stale)
+
+    def filtered(self, item: Item, derived: Stored | None, result: Derived | SkipReason) -> None:
         """One commit swaps the item for its deliveries, so a crash leaves the one or the others, never neither."""
-        assert item.filtering
         if derived:
-            self._files.make_durable(self._files.path(derived.file))
+            path = self._files.path(derived.file)
+            self._files.make_durable(path)
+            made = fingerprint(path, data_set_offset(path), derived.syntax)
+            derived = replace(derived, size=path.stat().st_size)
         with self._adding() as sql:
-            if not self._exists(sql, item):
-                unneeded = [derived.file] if derived else []
-            else:
-                if derived:
+            if now := current(sql, item):
+                assert now.filtering
+                to = now.filtering.derived_to if derived else now.filtering.fallback_to
+                history.filtered(sql, item.stored, result)
+                if derived and to:
+                    derived = replace(derived, superseded=now.stored.superseded)
                     if not derived.superseded:
                         supersede(sql, derived)
                     add_object(sql, derived)
-                for name in item.filtering.derived_to if derived else item.filtering.fallback_to:
-                    add_item(sql, derived or item.stored, name)
-                unneeded = delete_items(sql, [item])
+                    versions.note_derived(sql, item, derived, made)
+                intake.add_outcome(sql, item.id, item.place, derived or item.stored, to)
+                self._scheduler.served(sql, item)
+            unneeded = delete_items(sql, [now] if now else []) + (
+                [derived.file] if derived and not (now and to) else []
+            )
         self._files.remove(*unneeded)
 
     def defer(
-        self, item: Item, delay_s: float, reason: str, remark: str = "", attempts: int = 0, setbacks: int = 0
+        self, item: Item, delay_s: float, reason: str, remark: str = "", attempts: int = 0, transient_failures: int = 0
     ) -> None:
-        with self._database.transaction() as sql:
+        """It keeps its place in its series. Its later copies wait with it, so that no claim has to step over them."""
+
+        def write(sql: sqlite3.Connection) -> None:
+            until = not_before(delay_s)
             sql.execute(
                 "UPDATE items SET not_before = ?, reason = ?, remark = ?, attempts = attempts + ?, "
-                "setbacks = setbacks + ? WHERE id = ? AND state = 'waiting'",
-                (time.monotonic() + delay_s, reason, remark, attempts, setbacks, item.id),
+                "transient_failures = transient_failures + ? WHERE id = ? AND +queue = ? AND +state = 'waiting'",
+                (until, reason, remark, attempts, transient_failures, item.id, item.queue),
             )
+            sql.execute(
+                "UPDATE items SET not_before = :until WHERE +not_before < :until AND +queue = :queue AND +id > :id "
+                "AND file IN (SELECT file FROM objects WHERE sop_instance = :uid AND version >= :version)",
+                {"until": until, "queue": item.queue, "id": item.id}
+                | {"uid": item.stored.sop_instance, "version": item.stored.version},
+            )
+
+        self._record(item, write)
+
+    def resume(self, queue: str, keep_deferred: Collection[int] = (), after_outage: bool = False) -> None:
+        """The destination takes images, so those that it failed need wait no longer."""
+        deferred = (
+            "WHERE queue = ? AND state = 'waiting' AND not_before > 0 AND id NOT IN (SELECT value FROM json_each(?))"
+        )
+        with suppress(sqlite3.OperationalError), self._database.transaction() as sql:  # they come due in any case
+            if after_outage:
+                self._scheduler.begin_backlog(sql, queue)
+            sql.execute(f"UPDATE items SET not_before = 0 {deferred}", (queue, json.dumps(list(keep_deferred))))
 
     def hold(self, item: Item, cause: Cause, reason: str, remark: str) -> None:
         """Holding a filter item sends on the original wherever the rule had kept it back."""
-        with self._database.transaction() as sql:
-            if item.filtering and self._exists(sql, item):
-                for name in item.filtering.fallback_to:
-                    add_item(sql, item.stored, name)
-                once = "UPDATE items SET filtering = json_set(filtering, '$.fallback_to', json('[]')) WHERE id = ?"
-                sql.execute(once, (item.id,))
-            held = "UPDATE items SET state = 'held', cause = ?, reason = ?, remark = ? WHERE id = ? AND queue = ?"
+
+        def write(sql: sqlite3.Connection) -> None:
+            _release_original(sql, item)
+            held = "UPDATE items SET state = 'held', cause = ?, reason = ?, remark = ? WHERE id = ? AND +queue = ?"
             sql.execute(held, (cause, reason, remark, item.id, item.queue))
 
-    def reconcile(self, destinations: Collection[str], committing: Collection[str]) -> dict[str, int]:
-        """Fit the items to the destinations now configured. Returns how many were newly held, by destination."""
-        with self._database.reading() as sql:
-            queues = {row[0] for row in sql.execute("SELECT DISTINCT queue FROM items WHERE state = 'waiting'")}
-        held: dict[str, int] = defaultdict(int)
-        for queue in queues - {FILTER_QUEUE, *destinations, *map(commitment_queue, committing)}:
-            name, waiting = destination_of(queue), "WHERE queue = ? AND state = 'waiting'"
+        self._record(item, write)
+
+    def release_original(self, item: Item) -> None:
+        """Send on the original wherever the rule had kept it back, and leave the filter item waiting."""
+        if item.filtering and item.filtering.fallback_to:
             with self._database.transaction() as sql:
-                # No commitment will come now, so what was waiting for one is sent again.
-                sql.execute(f"UPDATE items SET queue = ?, not_before = 0 {waiting}", (name, queue))
-                if name not in destinations:
-                    reason = "its destination is no longer configured; restore it, or use `queue retry --to`"
-                    hold = f"UPDATE items SET state = 'held', cause = ?, reason = ? {waiting}"
-                    held[name] += sql.execute(hold, (Cause.DESTINATION_REMOVED, reason, name)).rowcount
-        return held
+                _release_original(sql, item)
 
-    def release(self, destination: str) -> None:
-        """Release what was held because this destination had been removed."""
-        with self._database.transaction() as sql:
-            release = "UPDATE items SET state = 'waiting', cause = NULL, reason = '' WHERE queue = ? AND cause = ?"
-            sql.execute(release, (destination, Cause.DESTINATION_REMOVED))
+    def release_held(self, queue: str, cause: Cause, max_decoded_bytes: float = 2.0**63) -> None:
+        chosen = (
+            "WHERE queue = ? AND state = 'held' AND cause = ? "
+            "AND (SELECT decoded_bytes FROM objects WHERE file = items.file) <= ?"
+        )
+        values = (queue, cause, max_decoded_bytes)
+        with self._database.reading() as sql:
+            if sql.execute(f"SELECT 1 FROM items {chosen} LIMIT 1", values).fetchone():
+                with self._database.transaction():
+                    sql.execute(f"UPDATE items SET state = 'waiting', cause = NULL, reason = '' {chosen}", values)
 
-    def forget_old_arrivals(self) -> None:
+    @property
+    def unrecorded(self) -> int:
+        """How many items' outcomes the database could not take yet."""
+        return len(self._unrecorded)
+
+    def _record(self, item: Item, write: _Write) -> bool:
+        """If the disk is full or failing, the outcome waits in memory, and the item is not handed out meanwhile."""
+        try:
+            self._commit(write)
+        except sqlite3.OperationalError as error:
+            if error.sqlite_errorcode == sqlite3.SQLITE_ERROR:  # a bug
+                raise
+            with self._database.changed:
+                self._unrecorded[item.id] = write
+                self._scheduler.set_aside.add(item.id)
+            return False
+        return True
+
+    def _record_late(self) -> None:
+        if not self._unrecorded or time.monotonic() < self._record_at:
+            return
+        try:
+            while True:
+                with self._database.changed:
+                    if not self._unrecorded:
+                        return
+                    number, write = next(iter(self._unrecorded.items()))
+                    self._commit(write)
+                    del self._unrecorded[number]
+                    self._scheduler.set_aside.discard(number)
+        except sqlite3.OperationalError:
+            self._record_at = time.monotonic() + 1
+
+    def _commit(self, write: _Write) -> None:
         with self._database.transaction() as sql:
-            sql.execute("DELETE FROM arrivals WHERE at < ?", (time.time() - LOOP_WINDOW_S,))
+            unneeded = write(sql)
+        self._files.remove(*unneeded or ())
 
     @contextmanager
     def _adding(self) -> Iterator[sqlite3.Connection]:
@@ -193,14 +315,15 @@ class Queues:
                 latest = last_item(sql)
             self._files.set_high_water_mark(latest)
 
-    @staticmethod
-    def _held_copies(sql: sqlite3.Connection, item: Item) -> list[Item]:
-        """Earlier items for the same bytes and destination, whose gap this resend has filled."""
-        copies = "WHERE file IN (SELECT file FROM objects WHERE sop_instance = ? AND digest = ?)"
-        values = item.stored.sop_instance, item.stored.digest, item.queue, item.id
-        return list(select_items(sql, f"{copies} AND +queue = ? AND state = 'held' AND +id < ?", values))
 
-    @staticmethod
-    def _exists(sql: sqlite3.Connection, item: Item) -> bool:
-        """An operator may drop an item while a stage has it."""
-        return sql.execute("SELECT 1 FROM items WHERE id = ?", (item.id,)).fetchone() is not None
+def _not_needed(sql: sqlite3.Connection, items: list[Item]) -> list[str]:
+    for item in items:
+        history.not_needed(sql, item.stored, item.queue)
+    return delete_items(sql, items)
+
+
+def _release_original(sql: sqlite3.Connection, item: Item) -> None:
+    if item.filtering and (now := current(sql, item)) and now.filtering:
+        intake.add_outcome(sql, item.id, item.place, item.stored, now.filtering.fallback_to)
+        once = "UPDATE items SET filtering = json_set(filtering, '$.fallback_to', json('[]')) WHERE id = ?"
+        sql.execute(once, (item.id,))

@@ -34,6 +34,8 @@ class Cause(StrEnum):
     DESTINATION_REMOVED = "destination_removed"
     LOOP = "loop"
     UNREADABLE = "unreadable"
+    NO_ROOM = "no_room"
+    SUPERSEDED = "superseded"
 
 
 @dataclass(frozen=True)
@@ -54,6 +56,10 @@ class Stored:
     digest: bytes  # of the data set as it arrived; for a derived object, its source's
     derived: bool = False
     superseded: bool = False  # other bytes have since arrived under the same UID
+    entry: int | None = None  # its row in the history
+    size: int = 0  # of the file; zero if it is from a spool that did not note it
+    version: int = 0  # higher for each later content under one UID; for a derived object, its source's
+    correction: bool = False  # an earlier version of it is known
 
 
 @dataclass(frozen=True)
@@ -62,10 +68,14 @@ class Item:
     queue: str
     state: State
     attempts: int  # failures that were laid to the image; at a limit it is held
-    setbacks: int  # failures that may have been the destination's; they put it behind the untried items
+    transient_failures: int  # those that may have been the destination's; each lengthens the wait for the next try
     cause: str | None
     reason: str
     remark: str  # a destination's own words, which may name any patient: never for logs or the status page
+    lane: str  # lanes take turns: the sender, and in the filter queue the filter and its method too
+    batch: int  # shared by the originals of one series in one lane, or by their derived images
+    place: int  # in the order of arrival; a derived image has its source's
+    unless_taken_since: float | None  # it may be part of a loop, so it is not sent if the destination took it since
     filtering: Filtering | None
     stored: Stored
 

@@ -3,17 +3,18 @@
 import sqlite3
 import time
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import astuple
 from typing import Any
 
+from ..dicom.fingerprint import hashed
 from ..route import Filtering
+from . import history
 from .database import placeholders
 from .plans import decode_plan, encode_plan
-from .records import Cause, Item, Stored
+from .records import Cause, Item, Stored, destination_of
 
 _SELECT = (
-    "SELECT id, queue, state, attempts, setbacks, cause, reason, remark, filtering, objects.* "
-    "FROM items CROSS JOIN objects USING (file) "
+    "SELECT id, queue, state, attempts, transient_failures, cause, reason, remark, lane, batch, place, "
+    "unless_taken_since, filtering, objects.* FROM items CROSS JOIN objects USING (file) "
 )
 
 
@@ -22,26 +23,45 @@ def select_items(sql: sqlite3.Connection, clauses: str, values: Sequence[object]
 
 
 def _item(row: tuple[Any, ...]) -> Item:
-    filtering = decode_plan(row[8]) if row[8] else None
-    return Item(*row[:8], filtering, Stored(*row[9:-2], *map(bool, row[-2:])))  # type: ignore[call-arg]
+    *own, derived, superseded, entry, size, version, correction = row[13:]
+    stored = Stored(*own, bool(derived), bool(superseded), entry, size, version, bool(correction))  # type: ignore[call-arg]
+    return Item(*row[:12], decode_plan(row[12]) if row[12] else None, stored)  # type: ignore[call-arg]
+
+
+def current(sql: sqlite3.Connection, item: Item) -> Item | None:
+    """The item as it is now. An operator may drop or move an item while a stage has it, and a resend supersede it."""
+    return next(iter(list(select_items(sql, "WHERE id = ? AND +queue = ?", (item.id, item.queue)))), None)
 
 
 def add_object(sql: sqlite3.Connection, stored: Stored) -> None:
-    sql.execute(f"INSERT INTO objects VALUES ({placeholders(astuple(stored))})", astuple(stored))
+    values = tuple(vars(stored).values())
+    sql.execute(f"INSERT INTO objects VALUES ({placeholders(values)})", values)
+
+
+def lane_and_batch(stored: Stored, filtering: Filtering | None) -> tuple[str, int]:
+    lane = "\\".join(
+        (stored.sender, filtering.settings.filter, filtering.settings.method) if filtering else [stored.sender]
+    )
+    return lane, hashed(lane, stored.study, stored.series, str(stored.derived))
 
 
 def add_item(
     sql: sqlite3.Connection,
     stored: Stored,
     queue: str,
+    place: int,
     filtering: Filtering | None = None,
     held: tuple[Cause, str] | None = None,
+    unless_taken_since: float | None = None,
 ) -> None:
     state = ("held", *held) if held else ("waiting", None, "")
+    plan = encode_plan(filtering) if filtering else None
     sql.execute(
-        "INSERT INTO items (file, queue, lane, created_at, state, cause, reason, filtering) VALUES (?,?,?,?,?,?,?,?)",
-        (stored.file, queue, stored.sender, time.time(), *state, encode_plan(filtering) if filtering else None),
+        "INSERT INTO items (file, queue, lane, batch, place, created_at, state, cause, reason, filtering, "
+        "unless_taken_since) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+        (stored.file, queue, *lane_and_batch(stored, filtering), place, time.time(), *state, plan, unless_taken_since),
     )
+    history.queued(sql, stored, queue)
 
 
 def delete_items(sql: sqlite3.Connection, items: Iterable[Item]) -> list[str]:
@@ -55,11 +75,35 @@ def delete_items(sql: sqlite3.Connection, items: Iterable[Item]) -> list[str]:
     return unneeded
 
 
+def forget_asks(sql: sqlite3.Connection, item: Item) -> None:
+    for table in ("asked", "commitment_waits"):
+        sql.execute(f"DELETE FROM {table} WHERE item = ?", (item.id,))
+
+
+def return_from_commitment(
+    sql: sqlite3.Connection, item: Item, reason: str, delay_s: float = 0, hold: Cause | None = None, attempts: int = 0
+) -> None:
+    """Move an item back to its destination's queue. It meets `versions.guard` there, like any other."""
+    destination = destination_of(item.queue)
+    forget_asks(sql, item)
+    sql.execute(
+        "UPDATE items SET queue = ?, state = ?, cause = ?, reason = ?, attempts = attempts + ?, not_before = ?, "
+        "unless_taken_since = NULL WHERE id = ?",
+        (destination, "held" if hold else "waiting", hold, reason, attempts, not_before(delay_s), item.id),
+    )
+    history.not_committed(sql, item.stored, destination)
+
+
+def not_before(delay_s: float) -> float:
+    """Zero marks an item as ready, so that the index holds a series' ready items together and in order."""
+    return time.monotonic() + delay_s if delay_s else 0
+
+
 def supersede(sql: sqlite3.Connection, latest: Stored) -> None:
-    """A resend with other bytes may be a correction, so no earlier version may stand in for it."""
-    others, values = "WHERE sop_instance = ? AND digest != ?", (latest.sop_instance, latest.digest)
-    sql.execute(f"UPDATE objects SET superseded = TRUE {others}", values)
-    sql.execute(f"DELETE FROM archived {others}", values)
+    """A resend with other content may be a correction, so no earlier version may stand in for it."""
+    earlier = "UPDATE objects SET superseded = TRUE WHERE sop_instance = ? AND version < ? AND digest != ?"
+    sql.execute(earlier, (latest.sop_instance, latest.version, latest.digest))
+    sql.execute("DELETE FROM archived WHERE sop_instance = ? AND digest != ?", (latest.sop_instance, latest.digest))
 
 
 def note_archived(sql: sqlite3.Connection, stored: Stored) -> None:

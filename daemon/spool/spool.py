@@ -7,16 +7,25 @@ from typing import Self
 
 from .admin import QueueAdmin
 from .commitments import Commitments
-from .database import Database, damaged, last_item
+from .database import FORMAT_VERSION, Database, damaged, last_item
 from .files import Files, sync
+from .history_reader import History
+from .migration import migrate
+from .overview import Overview
+from .pins import Pins
 from .queues import Queues
 from .records import SpoolError
+from .summary import Summary
+from .upkeep import Upkeep
 
 
 class Spool:
     def __init__(self, files: Files, database: Database) -> None:
-        self.files, self._database = files, database
-        self.queues = Queues(database, files)
+        self.files, self.database, self._summary = files, database, Summary()
+        self.queues = Queues(database, files, self._summary)
+        self.upkeep = Upkeep(database, files, self._summary)
+        self.history, self.overview = History(database), Overview(database)
+        self.pins = Pins(database, files)
         self.admin = QueueAdmin(database, files)
         self.commitments = Commitments(database, files)
 
@@ -27,18 +36,24 @@ class Spool:
         try:
             files.take()
             # A new database would know none of the files, and the sweep would take them all for orphans.
-            database = Database(files.database, may_create=files.is_empty())
+            database = Database(files, may_create=files.is_empty())
             sync(root)
         except OSError as error:
             raise SpoolError(f"{root}: {error.strerror}; set spool.path to a folder that this user may write") from None
-        with database.transaction() as sql:
-            if last_item(sql) < files.high_water_mark() and not files.is_empty():
+        with database.reading() as sql:
+            if database.format and last_item(sql) < files.high_water_mark() and not files.is_empty():
                 raise damaged(files.database, "its latest entries are lost")
+        migrate(database)
+        with database.transaction() as sql:
             files.set_high_water_mark(last_item(sql))
-            sql.execute("UPDATE items SET not_before = 0, setbacks = 0 WHERE not_before != 0")
+            sql.execute("UPDATE items SET not_before = 0, transient_failures = 0 WHERE not_before != 0")
             sql.execute("UPDATE requests SET not_before = 0")
             files.sweep(lambda file: sql.execute("SELECT 1 FROM objects WHERE file = ?", (file,)).fetchone())
-        return cls(files, database)
+        files.keep_ballast()
+        spool = cls(files, database)
+        with database.reading() as sql:
+            spool._summary.refresh(sql)
+        return spool
 
     @classmethod
     def visit(cls, root: Path) -> Self:
@@ -49,8 +64,17 @@ class Spool:
                 if not files.database.exists():
                     raise SpoolError(f"{root}: there is no spool here; has the node run with this configuration?")
             raise SpoolError(f"{root}: the spool is private to the node's user; run this as that user")
-        return cls(files, Database(files.database, may_create=False))
+        database = Database(files, may_create=False)
+        if database.format < FORMAT_VERSION:
+            if not files.lock():
+                database.close()
+                raise SpoolError(f"{root}: an older quietscan is still running on it; restart the node first")
+            try:
+                migrate(database)
+            finally:
+                files.release()
+        return cls(files, database)
 
     def close(self) -> None:
-        self._database.close()
+        self.database.close()
         self.files.release()

@@ -108,7 +108,11 @@ def test_a_pacs_that_stops_reading_or_answers_the_wrong_request_has_not_got_the_
 
 
 def test_each_status_is_read_and_a_refused_image_is_held_with_its_reason_and_blocks_nothing(stand):
-    stored, later, refused = [0, 1, 0xB000, 0xB006, 0xB007], [0xA700, 0xA7FF, 0x0213], [0xA900, 0xC123, 0x0110, 0xD000]
+    stored, later, refused = (
+        [0, 1, 0xB000, 0xB006, 0xB007],
+        [0xA700, 0xA7FF, 0x0213, 0x0110],
+        [0xA900, 0xC123, 0xA770, 0xA779],
+    )
     codes, tries = [*refused, *later, *stored], Counter()
 
     def answer(event):

@@ -1,0 +1,115 @@
+"""One of a destination's connections: a thread, its channel, and a worker for the images that need transcoding."""
+
+import os
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from pathlib import Path
+from queue import Empty, SimpleQueue
+
+from pydicom.uid import UID
+
+from .. import MB
+from ..dicom.header import Damaged, NotDicom, read_header
+from ..observe.contact import Contact
+from ..process.worker import JobFailed, Worker, job_timeout_s
+from ..spool.files import data_set_offset
+from ..spool.records import Item
+from ..stage import Shared, Stage
+from .channel import Channel, NeedsSyntax, OutgoingInstance, Refused, Unavailable
+
+_KEEP_TRANSCODER_S = 30
+_MARGIN_BYTES = 4 * MB
+
+
+class Sender(Stage):
+    """The delivery stage hands it one job at a time, and touches its channel only while it has none."""
+
+    def __init__(self, name: str, shared: Shared, channel: Channel, contact: Contact) -> None:
+        super().__init__(name, shared)
+        self.channel, self._contact = channel, contact
+        self.is_busy = self.is_opening = self.is_sending = False
+        self.batch: int | None = None  # of the last image that it sent
+        self.used_at = 0.0
+        self.transcoder = Worker()  # its own, so that no filter job and no other image can keep it waiting
+        self._jobs: SimpleQueue[Callable[[], None]] = SimpleQueue()
+
+    def submit(self, job: Callable[[], None]) -> None:
+        self._jobs.put(job)
+
+    def step(self) -> None:
+        try:
+            job = self._jobs.get(timeout=_KEEP_TRANSCODER_S)
+        except Empty:
+            self.transcoder.close()
+        else:
+            with self.waiting_on_another():
+                job()
+            if time.monotonic() - self.used_at > _KEEP_TRANSCODER_S:
+                self.transcoder.close()
+
+    def close(self) -> None:
+        self.channel.close()
+        self.transcoder.close()
+
+    def send(self, item: Item, instance: OutgoingInstance, has_failed: bool) -> int:
+        """Byte for byte if the destination will have that. Else transcoded, or with its framing mended."""
+        if not (has_failed and _is_flawed(instance.path)):
+            try:
+                return self._send(item, instance)
+            except NeedsSyntax as needed:
+                return self._send_transcoded(item, instance, needed.syntax)
+            except Refused:
+                if not _is_flawed(instance.path):
+                    raise
+        is_written = UID(instance.syntax).is_transfer_syntax and UID(instance.syntax).is_little_endian
+        syntaxes = (instance.syntax,) if is_written else instance.other_syntaxes
+        return self._send_transcoded(item, instance, syntaxes[0]) if syntaxes else self._send(item, instance)
+
+    def _send(self, item: Item, instance: OutgoingInstance) -> int:
+        with self._contact.attempt(item.stored.size or item.stored.decoded_bytes):
+            return self.channel.send(instance)
+
+    def _send_transcoded(self, item: Item, instance: OutgoingInstance, syntax: str) -> int:
+        """Each syntax is tried once. The list runs from the smallest to the one that every destination takes."""
+        others = instance.other_syntaxes
+        later = others[others.index(syntax) + 1 :] if syntax in others else others
+        timeout_s = job_timeout_s(item.stored.decoded_bytes, self.shared.config.limits.filter_timeout_s)
+        with self._scratch_file(item) as copy:
+            try:
+                self.transcoder.transcode(instance.path, copy, syntax, timeout_s)
+                return self._send(
+                    item,
+                    replace(instance, path=copy, offset=data_set_offset(copy), syntax=syntax, other_syntaxes=later),
+                )
+            except NeedsSyntax as needed:
+                syntax = needed.syntax
+            except JobFailed as error:
+                if not (later and UID(syntax).is_transfer_syntax and UID(syntax).is_compressed):
+                    reason = "it does not accept the image's transfer syntax, and transcoding failed"
+                    raise Refused(reason, str(error)) from None
+                syntax = next(other for other in later if not UID(other).is_compressed)
+        if syntax not in later:
+            raise Unavailable("it changed the syntaxes that it accepts")
+        return self._send_transcoded(item, instance, syntax)
+
+    @contextmanager
+    def _scratch_file(self, item: Item) -> Iterator[Path]:
+        """In memory when the disk is full, since only deliveries can make room on it."""
+        files = self.shared.spool.files
+        if files.free_bytes() < 2 * (item.stored.decoded_bytes + item.stored.size) + _MARGIN_BYTES:
+            with open(os.memfd_create("transcoded"), "rb") as memory:  # noqa: PTH123
+                yield Path(f"/proc/{os.getpid()}/fd/{memory.fileno()}")
+            return
+        copy = files.new()
+        try:
+            yield copy
+        finally:
+            copy.unlink(missing_ok=True)
+
+
+def _is_flawed(path: Path) -> bool:
+    with suppress(Damaged, NotDicom):
+        return read_header(path).flawed
+    return False

@@ -1,0 +1,61 @@
+"""Keeping the spool in step with the configuration, with time, and within its disk."""
+
+import time
+from collections import defaultdict
+from collections.abc import Collection
+
+from . import loops, versions
+from .database import Database
+from .files import Files
+from .records import FILTER_QUEUE, Cause, commitment_queue, destination_of
+from .rows import return_from_commitment, select_items
+from .summary import Summary
+
+_SHARE_TO_SPARE = 3  # so one destination can take three quarters of the room that the others leave it
+_SWEEPS = 256  # one range of hashes a minute, so that the large tables need no index by time
+_BATCH = 500
+
+
+class Upkeep:
+    def __init__(self, database: Database, files: Files, summary: Summary) -> None:
+        self._database, self._files, self._summary = database, files, summary
+
+    def is_over_its_share(self, destination: str, spare_bytes: float) -> bool:
+        """Whether more images for it would leave the other destinations too little. `spare_bytes` is what is free."""
+        with self._database.reading() as sql:
+            held, promised = self._summary.holdings(sql, destination)
+        return held + promised > max(_SHARE_TO_SPARE * (spare_bytes - promised), 0)
+
+    def reconcile(self, destinations: Collection[str], committing: Collection[str]) -> dict[str, int]:
+        """Fit the items to the destinations now configured. Returns how many were newly held, by destination."""
+        with self._database.reading() as sql:
+            self._summary.refresh(sql)
+            in_use = "SELECT 1 FROM items WHERE queue = holdings.queue AND state = 'waiting'"
+            queues = {row[0] for row in sql.execute(f"SELECT queue FROM holdings WHERE EXISTS ({in_use})")}
+        held: dict[str, int] = defaultdict(int)
+        for queue in queues - {FILTER_QUEUE, *destinations, *map(commitment_queue, committing)}:
+            name, waiting = destination_of(queue), "WHERE queue = ? AND state = 'waiting'"
+            while name != queue:  # no commitment will come now, so what was waiting for one is sent again
+                with self._database.transaction() as sql:
+                    items = list(select_items(sql, f"{waiting} LIMIT ?", (queue, _BATCH)))
+                    for item in items:
+                        return_from_commitment(sql, item, "")
+                if not items:
+                    break
+            if name not in destinations:
+                reason = "its destination is no longer configured; restore it, or use `queue retry --to`"
+                hold = f"UPDATE items SET state = 'held', cause = ?, reason = ? {waiting}"
+                with self._database.transaction() as sql:
+                    held[name] += sql.execute(hold, (Cause.DESTINATION_REMOVED, reason, name)).rowcount
+        return held
+
+    def forget_old(self) -> None:
+        """Call once a minute."""
+        self._files.keep_ballast()
+        width = 2**64 // _SWEEPS
+        first = int(time.time() // 60) % _SWEEPS * width - 2**63
+        with self._database.reading() as sql:
+            self._summary.forget_finished(sql)
+        with self._database.transaction() as sql:
+            for part in (versions, loops):
+                part.forget_old(sql, (first, first + width - 1))
