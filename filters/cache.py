@@ -56,18 +56,18 @@ class _CheckedCache(FunctionCache):
         usual = vars(config)["CACHE_DIR"]
         vars(config)["CACHE_DIR"] = str(self._folder)
         try:
-            super().__init__(function)
+            super().__init__(function)  # type: ignore[no-untyped-call]
         finally:
             vars(config)["CACHE_DIR"] = usual
 
     def load_overload(self, sig: Any, target_context: Any) -> Any:
         with suppress(OSError), self._checked():
-            return super().load_overload(sig, target_context)
+            return super().load_overload(sig, target_context)  # type: ignore[no-untyped-call]
         return None
 
     def save_overload(self, sig: Any, data: Any) -> None:
         with suppress(OSError), self._checked():  # a full disk must not stop the filter
-            super().save_overload(sig, data)
+            super().save_overload(sig, data)  # type: ignore[no-untyped-call]
             self._checksum_file.write_bytes(self._checksum())
 
     @contextmanager

@@ -32,6 +32,7 @@ from .errors import Damaged, PastLimit
 from .fragments import END_OF_IMAGE, encapsulated, starts_frame
 from .streams import Stream
 from .trailer import continues_data_set
+from .values import integer
 
 MAX_ELEMENTS = 4_000_000
 MAX_DEPTH = 32
@@ -129,7 +130,7 @@ class Parser:
             return tag, self._undefined_length(tag, vr, start, end, encoding, depth, into)
         stop = start + length
         is_pixels = tag == PIXEL_DATA and depth == 0
-        if is_pixels and length >= 16 and self._stream.read(start, 4) == ITEM:  # encapsulated, yet with a length
+        if is_pixels and self._holds_items(start, stop):  # encapsulated, yet with a length
             self.flawed = True
             self._fragments(tag, start, self._within(tag, stop, end), encoding, depth, into)
             return tag, stop
@@ -145,7 +146,14 @@ class Parser:
             self._within(tag, stop, end)
         return tag, stop
 
+    def _holds_items(self, start: int, stop: int) -> bool:
+        first = self._stream.read(start, 8)
+        second = start + 8 + int.from_bytes(first[4:], "little")
+        return first[:4] == ITEM and second < stop and self._stream.read(second, 4) == ITEM
+
     def _keep(self, tag: int, vr: str | None, value: bytes, encoding: Encoding, into: Elements) -> None:
+        if not encoding.little and tag == PIXEL_DATA and vr == "OB" and integer(Dataset(into), "BitsAllocated") > 8:
+            vr = "OW"
         if not encoding.little:  # UN is always little endian (PS3.5 6.2.2)
             width = _WORD_BYTES.get(vr or chosen_vr(tag), 0)
             if width and len(value) % width == 0:

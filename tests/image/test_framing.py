@@ -44,6 +44,8 @@ def data_set(dataset, syntax):
         return encoded(compressed(dataset, syntax))
     buffer = BytesIO()
     del dataset.file_meta
+    if syntax == BIG and "PixelData" in dataset:
+        dataset.PixelData = np.frombuffer(dataset.PixelData, "<u2").byteswap().tobytes()
     dcmwrite(buffer, dataset, implicit_vr=syntax == IMPLICIT, little_endian=syntax != BIG, force_encoding=True)
     return buffer.getvalue()
 
@@ -192,6 +194,17 @@ def test_what_un_holds_is_little_endian_in_a_big_endian_object(read, tmp_path, d
     sequence = struct.pack(">HH2sxxL", 0x0008, 0x2112, b"UN", length) + inside + end
     assert not read(sound[:at] + sequence + sound[at:], BIG)[0]
     assert load(tmp_path / "out.dcm").SourceImageSequence[0].Rows == 258
+
+
+def test_pixels_may_be_framed_as_another_syntax_would_frame_them(read):
+    plain, big, packed = (data_set(ct(size=8), syntax) for syntax in (EXPLICIT, BIG, JPEG_LS))
+    _, expected = read(plain, EXPLICIT)
+    at = packed.index(b"\xe0\x7f\x10\x00OB") + 8
+    with_length = packed[:at] + struct.pack("<L", len(packed) - at - 12) + packed[at + 4 : -8]
+    without_table = packed[: at + 4] + packed[at + 16 :]
+    assert read(packed, EXPLICIT) == read(with_length, JPEG_LS) == read(without_table, JPEG_LS) == (True, expected)
+    assert read(plain, JPEG_LS)[1] == read(packed, uid.JPEG2000Lossless)[1] == expected
+    assert read(big.replace(b"\x00\x10OW", b"\x00\x10OB"), BIG)[1] == expected
 
 
 def test_a_damaged_vr_in_the_file_meta_hides_nothing(tmp_path):
