@@ -5,6 +5,7 @@ from ..dimse.association import SUCCESS, Association, Message, Service
 from ..dimse.connection import DimseError
 from ..dimse.negotiate import Peer
 from ..observe import logs
+from ..observe.contact import Contact
 from ..route import Origin
 from ..spool.records import CommitmentResult
 from ..stage import Shared, Stage
@@ -37,12 +38,16 @@ class CommitmentScp(Stage):
 
     def __init__(self, shared: Shared) -> None:
         super().__init__("answer", shared)
+        self.contact = Contact()
         self._retry_s: dict[tuple[str, str], float] = {}
 
     def step(self) -> None:
         commitments = self.shared.spool.commitments
         result = commitments.next_result(self.shared.config.archives)
         if result is None:
+            if self._retry_s and not commitments.open_requests():  # they have expired
+                self._retry_s.clear()
+                self.contact.succeeded()
             self.stopping.wait(0.5)
             return
         sender = result.ae_title, result.address
@@ -52,10 +57,13 @@ class CommitmentScp(Stage):
         except DimseError as error:
             if sender not in self._retry_s:
                 logs.warning("cannot report commitment", calling=result.ae_title, address=result.address, reason=error)
+            self.contact.failed(f"cannot report to {result.ae_title} at {result.address}: {error}")
             self._retry_s[sender] = min(2 * self._retry_s.get(sender, 0.5), _MAX_RETRY_S)
             commitments.defer_answers(result, self._retry_s[sender])
             return
         self._retry_s.pop(sender, None)
+        if not self._retry_s:
+            self.contact.succeeded()
         commitments.answered(result)  # whatever its status: a sender that has forgotten the transaction asks anew
         counts = {"committed": len(result.committed), "failed": len(result.failed)}
         logs.info("commitment answered", calling=result.ae_title, **counts, status=f"{status:04X}")

@@ -1,16 +1,19 @@
 """Asking a destination to commit. Our copy stays in the spool until its report says that it has."""
 
+import statistics
+import time
 from collections.abc import Iterable
 from contextlib import suppress
 
 from pydicom.uid import generate_uid
 
-from ..config.peers import DicomDestination
+from ..config.peers import DicomDestination, asks_commitment
 from ..deliver.cstore import peer_of
 from ..dimse.association import SUCCESS, Association, Message, Service
 from ..dimse.connection import DimseError
 from ..observe import logs
-from ..spool.records import Cause, Reference
+from ..spool.commitments import CANNOT_ASK, Outcome
+from ..spool.records import Cause, Reference, commitment_queue
 from ..stage import Shared, Stage
 from .messages import (
     INVALID_ARGUMENT,
@@ -33,43 +36,63 @@ def take_report(shared: Shared, association: Association, message: Message, dest
         association.respond(message, INVALID_ARGUMENT, "the report is malformed")
         return
     for name in destinations:
-        done, resent, held = shared.spool.commitments.reported(name, report.uid, set(report.references), report.failed)
-        shared.metrics.commitments.labels(name, "committed").inc(len(done))
-        shared.metrics.commitments.labels(name, "failed").inc(len(resent) + len(held))
-        logs.info("commitment reported", destination=name, committed=len(done), failed=len(resent) + len(held))
-        for item in held:
-            shared.note_held(Cause.NOT_COMMITTED, "the destination would not commit to it", item=item.id, queue=name)
+        if (destination := shared.config.destinations.get(name)) and asks_commitment(destination):
+            _apply(shared, name, report, destination.commitment_timeout_s)
     association.respond(message, SUCCESS)
+
+
+def _apply(shared: Shared, name: str, report: Transaction, timeout_s: float) -> None:
+    outcomes = shared.spool.commitments.reported(name, report.uid, set(report.references), report.failed, timeout_s)
+    committed = len(outcomes[Outcome.COMMITTED])
+    failed = sum(map(len, outcomes.values())) - committed
+    shared.metrics.commitments.labels(name, "committed").inc(committed)
+    shared.metrics.commitments.labels(name, "failed").inc(failed)
+    resent = len(outcomes[Outcome.SEND_AGAIN])
+    logs.info("commitment reported", destination=name, committed=committed, failed=failed, sent_again=resent)
+    for item in outcomes[Outcome.HELD]:
+        shared.note_held(Cause.NOT_COMMITTED, "the destination would not commit to it", item=item.id, queue=name)
+    if failed:
+        commonest = statistics.mode(report.failed.values())
+        shared.commitment_contacts[name].failed(f"it reports images as not committed (reason {commonest:04X})")
+    elif committed:
+        shared.commitment_contacts[name].succeeded()
 
 
 class CommitmentScu(Stage):
     def __init__(self, name: str, destination: DicomDestination, shared: Shared) -> None:
         super().__init__(f"commit-{name}", shared)
         self._queue, self._destination = name, destination
+        self._contact = shared.commitment_contacts[name]
         self._failures = 0
+        self._reports_due_at = time.monotonic() + destination.commitment_timeout_s  # a restart asks again sooner
 
     def step(self) -> None:
-        commitments = self.shared.spool.commitments
-        items = commitments.due(self._queue)
+        spool = self.shared.spool
+        items = [] if self._destination.paused else spool.commitments.due(self._queue)
         if not items:
+            if self._contact.state.cause and not spool.queues.has_waiting(commitment_queue(self._queue)):
+                self._contact.succeeded()  # whatever failed has since been resent, held or dropped
             self.stopping.wait(_GATHER_S)
             return
         references = dict.fromkeys(Reference(item.stored.sop_class, item.stored.sop_instance) for item in items)
         transaction = Transaction(generate_uid(prefix=None), list(references))
-        commitments.asking(items, transaction.uid)
+        if spool.commitments.asking(items, transaction.uid) and time.monotonic() > self._reports_due_at:
+            self._contact.failed("no report has come in time; check that it can call this node's title and port")
         try:
-            with self.waiting_on_another():
+            with self.waiting_on_another(), self._contact.attempt():
                 self._ask(transaction)
         except DimseError as error:
-            if not self._failures:
-                logs.warning("cannot ask for commitment", destination=self._queue, reason=error)
+            if self._contact.failed(f"{CANNOT_ASK}: {error}"):
+                logs.warning(CANNOT_ASK, destination=self._queue, reason=error)
             self._failures += 1
-            commitments.wait(transaction.uid, 0, f"cannot ask for commitment: {error}")
+            spool.commitments.could_not_ask(transaction.uid, str(error))
             with self.waiting_on_another():
                 self.stopping.wait(min(2 ** min(self._failures, 30) / 4, self._destination.retry_max_s))
         else:
             self._failures = 0
-            commitments.wait(transaction.uid, self._destination.commitment_timeout_s)
+            if self._contact.state.cause.startswith(CANNOT_ASK):
+                self._contact.succeeded()
+            spool.commitments.asked(transaction.uid, self._destination.commitment_timeout_s)
 
     def _ask(self, transaction: Transaction) -> None:
         association, context = open_association(peer_of(self._destination, self.shared.config), as_scp=False)

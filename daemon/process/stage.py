@@ -1,29 +1,40 @@
 """The filter queue: each stage feeds one worker process, and replaces it when it dies or hangs."""
 
+import errno
 import time
 from dataclasses import replace
 
+from .. import MB
 from ..denoise.eligibility import SkipReason
 from ..observe import logs
+from ..observe.contact import Contact
 from ..spool.records import FILTER_QUEUE, Cause, Item
 from ..stage import POLL_S, Shared, Stage
 from .worker import JobFailed, Worker, WorkerLost, default_workers, job_timeout_s
 
 MAX_ATTEMPTS = 3
 _SHARE_OF_RESERVE = 0.25  # derived images may use the rest; this much stays free for the database
+_NO_ROOM = "there is no room in the spool for a derived image"
+_AWAIT_ROOM_S = 5
 
 
 class Processor(Stage):
     def __init__(self, number: int, shared: Shared) -> None:
         super().__init__(f"filter-{number}", shared)
         self.has_been_warm = False
+        self.contact = Contact()
         self._worker = Worker()
+        self._release_at = 0.0
         self._workers = shared.config.workers or default_workers()
         self._warm = False
 
     @property
     def is_warm(self) -> bool:
         return self._warm and self._worker.is_running
+
+    @property
+    def worker_pid(self) -> int | None:
+        return self._worker.pid
 
     def stop(self) -> None:
         super().stop()
@@ -36,9 +47,18 @@ class Processor(Stage):
         if not self.is_warm:
             self._warm_up()
             return
-        with self.shared.spool.queues.claim(FILTER_QUEUE, POLL_S, self._workers) as item:
+        queues = self.shared.spool.queues
+        if time.monotonic() > self._release_at:
+            queues.release_held(FILTER_QUEUE, Cause.NO_ROOM, self._room_bytes())
+            self._release_at = time.monotonic() + _AWAIT_ROOM_S
+        with queues.claim(FILTER_QUEUE, POLL_S, self._workers) as item:
             if item and self.is_warm:
                 self._process(item)
+        if not item and self.contact.state.cause and not queues.has_waiting(FILTER_QUEUE):
+            self.contact.succeeded()  # the item that failed has been held, dropped or done by another worker
+
+    def _room_bytes(self) -> float:
+        return self.shared.spare_bytes(_SHARE_OF_RESERVE)
 
     def _warm_up(self) -> None:
         if self._warm:
@@ -50,21 +70,38 @@ class Processor(Stage):
         except (JobFailed, WorkerLost) as error:
             if not self.stopping.is_set():
                 logs.error("worker cannot start", stage=self.name, reason=error)
+                self.contact.failed(f"a worker cannot start: {error}")
                 self.stopping.wait(5 if isinstance(error, JobFailed) else 0.5)
         else:
             self._warm = self.has_been_warm = True
+            self.contact.succeeded()
 
     def _process(self, item: Item) -> None:
-        assert item.filtering
-        shared, settings, spool = self.shared, item.filtering.settings, self.shared.spool
-        if shared.spare_bytes(_SHARE_OF_RESERVE) < item.stored.decoded_bytes:
-            spool.queues.defer(item, 2, "there is no room in the spool for its derived image")
-            self.stopping.wait(POLL_S)
+        if self._room_bytes() < item.stored.decoded_bytes:
+            self._no_room(item)
             return
+        try:
+            self._filter(item)
+        except JobFailed as error:
+            self.contact.succeeded()
+            self.shared.hold(item, Cause.FILTER_FAILED, self.shared.redact(str(error), item))
+        except WorkerLost as error:
+            self._lost(item, error)
+        except OSError as error:
+            if error.errno not in (errno.ENOSPC, errno.EDQUOT):
+                raise
+            self._no_room(item)
+        else:
+            self.contact.succeeded()
+
+    def _filter(self, item: Item) -> None:
+        assert item.filtering
+        shared, spool = self.shared, self.shared.spool
+        settings = spool.pins.for_worker(item.filtering.settings)
         timeout_s = job_timeout_s(item.stored.decoded_bytes, shared.config.limits.filter_timeout_s)
         started, target, kept = time.monotonic(), spool.files.new(), False
         try:
-            with self.waiting_on_another():
+            with self.waiting_on_another(), self.contact.attempt():
                 result = self._worker.denoise(spool.files.path(item.stored.file), target, settings, timeout_s)
             if isinstance(result, SkipReason):
                 spool.queues.filtered(item, None, result)
@@ -76,18 +113,30 @@ class Processor(Stage):
             spool.queues.filtered(item, derived, result)
             kept = True
             shared.metrics.note_denoised(settings.filter, time.monotonic() - started, result)
-        except JobFailed as error:
-            shared.hold(item, Cause.FILTER_FAILED, shared.redact(str(error), item))
-        except WorkerLost as error:
-            self._lost(item, error)
         finally:
             if not kept:
                 target.unlink(missing_ok=True)
+
+    def _no_room(self, item: Item) -> None:
+        """After one wait the original goes ahead. The item is held only if no delivery is left to free any space."""
+        queues, has_waited = self.shared.spool.queues, item.reason == _NO_ROOM
+        if self.contact.failed(_NO_ROOM):
+            logs.warning("no room", item=item.id, needs_mb=round(item.stored.decoded_bytes / MB, 1))
+        if has_waited:
+            queues.release_original(item)
+        if has_waited and not queues.has_deliveries():
+            self.shared.hold(item, Cause.NO_ROOM, f"{_NO_ROOM}; it goes on by itself once there is")
+        else:
+            # A long queue would otherwise keep the disk busy with nothing but these notes.
+            queues.defer(
+                item, _AWAIT_ROOM_S * (6 if item.transient_failures > 2 else 1), _NO_ROOM, transient_failures=1
+            )
 
     def _lost(self, item: Item, error: WorkerLost) -> None:
         if self.stopping.is_set():
             return
         logs.warning("worker lost", stage=self.name, item=item.id, reason=error)
+        self.contact.failed(str(error))
         if item.attempts + 1 >= MAX_ATTEMPTS:
             self.shared.hold(item, Cause.FILTER_FAILED, f"{error}, on each of {MAX_ATTEMPTS} tries")
         else:

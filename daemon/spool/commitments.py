@@ -1,22 +1,54 @@
 """Storage commitment transactions in both directions, kept so that they survive a restart."""
 
+import math
 import sqlite3
 import time
+from collections import defaultdict
 from collections.abc import Collection, Sequence
+from enum import Enum, auto
 
+from . import history
 from .database import Database, placeholders
 from .files import Files
 from .records import Cause, CommitmentResult, Item, Reference, commitment_queue
-from .rows import delete_items, note_archived, select_items
+from .rows import delete_items, not_before, note_archived, return_from_commitment, select_items
 
-MAX_ATTEMPTS = 3
+MAX_COPIES = 3
 REMEMBER_S = 30 * 86400
-PROCESSING_FAILURE, NO_SUCH_INSTANCE, CLASS_CONFLICT = 0x0110, 0x0112, 0x0119
+OPEN_ASKS = 8
 _BATCH = 500
+_FIRST_REPEAT_S = 3
 
+# Failure Reasons (PS3.3 C.14.1.1)
+PROCESSING_FAILURE, NO_SUCH_INSTANCE, CLASS_CONFLICT = 0x0110, 0x0112, 0x0119
+CLASS_NOT_SUPPORTED, DUPLICATE_TRANSACTION, RESOURCE_LIMITATION = 0x0122, 0x0131, 0x0213
+
+# How long a failure must last before the image is sent again. A PACS may need a while to index or archive an image.
+_PATIENCE_S = {NO_SUCH_INSTANCE: 3600, DUPLICATE_TRANSACTION: math.inf, RESOURCE_LIMITATION: math.inf}
+_OTHER_PATIENCE_S = 8 * 3600
+
+CANNOT_ASK = "cannot ask for commitment"
+_ASKED = "SELECT item FROM asked WHERE transaction_uid = ?"
 # The items still owed to an archive for the instance in the `requested` row at hand.
 _OWED = """SELECT 1 FROM objects CROSS JOIN items INDEXED BY items_by_file USING (file)
     WHERE objects.sop_instance = requested.sop_instance AND queue IN ({queues})"""
+
+
+class Outcome(Enum):
+    """What a report meant for one item."""
+
+    COMMITTED = auto()
+    ASK_AGAIN = auto()
+    SEND_AGAIN = auto()
+    HELD = auto()
+
+
+def _slot(ask: int) -> int:
+    """An item's nth ask replaces the earlier one in its slot, as tapes do in the Tower of Hanoi backup scheme.
+
+    So the rows are bounded, and yet some asks stay open for 128 timeouts, for an archive that reports that late.
+    """
+    return min((ask & -ask).bit_length(), OPEN_ASKS) - 1
 
 
 class Commitments:
@@ -29,55 +61,60 @@ class Commitments:
             due = "WHERE queue = ? AND state = 'waiting' AND not_before <= ? LIMIT ?"
             return list(select_items(sql, due, (commitment_queue(destination), time.monotonic(), _BATCH)))
 
-    def asking(self, items: Sequence[Item], transaction: str) -> None:
-        """Call before the request goes out: its report can come back before its response does."""
-        with self._database.transaction() as sql:
-            note = "INSERT INTO asked (item, transaction_uid) SELECT id, ? FROM items WHERE id = ?"
-            sql.executemany(note, ((transaction, item.id) for item in items))
+    def asking(self, items: Sequence[Item], transaction: str) -> bool:
+        """Call before the request goes out: its report can come back before its response does.
 
-    def wait(self, transaction: str, delay_s: float, reason: str = "") -> None:
-        """With a reason the request failed, and its transaction is forgotten."""
+        Returns whether an earlier request for any of these items is still unanswered.
+        """
+        unanswered = False
         with self._database.transaction() as sql:
-            sql.execute(
-                "UPDATE items SET not_before = ?, reason = ? "
-                "WHERE id IN (SELECT item FROM asked WHERE transaction_uid = ?)",
-                (time.monotonic() + delay_s, reason, transaction),
-            )
-            if reason:
-                sql.execute("DELETE FROM asked WHERE transaction_uid = ?", (transaction,))
+            for item in items:
+                sql.execute(
+                    "INSERT OR IGNORE INTO commitment_waits (item) SELECT id FROM items WHERE id = ?", (item.id,)
+                )
+                if row := sql.execute("SELECT asks FROM commitment_waits WHERE item = ?", (item.id,)).fetchone():
+                    unanswered |= bool(sql.execute("SELECT 1 FROM asked WHERE item = ?", (item.id,)).fetchone())
+                    slot = _slot(row[0] + 1)
+                    sql.execute("DELETE FROM asked WHERE item = ? AND slot = ?", (item.id, slot))
+                    sql.execute("INSERT INTO asked VALUES (?, ?, ?)", (item.id, transaction, slot))
+        return unanswered
+
+    def asked(self, transaction: str, timeout_s: float) -> None:
+        """The destination took the request. Its items are due again if no report comes in time."""
+        with self._database.transaction() as sql:
+            sql.execute(f"UPDATE items SET not_before = ? WHERE id IN ({_ASKED})", (not_before(timeout_s), transaction))
+            sql.execute(f"UPDATE commitment_waits SET asks = asks + 1 WHERE item IN ({_ASKED})", (transaction,))
+            cleared = f"UPDATE items SET reason = '' WHERE id IN ({_ASKED}) AND reason LIKE ?"
+            sql.execute(cleared, (transaction, f"{CANNOT_ASK}%"))
+
+    def could_not_ask(self, transaction: str, cause: str) -> None:
+        with self._database.transaction() as sql:
+            sql.execute(f"UPDATE items SET reason = ? WHERE id IN ({_ASKED})", (f"{CANNOT_ASK}: {cause}", transaction))
+            sql.execute("DELETE FROM asked WHERE transaction_uid = ?", (transaction,))
 
     def reported(
-        self, destination: str, transaction: str, committed: Collection[Reference], failed: dict[Reference, int]
-    ) -> tuple[list[Item], list[Item], list[Item]]:
-        """Free what is committed, and send again what is not. Returns the items done, resent and held."""
-        done: list[Item] = []
-        resent: list[Item] = []
-        held: list[Item] = []
+        self,
+        destination: str,
+        transaction: str,
+        committed: Collection[Reference],
+        failed: dict[Reference, int],
+        timeout_s: float,
+    ) -> dict[Outcome, list[Item]]:
+        """Free what is committed. What is not is asked about again, within `timeout_s`, long before it is resent."""
+        outcomes: dict[Outcome, list[Item]] = defaultdict(list)
         with self._database.transaction() as sql:
-            asked = "WHERE id IN (SELECT item FROM asked WHERE transaction_uid = ?) AND +queue = ?"
+            asked = f"WHERE id IN ({_ASKED}) AND +queue = ?"
             for item in list(select_items(sql, asked, (transaction, commitment_queue(destination)))):
                 reference = Reference(item.stored.sop_class, item.stored.sop_instance)
                 if reference in failed:
-                    (held if self._fail(sql, item, destination, failed[reference]) else resent).append(item)
+                    outcomes[_fail(sql, item, failed[reference], timeout_s)].append(item)
                 elif reference in committed:
                     note_archived(sql, item.stored)
-                    done.append(item)
-            unneeded = delete_items(sql, done)
+                    history.committed(sql, item.stored, destination)
+                    outcomes[Outcome.COMMITTED].append(item)
+            unneeded = delete_items(sql, outcomes[Outcome.COMMITTED])
         self._files.remove(*unneeded)
-        return done, resent, held
-
-    @staticmethod
-    def _fail(sql: sqlite3.Connection, item: Item, destination: str, code: int) -> bool:
-        hold = item.attempts + 1 >= MAX_ATTEMPTS or item.stored.superseded  # sent again, it would undo its successor
-        state = ("held", Cause.NOT_COMMITTED) if hold else ("waiting", None)
-        reason = f"the destination stored it but would not commit to it (reason {code:04X})"
-        sql.execute("DELETE FROM asked WHERE item = ?", (item.id,))
-        sql.execute(
-            "UPDATE items SET queue = ?, state = ?, cause = ?, reason = ?, attempts = attempts + 1, not_before = ? "
-            "WHERE id = ?",
-            (destination, *state, reason, time.monotonic() + 4**item.attempts, item.id),
-        )
-        return hold
+        return outcomes
 
     def requested(
         self, transaction: str, ae_title: str, address: str, called: str, references: Collection[Reference]
@@ -136,3 +173,21 @@ class Commitments:
         with self._database.transaction() as sql:
             for table in ("archived", "requests"):
                 sql.execute(f"DELETE FROM {table} WHERE at < ?", (time.time() - REMEMBER_S,))
+
+
+def _fail(sql: sqlite3.Connection, item: Item, code: int, timeout_s: float) -> Outcome:
+    reason = f"the destination stored it but has not committed to it (reason {code:04X})"
+    ((failing_s,),) = sql.execute(
+        "INSERT INTO commitment_waits (item, failing_since) VALUES (:item, :now) "
+        "ON CONFLICT DO UPDATE SET failing_since = ifnull(failing_since, :now) RETURNING :now - failing_since",
+        {"item": item.id, "now": time.time()},
+    ).fetchall()
+    is_final = code in (CLASS_CONFLICT, CLASS_NOT_SUPPORTED)
+    if not is_final and failing_s < _PATIENCE_S.get(code, _OTHER_PATIENCE_S):
+        delay_s = min(max(failing_s / 2, _FIRST_REPEAT_S), timeout_s)
+        sql.execute("DELETE FROM asked WHERE item = ?", (item.id,))
+        sql.execute("UPDATE items SET reason = ?, not_before = ? WHERE id = ?", (reason, not_before(delay_s), item.id))
+        return Outcome.ASK_AGAIN
+    hold = is_final or item.attempts + 1 >= MAX_COPIES
+    return_from_commitment(sql, item, reason, hold=Cause.NOT_COMMITTED if hold else None, attempts=1)
+    return Outcome.HELD if hold else Outcome.SEND_AGAIN

@@ -47,9 +47,23 @@ def pinned(sql: sqlite3.Connection, stored: Stored, rule: str | None, filtering:
         return replace(filtering, settings=decode_plan(pin[1]).settings)
     if pin:
         sql.execute("DELETE FROM pins WHERE id = ?", (pin[0],))
+    filtering = replace(filtering, settings=_with_agreed_names(sql, stored.series, filtering.settings))
     added = sql.execute("INSERT INTO pins VALUES (NULL, ?, ?, ?, ?, ?)", (*key, encode_plan(filtering), time.time()))
     sql.execute("INSERT INTO pinned VALUES (?, ?)", (added.lastrowid, stored.sop_instance))
     return filtering
+
+
+def _with_agreed_names(sql: sqlite3.Connection, series: str, settings: Settings) -> Settings:
+    """Two rules with one filter identity make one derived series, which keeps the first rule's names."""
+    for (stored,) in sql.execute("SELECT filtering FROM pins WHERE series = ? ORDER BY id", (series,)).fetchall():
+        other = decode_plan(stored).settings
+        if _identity(other) == _identity(settings):
+            return other
+    return settings
+
+
+def _identity(settings: Settings) -> tuple[str | None, ...]:
+    return settings.filter, settings.method, settings.strength, settings.database_digest or settings.database
 
 
 class Pins:

@@ -103,14 +103,15 @@ def test_an_earlier_version_in_the_archive_does_not_vouch_for_a_later_one(stand)
     assert until(ask(scanner, [ct()]))["Success"] == []
 
 
-def test_a_pacs_may_report_on_the_same_association_and_what_it_fails_is_resent_and_then_held(stand):
-    good, lost = images = ct_series(2)
+def test_a_pacs_may_report_on_the_same_association_and_one_that_needs_time_is_asked_again_and_gets_one_copy(stand):
+    good, slow = images = ct_series(2)
     requests = []
 
     def report(association, request):
         time.sleep(0.1)
         references = list(request.ReferencedSOPSequence)
-        failed = [item for item in references if item.ReferencedSOPInstanceUID == lost.SOPInstanceUID]
+        failed = [item for item in references if item.ReferencedSOPInstanceUID == slow.SOPInstanceUID]
+        failed = failed if len(requests) < 6 else []
         for item in failed:
             item.FailureReason = 0x112
         # The first report is for a transaction that nobody opened, and must free nothing.
@@ -129,11 +130,9 @@ def test_a_pacs_may_report_on_the_same_association_and_what_it_fails_is_resent_a
     node = stand.node(destinations={"pacs": pacs.entry(commitment=True, commitment_timeout_s=0.5)}, rules=[]).start()
     send(node, images)
     pacs.start()
-    (held,) = node.settle()
-    assert requests[:2] == [2, 2]
-    assert (held.stored.sop_instance, held.cause, held.queue) == (lost.SOPInstanceUID, "not_committed", "pacs")
-    tries = [dataset.SOPInstanceUID for dataset in pacs.datasets()]
-    assert (tries.count(good.SOPInstanceUID), tries.count(lost.SOPInstanceUID)) == (1, 3)
+    assert node.settle() == [] and len(requests) >= 6
+    assert requests[:2] == [2, 2] and node.metric("commitments_total", result="failed") >= 3
+    assert [dataset.SOPInstanceUID for dataset in pacs.datasets()] == [good.SOPInstanceUID, slow.SOPInstanceUID]
 
 
 def test_our_copy_stays_while_a_pacs_offers_no_commitment_and_goes_once_it_is_turned_off(stand):
