@@ -24,7 +24,7 @@ class Processor(Stage):
         self.has_been_warm = False
         self.contact = Contact()
         self._worker = Worker()
-        self._release_at = 0.0
+        self._release_at, self._should_pause = 0.0, False
         self._workers = shared.config.workers or default_workers()
         self._warm = False
 
@@ -54,7 +54,10 @@ class Processor(Stage):
         with queues.claim(FILTER_QUEUE, POLL_S, self._workers) as item:
             if item and self.is_warm:
                 self._process(item)
-        if not item and self.contact.state.cause and not queues.has_waiting(FILTER_QUEUE):
+        if self._should_pause:  # outside the claim, whose time is charged to the item's sender
+            self._should_pause = False
+            self.stopping.wait(POLL_S)
+        elif not item and self.contact.state.cause and not queues.has_waiting(FILTER_QUEUE):
             self.contact.succeeded()  # the item that failed has been held, dropped or done by another worker
 
     def _room_bytes(self) -> float:
@@ -127,10 +130,8 @@ class Processor(Stage):
         if has_waited and not queues.has_deliveries():
             self.shared.hold(item, Cause.NO_ROOM, f"{_NO_ROOM}; it goes on by itself once there is")
         else:
-            # A long queue would otherwise keep the disk busy with nothing but these notes.
-            queues.defer(
-                item, _AWAIT_ROOM_S * (6 if item.transient_failures > 2 else 1), _NO_ROOM, transient_failures=1
-            )
+            queues.defer(item, _AWAIT_ROOM_S, _NO_ROOM, transient_failures=1)
+            self._should_pause = item.transient_failures > 1  # or a long queue would keep the disk busy with these
 
     def _lost(self, item: Item, error: WorkerLost) -> None:
         if self.stopping.is_set():
