@@ -1,5 +1,7 @@
 """`quietscan denoise` on folders as people really have them."""
 
+import shutil
+
 import numpy as np
 import pydicom
 import pytest
@@ -8,7 +10,7 @@ from pydicom.fileset import FileSet
 
 from needs import shared
 from quietscan.daemon.dicom.header import read_header
-from rig.catalogue import ct, other, source_of, tomo, write
+from rig.catalogue import FIELD, FIELD_CT, ct, other, source_of, tomo, write
 from rig.peers import dciodvfy_errors
 from rig.processes import quietscan
 from rig.scripted import encoded
@@ -115,3 +117,19 @@ def test_options_reach_the_filters_and_a_result_may_be_replaced(tmp_path):
     assert all("paper method" in pydicom.dcmread(path).DerivationDescription for path in (tmp_path / "out").iterdir())
     done = quietscan("denoise", source, target, "--database", source)
     assert done.returncode == 1 and "ct.dcm" in done.stderr and "Traceback" not in done.stderr
+
+
+def test_no_file_from_the_field_stops_a_run(tmp_path):
+    source, target = shutil.copytree(FIELD, tmp_path / "in", ignore=shutil.ignore_patterns("nm_*")), tmp_path / "out"
+    plain = (FIELD / "ct_plain.dcm").read_bytes()
+    (source / "meta_vr.dcm").write_bytes(plain.replace(b"\x02\x00\x10\x00UI", b"\x02\x00\x10\x00UK"))
+    (source / "meta_length.dcm").write_bytes(
+        plain.replace(b"\x02\x00\x10\x00UI\x14\x00", b"\x02\x00\x10\x00UI\x14\x70")
+    )
+    done = quietscan("denoise", source, target)
+    assert done.returncode == 1 and f"{len(FIELD_CT) + 1} files denoised" in done.stdout
+    assert done.stderr.count("not written") == 1 and "meta_length.dcm" in done.stderr
+    results = contents(target)
+    assert results["meta_vr.dcm"] == results["ct_plain.dcm"] != plain
+    for name in ("ct_ge_private_syntax.dcm", "sr_trailing_zeros.dcm"):
+        assert results[name] == (FIELD / name).read_bytes()

@@ -101,3 +101,8 @@ def test_a_full_disk_does_not_stop_a_kernel(installed, monkeypatch):
 
     monkeypatch.setattr(os, "replace", full)
     assert installed.start() == (20, "compiled")
+
+
+def test_every_kernel_goes_through_this_cache():
+    sources = {path: path.read_text() for path in (ROOT / "filters").rglob("*.py") if path.name != "cache.py"}
+    assert [path.name for path, source in sources.items() if "cache=True" in source or "from quietscan" in source] == []

@@ -1,6 +1,7 @@
 """Every decoder gives the stored values, and every encoder writes what other software reads."""
 
 import subprocess
+import sys
 
 import imagecodecs
 import numpy as np
@@ -17,7 +18,7 @@ from quietscan.daemon.dicom.header import Damaged, read_header
 from quietscan.daemon.dicom.syntaxes import DERIVED_SYNTAXES, transcoding_targets
 from quietscan.daemon.dicom.values import new_item
 from quietscan.daemon.dicom.writer import encoded
-from rig.catalogue import changed, compressed, ct, other, tomo, write
+from rig.catalogue import FIELD, changed, compressed, ct, hounsfield, other, tomo, write
 
 COMPRESSED = sorted({syntax for syntax in DERIVED_SYNTAXES.values() if syntax.is_compressed})
 FAMILIES = [uid.JPEGLosslessSV1, uid.JPEGLSLossless, uid.JPEG2000Lossless, uid.HTJ2KLossless, uid.RLELossless]
@@ -219,3 +220,15 @@ def test_nothing_passes_for_written_that_would_not_read_back(tmp_path, monkeypat
         )
         with pytest.raises(Damaged, match=complaint):
             transcode(source, target, uid.ExplicitVRLittleEndian)
+
+
+def test_the_product_decodes_with_none_of_pydicoms_plugins(tmp_path):
+    """pyjpegls has no wheel for Python 3.14, and the others are installed for the tests alone."""
+    source, target = FIELD / "ct_jls_signed12_in_16.dcm", tmp_path / "out.dcm"
+    script = (
+        "import pathlib, sys; sys.modules.update(dict.fromkeys(['jpeg_ls', 'gdcm', 'pylibjpeg', 'openjpeg', 'rle']))\n"
+        "from quietscan.daemon.dicom.encoding import transcode\n"
+        f"transcode(*map(pathlib.Path, sys.argv[1:]), '{uid.ImplicitVRLittleEndian}')"
+    )
+    subprocess.run([sys.executable, "-c", script, source, target], check=True)
+    assert np.array_equal(hounsfield(pydicom.dcmread(target)), hounsfield(pydicom.dcmread(FIELD / "ct_plain.dcm")))

@@ -18,9 +18,11 @@ from quietscan.daemon.denoise.identity import Identity
 from quietscan.daemon.denoise.job import Settings
 from quietscan.daemon.denoise.pipeline import denoise_file
 from quietscan.daemon.denoise.table import FILTERS, filter_for
+from quietscan.daemon.dicom.ct_slices import slices
 from quietscan.daemon.dicom.encoding import load, save
 from quietscan.daemon.dicom.header import read_header
 from quietscan.daemon.dicom.values import new_item
+from quietscan.filters import lc_nlm
 from rig.catalogue import NAMES, changed, ct, enhanced_ct, hounsfield, noisy_hu, tomo, write
 from rig.peers import dciodvfy_errors
 
@@ -239,3 +241,19 @@ def test_an_image_that_would_decode_past_the_limit_is_not_decoded(denoised):
     assert denoised(changed(source, Rows=60000, Columns=60000)) == SkipReason.TOO_LARGE
     source.PixelData = encapsulate([bytes(64)] * 3000)
     assert denoised(changed(source, Rows=512, Columns=512, NumberOfFrames=3000)) == SkipReason.TOO_LARGE
+
+
+@pytest.mark.parametrize("kind", ["edges of many values", "a hole", "a streak"])
+def test_the_node_and_the_library_find_the_same_undeclared_padding(denoised, kind):
+    rng = np.random.default_rng(0)
+    hu, padding = np.rint(rng.normal(40, 20, (64, 64))), np.zeros((64, 64), bool)
+    if kind == "edges of many values":
+        padding[:, :9] = padding[-3:] = padding[5, -2:] = True
+        hu[padding] = rng.integers(-3030, -3018, padding.sum())
+    else:
+        padding[20:24, 20:24] = kind == "a hole"
+        hu[20 : 24 if kind == "a hole" else 21, 20:24] = -2000
+    result = denoised(stored_as(hu, "<i2")).pixel_array
+    (found,) = slices(load(denoised.source))
+    assert np.array_equal(found.padding, padding) and np.array_equal(result[padding], hu[padding])
+    assert np.array_equal(result, np.rint(lc_nlm(hu)))

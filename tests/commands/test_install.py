@@ -1,0 +1,47 @@
+"""A wheel that is built from the working tree, and installed outside it for an account with no home."""
+
+import os
+import shutil
+import subprocess
+import sys
+import sysconfig
+import zipfile
+
+import numpy as np
+from PIL import Image
+
+from needs import ROOT
+
+PACKAGES = ("cli", "daemon", "filters")
+
+
+def test_the_demo_runs_from_an_installed_wheel(tmp_path):
+    source, pip = tmp_path / "source", [sys.executable, "-m", "pip", "--quiet"]
+    for folder in PACKAGES:  # a copy, so that the build leaves nothing in the checkout and takes nothing stale from it
+        shutil.copytree(ROOT / folder, source / folder, ignore=shutil.ignore_patterns("__pycache__", ".*"))
+    wanted = {f"quietscan/{path.relative_to(source)}" for path in source.rglob("*") if path.is_file()}
+    for name in ("pyproject.toml", "README.md", "LICENSE"):
+        shutil.copy(ROOT / name, source)
+    subprocess.run([*pip, "wheel", "--no-deps", "-w", tmp_path, source], check=True)
+    (wheel,) = tmp_path.glob("*.whl")
+    packed = {entry.filename: entry.file_size for entry in zipfile.ZipFile(wheel).infolist()}
+    assert wanted - set(packed) == set()
+    assert 0 < sum(size for name, size in packed.items() if name.endswith(".npz")) <= 5_000_000
+
+    # A new environment that borrows the dependencies. A path added this way does not bring the editable install.
+    subprocess.run([sys.executable, "-m", "venv", "--without-pip", tmp_path / "env"], check=True)
+    subprocess.run([*pip, "--python", tmp_path / "env/bin/python", "install", "--no-deps", wheel], check=True)
+    (site,) = tmp_path.glob("env/lib/*/site-packages")
+    (site / "borrowed.pth").write_text(sysconfig.get_path("purelib"))
+    (tmp_path / "tmp").mkdir()
+    environment = {
+        name: value for name, value in os.environ.items() if name not in ("NUMBA_CACHE_DIR", "XDG_CACHE_HOME")
+    }
+    environment |= {"HOME": str(tmp_path / "nonexistent"), "TMPDIR": str(tmp_path / "tmp")}
+    command = [tmp_path / "env/bin/quietscan", "demo"]
+    done = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True, timeout=400)
+    assert done.returncode == 0, done.stderr
+    assert "the PACS has 26" in done.stdout and "12 derived objects" in done.stdout
+    assert list((tmp_path / "tmp").rglob("*.nbc")) and not list(site.rglob("*.nbc"))
+    before, after = np.hsplit(np.asarray(Image.open(tmp_path / "quietscan-demo.png"), float), 2)
+    assert np.abs(np.diff(after)).mean() < 0.7 * np.abs(np.diff(before)).mean()
