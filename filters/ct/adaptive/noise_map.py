@@ -27,6 +27,9 @@ TEXTURE_FEATURES = BANDS + RINGS + 2
 LEVEL_FEATURE = -1  # the only one that changes with the dose; 0 at 25 HU
 ROUNDING_VARIANCE = 1 / 12  # of whole HU: no scan is quieter
 AIR_BELOW_HU = -930
+# How far each ring, from coarse to fine, speaks for the noise and for anatomy, whose power falls with frequency.
+FINE_RINGS, COARSE_RINGS = (0.0, 0.3, 1.0, 1.0), (1.0, 0.5, 0.0, 0.0)
+VESSEL_LEAK = 0.5
 
 
 @dataclass(frozen=True)
@@ -47,12 +50,17 @@ def map_noise(hu: Floats, padding: Mask) -> NoiseMap:
     """Estimate the local noise spectrum, trusting each block as far as it looks like noise and nothing else."""
     power, trust = _block_spectra(hu, padding)
     typical = _typical_spectrum(power, trust)
-    excess = _excess(power, typical)
+    levels = _levels(power, typical)
+    excess = 0.5 * (levels[:DIRECTIONS].mean(axis=0) + levels[DIRECTIONS])
     weight = trust * _flatness(excess)
     for _ in range(2):  # where the noise is stronger than is typical, a flat block may be so too
-        level = _pool(excess[None], weight, np.ones(1, np.float32), 1.5)[0]
-        weight = trust * _flatness(excess / level.repeat(BLOCKS_PER_TILE, 0).repeat(BLOCKS_PER_TILE, 1))
-    local = _pool(power, weight, typical, 1.2)
+        usual = _pool(excess[None], weight, 1.5)[0]
+        weight = trust * _flatness(excess / usual.repeat(BLOCKS_PER_TILE, 0).repeat(BLOCKS_PER_TILE, 1))
+    pooled = _pool(levels, weight, 1.2)
+    fine, coarse = pooled[:DIRECTIONS], pooled[DIRECTIONS]
+    # Lung has no flat blocks. The further its vessels lift the coarse bands, the more they add to the fine ones too.
+    fine *= np.clip(fine.mean(axis=0) / coarse, 0.1, 1) ** VESSEL_LEAK
+    local = (typical.reshape(RINGS, DIRECTIONS, 1, 1) * fine).reshape(BANDS, *coarse.shape)
 
     variance = local.sum(axis=0)
     texture = np.empty((TEXTURE_FEATURES, *variance.shape), np.float32)
@@ -80,13 +88,17 @@ def _block_spectra(hu: Floats, padding: Mask) -> tuple[Floats, Floats]:
         multiply(bands, np.square(spectra, out=spectra), by_band)
         np.add(by_band[:, :count], ROUNDING_VARIANCE / BANDS, out=found[:-1, first : first + count])
     whole = found.reshape(-1, grid.rows, grid.columns)[:, :-1, :-1]
-    power, mean_hu = whole[:-1], whole[-1]
+    power, mean_hu = np.ascontiguousarray(whole[:-1]), whole[-1]
 
     # Air is quieter than the body, and often clipped; lung is full of vessels; padding was never measured.
     trust = np.ones_like(mean_hu)
-    trust[mean_hu < SOFT_TISSUE_HU[0]] = 0.3
+    trust[mean_hu < SOFT_TISSUE_HU[0]] = 0.5
     trust[mean_hu < AIR_BELOW_HU] = 0.03
-    trust[(mean_hu < AIR_BELOW_HU) & (power.sum(axis=0) < 2 * ROUNDING_VARIANCE)] = 1e-6
+    variance = power.sum(axis=0)
+    trust[(mean_hu < AIR_BELOW_HU) & (variance < 2 * ROUNDING_VARIANCE)] = 1e-6
+    # Noise averages out over a block. Where the means step by more than it would explain, the power is an edge's.
+    step = ndimage.maximum_filter(mean_hu, 3) - ndimage.minimum_filter(mean_hu, 3)
+    trust *= 1e-5 + _flatness(step * step / (2 * variance))
     outside = padding[STRIDE // 2 :: STRIDE, STRIDE // 2 :: STRIDE]
     trust[: outside.shape[0], : outside.shape[1]][outside] = 1e-6
     return power, trust
@@ -121,6 +133,17 @@ def _typical_spectrum(power: Floats, trust: Floats) -> Floats:
     return typical
 
 
+def _levels(power: Floats, typical: Floats) -> Floats:
+    """Each block's power as a multiple of the typical: in the fine bands of each direction, then in the coarse."""
+    by_ring = typical.reshape(RINGS, DIRECTIONS)
+    scale = 1 / (by_ring.sum(axis=1, keepdims=True) + 0.03 * typical.sum())
+    fine, coarse = (np.array(rings, np.float32)[:, None] * scale for rings in (FINE_RINGS, COARSE_RINGS))
+    mixes = [*(fine * direction for direction in np.eye(DIRECTIONS, dtype=np.float32)), coarse.repeat(DIRECTIONS, 1)]
+    weights = np.array([mix.ravel() / (mix * by_ring).sum() for mix in mixes])
+    levels: Floats = np.einsum("lb,bn->ln", weights, power.reshape(BANDS, -1)).reshape(-1, *power.shape[1:])
+    return levels
+
+
 def _excess(power: Floats, typical: Floats) -> Floats:
     """A block's power as a multiple of the typical, band by band: anatomy shows most where the noise is weak."""
     excess: Floats = np.einsum("b,b...->...", 1 / (BANDS * typical + 0.1 * typical.sum()), power)
@@ -134,12 +157,12 @@ def _flatness(excess: Floats) -> Floats:
     return flatness
 
 
-def _pool(values: Floats, weight: Floats, fallback: Floats, reach_tiles: float) -> Floats:
-    """A weighted mean around each tile, which widens where the near blocks carry little weight."""
+def _pool(values: Floats, weight: Floats, reach_tiles: float) -> Floats:
+    """A weighted mean around each tile, which widens where the near blocks carry little weight, and at last is 1."""
     sums = _tile_sums(np.ascontiguousarray(values), np.ascontiguousarray(weight))
     near = ndimage.gaussian_filter(sums, (0, reach_tiles, reach_tiles), truncate=2.5)
     near += 0.1 * ndimage.uniform_filter(near, (1, 9, 9))
-    pooled: Floats = (near[:-1] + 0.01 * fallback[:, None, None]) / (near[-1] + 0.01)
+    pooled: Floats = (near[:-1] + 0.01) / (near[-1] + 0.01)
     return pooled
 
 
