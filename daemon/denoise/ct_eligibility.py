@@ -25,7 +25,7 @@ def skip_by_header(attributes: Dataset) -> SkipReason | None:
 
 
 def skip_by_dataset(dataset: Dataset) -> SkipReason | None:
-    if "ModalityLUTSequence" in dataset:
+    if items(dataset, "ModalityLUTSequence"):
         return SkipReason.OTHER_UNITS
     for frame_type in frame_macros(dataset, "CTImageFrameTypeSequence"):
         if reason := _skip_by_type(frame_type, "FrameType"):
