@@ -1,107 +1,127 @@
-"""The CT measurements. Each slice is a job of its own, and `summarise` pools them."""
+"""One CT series: which jobs to give the workers, and the figures that their results add up to."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
-from functools import lru_cache, partial
+from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
-from scipy import ndimage
 
-from quietscan.daemon.denoise.ct import patch_database
-from quietscan.daemon.denoise.job import Settings, Strength
-from quietscan.daemon.dicom.ct_slices import Slice, slices
-from quietscan.daemon.dicom.encoding import load
-from quietscan.filters.ct import estimate_noise, lc_nlm, measures
+from quietscan.daemon.denoise.job import Settings
+from quietscan.filters.ct import measures
+from quietscan.filters.ct.measures.detectability import Task
+from quietscan.filters.ct.measures.findings import FINDINGS, Kept
 
-from .scans import Frame
+from . import ct_jobs
+from .ct_jobs import INPUT, LESIONS, STRENGTHS, VERSIONS, FindingResult, Images, LesionResult, SliceResult
+from .frames import Frame, digest_of, spread
+from .inventory import CtSeries
+from .phantom import Map, Phantom, measure_phantom, spectrum_figures
+from .references import Matches
+from .technique import Figures, dose
+from .workers import Failure, Job
 
-INPUT = "input"
-STRENGTHS: tuple[Strength, ...] = get_args(Strength)
-# By tissue: the diameters in mm, and the contrasts in HU.
-LESIONS = {"soft tissue": ((3, 5, 8, 12), (-10, -25, 50, 100)), "lung": ((3, 5, 8), (100, 300))}
-
-Images = dict[str, NDArray[Any]]  # the input, and its result at each strength
-
-
-@dataclass(frozen=True)
-class SliceFindings:
-    figures: dict[str, dict[str, float]]  # by version, then by name
-    shifts: dict[str, dict[str, float]]  # by strength, then by tissue
-    regions: dict[str, list[NDArray[Any]]]  # uniform squares, by version
-    lung_share: float
+_ADDED_SLICES = 6
+_LEAST_AREA_MM2 = {"soft tissue": 100, "lung": 1000}
+_WIDEST_BRAIN_WINDOW, _WIDEST_HEAD_FIELD_MM = 120, 280
 
 
 @dataclass(frozen=True)
-class LesionFinding:
-    tissue: str
-    diameter_mm: float
-    contrast_hu: float
-    strength: str
-    lesions: int
-    kept: float
+class CtSection:
+    figures: Figures
+    views: dict[str, Images]  # "middle", and "lung" if there is any
+    examples: dict[str, Images]  # by finding
+    maps: list[Map]
 
 
-@lru_cache(maxsize=2)
-def _slices(path: Path) -> list[Slice]:
-    return list(slices(load(path)))
+def _is_head(series: CtSeries, frames: list[Frame]) -> bool:
+    """By the body part; failing that by the anatomy; failing that by a brain window on a head's field of view."""
+    if series.says_head or any(measures.shows_brain(ct_jobs.source_of(f).hu, f.spacing_mm) for f in spread(frames, 5)):
+        return True
+    is_small = max(frames[0].shape) * frames[0].spacing_mm <= _WIDEST_HEAD_FIELD_MM
+    return series.says_head is None and is_small and 0 < series.first.window_width <= _WIDEST_BRAIN_WINDOW
 
 
-def _filtered(source: Slice, hu: NDArray[Any], settings: Settings) -> NDArray[Any]:
-    database = patch_database(settings.database, settings.method)
-    return lc_nlm(hu, method=settings.method, strength=settings.strength, database=database, padding=source.padding)
+class CtStudy:
+    """The second round of jobs depends on the first, which shows where the lungs are."""
+
+    def __init__(self, series: CtSeries, matches: Matches, most: int, tasks: list[Task], settings: Settings) -> None:
+        self.series, self._matches, self._settings = series, matches, settings
+        self._chosen = matches.choose(series.frames, most)
+        self._results: dict[Frame, SliceResult] = {}
+        self._phantom: Phantom | None = None
+        self._is_head = False
+        self._added: list[tuple[Frame, str, int]] = []
+        self._shown: dict[str, Frame] = {}
+        self.failures: dict[Path, Failure] = {}
+        self.first_jobs: list[Job] = [
+            partial(measure_phantom, series.frames, most, tasks, settings),
+            partial(_is_head, series, self._chosen),
+            *(partial(ct_jobs.measure_slice, frame, matches.references.get(frame), settings) for frame in self._chosen),
+        ]
+
+    def _succeeded(self, frame: Frame, result: object) -> bool:
+        if isinstance(result, Failure):
+            self.failures[frame.path] = result
+        return not isinstance(result, Failure)
+
+    def second_jobs(self, first_results: list[Any]) -> list[Job]:
+        phantom, is_head, *results = first_results
+        self._results = {
+            f: result for f, result in zip(self._chosen, results, strict=True) if self._succeeded(f, result)
+        }
+        if not self._results:
+            return []
+        self._phantom = phantom if self._succeeded(self._chosen[0], phantom) else None
+        self._is_head = is_head is True
+        frames, references = list(self._results), self._matches.references
+        self._shown["middle"] = spread([frame for frame in frames if frame in references] or frames, 1)[0]
+        if self._phantom and not references:
+            self._shown["middle"] = self._phantom.frame_shown
+        for tissue in ("soft tissue",) if self._phantom else LESIONS:
+            areas = {frame: result.areas_mm2[tissue] for frame, result in self._results.items()}
+            least = max(_LEAST_AREA_MM2[tissue], 0.3 * max(areas.values()))
+            roomy = spread([frame for frame in frames if areas[frame] >= least], _ADDED_SLICES)
+            self._added += [(frame, tissue, seed) for seed, frame in enumerate(roomy)]
+            if roomy and tissue == "lung":
+                self._shown["lung"] = max(areas, key=areas.__getitem__)
+        return [
+            *(partial(ct_jobs.measure_added, *arguments, self._settings) for arguments in self._added),
+            *(partial(ct_jobs.to_show, frame, references.get(frame), self._settings) for frame in self._shown.values()),
+        ]
+
+    def section(self, second_results: list[Any]) -> CtSection | None:
+        """None if no slice could be measured."""
+        if not self._results:
+            return None
+        frames = [frame for frame, *_ in self._added] + list(self._shown.values())
+        results = [r if self._succeeded(f, r) else None for f, r in zip(frames, second_results, strict=True)]
+        added, shown = list(filter(None, results[: len(self._added)])), results[len(self._added) :]
+        findings = [finding for _, found in added for finding in found]
+        measured, spacing_mm = list(self._results.values()), self._chosen[0].spacing_mm
+        reference_noise = [r.reference_noise_hu for r in measured if r.reference_noise_hu is not None]
+        figures = {
+            "subject": "phantom" if self._phantom else "head" if self._is_head else "body",
+            "pixels_digest": digest_of(" ".join(frame.digest for frame in self.series.frames)),
+            "technique": self.series.technique,
+            "dose": dose([frame.exposure for frame in self.series.frames]),
+            "slices": len(self.series.frames),
+            "slices_measured": len(measured),
+            "slices_with_reference": len(reference_noise),
+            "reference": self._matches.figures() | {"noise_hu": np.mean(reference_noise) if reference_noise else None},
+            "versions": {name: _version(name, measured, self._phantom, spacing_mm) for name in VERSIONS},
+            "findings": _findings(findings),
+            "lesions": _lesions([lesion for found, _ in added for lesion in found]),
+            "phantom": self._phantom.figures if self._phantom else None,
+        }
+        views = {name: images for name, images in zip(self._shown, shown, strict=True) if images}
+        by_name = {finding.name: [r.example for r in findings if r.finding == finding] for finding in FINDINGS}
+        examples = {name: spread(found, 1)[0] for name, found in by_name.items() if found}
+        return CtSection(figures, views, examples, self._phantom.maps if self._phantom else [])
 
 
-def _versions(frame: Frame, settings: Settings) -> Images:
-    """In HU, after the rounding that a derived image gets."""
-    source = _slices(frame.path)[frame.index]
-    results = {name: _filtered(source, source.hu, replace(settings, strength=name)) for name in STRENGTHS}
-    return {INPUT: source.hu} | {name: replace(source, stored=source.restored(hu)).hu for name, hu in results.items()}
-
-
-def _hounsfield(frame: Frame) -> NDArray[Any]:
-    return _slices(frame.path)[frame.index].hu
-
-
-def to_show(frame: Frame, reference: Frame | None, settings: Settings) -> Images:
-    return _versions(frame, settings) | ({"reference": _hounsfield(reference)} if reference else {})
-
-
-def measure_slice(frame: Frame, reference: Frame | None, settings: Settings) -> SliceFindings:
-    images, padding = _versions(frame, settings), _slices(frame.path)[frame.index].padding
-    figures = {name: {"noise_hu": estimate_noise(hu, padding)} for name, hu in images.items()}
-    if reference and min(frame.shape) >= 7:
-        truth = _hounsfield(reference)
-        for name, hu in images.items():
-            figures[name] |= {"psnr_db": measures.psnr_db(hu, truth), "ssim": measures.ssim(hu, truth)}
-    places = measures.uniform_regions(images[INPUT])
-    return SliceFindings(
-        figures,
-        {name: measures.hu_shifts(images[INPUT], images[name]) for name in STRENGTHS},
-        {name: [hu[place].copy() for place in places] for name, hu in images.items()},
-        float(measures.tissue_mask(images[INPUT], measures.TISSUES_HU["lung"]).mean()),
-    )
-
-
-def measure_lesions(frame: Frame, tissue: str, seed: int, settings: Settings) -> list[LesionFinding]:
-    source, (diameters, contrasts) = _slices(frame.path)[frame.index], LESIONS[tissue]
-    rng, hu, plain, findings = np.random.default_rng(seed), source.hu, {}, []
-    for diameter in diameters:
-        shapes = measures.insert_lesions(hu, frame.spacing_mm, diameter, 1, rng, tissue_hu=measures.TISSUES_HU[tissue])
-        count = ndimage.label(shapes > 0.5 * shapes.max())[1]
-        for strength in STRENGTHS if count else ():
-            denoise = partial(_filtered, source, settings=replace(settings, strength=strength))
-            if strength not in plain:
-                plain[strength] = denoise(hu)
-            for contrast in contrasts:
-                kept = measures.contrast_kept(denoise, hu, contrast * shapes, plain[strength])
-                findings.append(LesionFinding(tissue, diameter, contrast, strength, count, kept))
-    return findings
-
-
-def _means(rows: Iterable[dict[str, float]]) -> dict[str, float]:
+def _means(rows: Iterable[dict[str, float]]) -> Figures:
     """Over the slices that have each figure. An infinite PSNR, where a window shows no difference, is left out."""
     values: dict[str, list[float]] = {}
     for row in rows:
@@ -111,31 +131,36 @@ def _means(rows: Iterable[dict[str, float]]) -> dict[str, float]:
     return {name: float(np.mean(found)) for name, found in values.items()}
 
 
-def summarise(found: list[SliceFindings], lesions: list[LesionFinding], spacing_mm: float) -> dict[str, Any]:
-    by_version: dict[str, dict[str, Any]] = {}
-    for name in (INPUT, *STRENGTHS):
-        by_version[name] = _means(entry.figures[name] for entry in found)
-        if name != INPUT:
-            by_version[name]["shift_hu"] = _means(entry.shifts[name] for entry in found)
-        if regions := [region for entry in found for region in entry.regions[name]]:
-            spectrum = measures.noise_power_spectrum(regions, spacing_mm)
-            by_version[name]["spectrum"] = {
-                "regions": len(regions),
-                "sd_hu": spectrum.sd_hu,
-                "mean_frequency_per_mm": spectrum.mean_frequency,
-                "frequency_per_mm": spectrum.frequency.tolist(),
-                "power_hu2_mm2": spectrum.power.tolist(),
-            }
-    cells: dict[tuple[str, float, float], list[LesionFinding]] = {}
-    for finding in sorted(lesions, key=lambda entry: (entry.tissue != "soft tissue", entry.diameter_mm)):
-        cells.setdefault((finding.tissue, finding.diameter_mm, finding.contrast_hu), []).append(finding)
-    return {"versions": by_version, "lesions": [_pooled(cell) for cell in cells.values()]}
+def _version(name: str, results: list[SliceResult], phantom: Phantom | None, spacing_mm: float) -> Figures:
+    figures = _means(result.figures[name] for result in results)
+    if name != INPUT:
+        figures["shift_hu"] = _means(result.shifts[name] for result in results)
+    if phantom:
+        figures["spectrum"] = phantom.spectra[name]
+    elif regions := [region for result in results for region in result.regions[name]]:
+        figures["spectrum"] = spectrum_figures(measures.noise_power_spectrum(regions, spacing_mm), regions)
+    return figures
 
 
-def _pooled(cell: list[LesionFinding]) -> dict[str, Any]:
-    groups = {name: [finding for finding in cell if finding.strength == name] for name in STRENGTHS}
-    weights = [finding.lesions for finding in groups[STRENGTHS[0]]]
-    kept = {name: float(np.average([entry.kept for entry in group], weights=weights)) for name, group in groups.items()}
-    first = cell[0]
-    where = {"tissue": first.tissue, "diameter_mm": first.diameter_mm, "contrast_hu": first.contrast_hu}
-    return where | {"lesions": sum(weights), "contrast_kept": kept}
+def _findings(results: list[FindingResult]) -> list[Figures]:
+    rows = []
+    for finding in FINDINGS:
+        pooled = {name: sum((r.kept[name] for r in results if r.finding == finding), Kept()) for name in STRENGTHS}
+        if count := pooled[STRENGTHS[0]].count:
+            what = {"finding": finding.name, "tissue": ct_jobs.tissue_of(finding), "width_mm": finding.width_mm}
+            shares = {name: kept.share for name, kept in pooled.items()}
+            rows.append(what | {"contrast_hu": finding.contrast_hu, "count": count, "contrast_kept": shares})
+    return rows
+
+
+def _lesions(results: list[LesionResult]) -> list[Figures]:
+    cells: dict[tuple[str, float, float], list[LesionResult]] = {}
+    for result in sorted(results, key=lambda entry: (entry.tissue != "soft tissue", entry.diameter_mm)):
+        cells.setdefault((result.tissue, result.diameter_mm, result.contrast_hu), []).append(result)
+    rows = []
+    for (tissue, diameter_mm, contrast_hu), cell in cells.items():
+        weights = [result.lesions for result in cell]
+        kept = {name: float(np.average([result.kept[name] for result in cell], weights=weights)) for name in STRENGTHS}
+        where = {"tissue": tissue, "diameter_mm": diameter_mm, "contrast_hu": contrast_hu}
+        rows.append(where | {"lesions": sum(weights), "contrast_kept": kept})
+    return rows

@@ -1,58 +1,194 @@
-"""The NM measurements, for one object and with no reference."""
+"""The NM measurements, which a worker takes of one object. They need no reference."""
 
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any, get_args
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy import ndimage
 
-from quietscan.daemon.denoise.job import Method
 from quietscan.daemon.denoise.nm import filtered_counts
-from quietscan.daemon.dicom.encoding import load, stored_frames
-from quietscan.daemon.dicom.nm_layout import nm_type
+from quietscan.daemon.dicom.encoding import load, stored_frames, stored_range
+from quietscan.daemon.dicom.nm_layout import Stack, nm_type, read_layout
+from quietscan.daemon.dicom.values import number
+from quietscan.filters.ct.measures.tissues import largest
 from quietscan.filters.nm import measures
+from quietscan.filters.nm.poisson import variance_to_mean
 
-from .scans import technique
+from .ct_jobs import INPUT, STRENGTHS, Images
+from .frames import digest_of, spread
+from .nm_findings import Array, Group, add_findings, reconstructed, summed
+from .technique import Figures, equipment
 
-METHODS: tuple[Method, ...] = get_args(Method)
+PAPER, DEFAULT = "paper", "medium"
+POISSON_ENOUGH = (0.85, 1.3)  # variance over mean. Outside it, the error by count splitting is off by 0.08 or more.
+CURVE_PARTS = 5
 _FEWEST_TO_SPLIT = 1000
+_MOST_STACKS = 8
+_USUAL_FIELD_MM = 560  # for an object that gives no pixel size
+_PIXELS_FOR_ROUNDS, _MOST_ROUNDS = 600_000, 3
+
+Filters = dict[str, Callable[[Array], Array]]
 
 
 @dataclass(frozen=True)
-class NmFindings:
-    figures: dict[str, Any]
-    images: dict[str, NDArray[Any]]  # the frame with the most counts: the input, and each method's result
+class NmView:
+    title: str
+    images: Images  # the input, each strength and the paper method
+    is_counts: bool = True
 
 
-def measure_object(path: Path) -> NmFindings:
+@dataclass(frozen=True)
+class NmSection:
+    figures: Figures
+    views: list[NmView]
+    with_findings: Images
+
+
+def measure_object(path: Path) -> NmSection:
     dataset = load(path)
-    counts = stored_frames(dataset)
-    total, shown = int(counts.sum(dtype=np.int64)), int(counts.sum(axis=(1, 2), dtype=np.int64).argmax())
-    images, methods = {"input": counts[shown]}, {}
-    for method in METHODS:
-        denoise = partial(filtered_counts, dataset, method=method)
-        result = denoise(counts)
-        images[method] = result[shown]
-        methods[method] = {
-            "counts": int(result.sum(dtype=np.int64)),
-            "worst_frame_change_pct": measures.frame_change_pct(counts, result),
-            "faint_change_pct": measures.faint_change_pct(counts, result),
-            "splitting_error": measures.splitting_error(counts, denoise) if total >= _FEWEST_TO_SPLIT else None,
-        }
-    hottest = ndimage.gaussian_filter(counts[shown].astype(float), 2).argmax()
-    row, column = (int(index) for index in np.unravel_index(hottest, counts[shown].shape))
-    layout = {"type": nm_type(dataset), "frames": str(len(counts)), "matrix": f"{dataset.Columns}×{dataset.Rows}"}
+    counts, stacks, maximum = stored_frames(dataset), read_layout(dataset), stored_range(dataset)[1]
+    filters: Filters = {name: partial(filtered_counts, dataset, method="adaptive", strength=name) for name in STRENGTHS}
+    filters[PAPER] = partial(filtered_counts, dataset, method="paper")
+    results = {INPUT: counts} | {name: denoise(counts) for name, denoise in filters.items()}
+    kind, spacing = nm_type(dataset), number(dataset, "PixelSpacing") or 0
+    shown = stacks if kind == "WHOLE BODY" else spread(stacks, _MOST_STACKS)
+    pixel_mm = spacing if spacing > 0 else _USUAL_FIELD_MM / dataset.Columns
+    findings, with_findings = _findings(spread(stacks, _MOST_STACKS), results, filters, pixel_mm, maximum)
+    ratio = variance_to_mean(counts, maximum=maximum)
+    by_filter = {name: _changes(counts, results[name], denoise) for name, denoise in filters.items()}
+    # An error below zero is impossible for Poisson counts, and shows a departure in parts that the ratio passes over.
+    errors = [figures["splitting_error"] or 0 for figures in by_filter.values()]
+    is_poisson = (ratio is None or POISSON_ENOUGH[0] <= ratio <= POISSON_ENOUGH[1]) and min(errors) > -0.05
+    for figures in by_filter.values():
+        figures["splitting_error"] = max(error, 0) if is_poisson and (error := figures["splitting_error"]) else None
+    layout = {"type": kind, "frames": str(len(counts)), "matrix": f"{dataset.Columns}×{dataset.Rows}"}
+    busiest = int(counts.sum(axis=(1, 2), dtype=np.int64).argmax())
     figures = {
-        "technique": technique(dataset, series="SeriesNumber", model="ManufacturerModelName") | layout,
-        "counts": total,
-        "methods": methods,
-        "frame_shown": shown + 1,
-        "profiles": {
-            f"row {row + 1}": {name: image[row].tolist() for name, image in images.items()},
-            f"column {column + 1}": {name: image[:, column].tolist() for name, image in images.items()},
-        },
+        "pixels_digest": digest_of(counts),
+        "technique": equipment(dataset) | layout | ({"pixel_mm": f"{spacing:.3g}"} if spacing > 0 else {}),
+        "counts": int(counts.sum(dtype=np.int64)),
+        "poisson": {"variance_to_mean": ratio, "is_poisson": is_poisson},
+        "methods": {"adaptive": by_filter[DEFAULT], PAPER: by_filter[PAPER]},
+        "strengths": {name: by_filter[name] for name in STRENGTHS},
+        "findings": findings,
+        "orbit_unknown": "TOMO" in kind and any(stack.angles_deg is None for stack in stacks),
+        "curves": [curve for stack in shown if stack.kind in ("dynamic", "gated") for curve in _curves(stack, results)],
+        "stacks": len(stacks),
+        "stacks_shown": len(shown),
+        "frame_shown": busiest + 1,
+        "profiles": _profiles(
+            {INPUT: counts[busiest], "adaptive": results[DEFAULT][busiest], PAPER: results[PAPER][busiest]}
+        ),
     }
-    return NmFindings(figures, images)
+    return NmSection(figures, [view for stack in shown for view in _views(stack, results)], with_findings)
+
+
+def _changes(counts: Array, result: Array, denoise: Callable[[Array], Array]) -> Figures:
+    can_split = counts.sum(dtype=np.int64) >= _FEWEST_TO_SPLIT
+    return {
+        "counts": int(result.sum(dtype=np.int64)),
+        "worst_frame_change_pct": measures.frame_change_pct(counts, result),
+        "faint_change_pct": measures.faint_change_pct(counts, result),
+        "splitting_error": measures.splitting_error(counts, denoise) if can_split else None,
+    }
+
+
+def _findings(
+    stacks: list[Stack], results: Images, filters: Filters, pixel_mm: float, maximum: int
+) -> tuple[list[Figures], Images]:
+    """Also a view with findings in it. A small object has room for few, so it gets several rounds of them."""
+    counts, rng = results[INPUT], np.random.default_rng(0)
+    measured: dict[str, list[tuple[Group, dict[str, float]]]] = {}
+    example: Images = {}
+    for _ in range(np.clip(_PIXELS_FOR_ROUNDS // counts.size, 1, _MOST_ROUNDS)):
+        raw = counts.astype(np.int64)
+        groups = [group for stack in stacks for group in add_findings(stack, counts, raw, pixel_mm, rng)]
+        if not groups:
+            break
+        raw = np.minimum(raw, maximum).astype(counts.dtype)
+        marked = {INPUT: raw} | {name: denoise(raw) for name, denoise in filters.items()}
+        for view in dict.fromkeys(group.view for group in groups):
+            seen = {name: view(frames) for name, frames in marked.items()}
+            change = {name: image - view(results[name]) for name, image in seen.items()}
+            own = [group for group in groups if group.view is view]
+            for group in own:
+                sums = {name: float(image[group.core].sum()) for name, image in change.items()}
+                measured.setdefault(group.name, []).append((group, sums))
+            level = int(sum(group.core for group in own).sum(axis=(1, 2)).argmax()) if own[0].core.ndim == 3 else ...
+            example = example or {name: image[level] for name, image in seen.items()}
+    return [row for found in measured.values() if (row := _pooled(found))], example
+
+
+def _pooled(found: list[tuple[Group, dict[str, float]]]) -> Figures | None:
+    groups = [group for group, _ in found]
+    totals = {name: sum(sums[name] for _, sums in found) for name in found[0][1]}
+    if (added := totals.pop(INPUT)) <= 0:
+        return None
+    radii = [group.radius_mm for group in groups if group.radius_mm is not None for _ in range(group.count)]
+    return {
+        "finding": groups[0].name,
+        "width_mm": groups[0].width_mm,
+        "z": groups[0].z,
+        "radius_mm": float(np.mean(radii)) if radii else None,
+        "count": sum(group.count for group in groups),
+        "contrast_kept": {name: total / added for name, total in totals.items()},
+    }
+
+
+def _source(stack: Stack) -> str:
+    return f"detector {' and '.join(map(str, stack.heads))}, energy window {stack.window}"
+
+
+def _curves(stack: Stack, results: Images) -> Iterator[Figures]:
+    """Time-activity curves of two regions, drawn generously on the summed input as a technologist would."""
+    frames = stack.frames[:, 0]
+    smooth = ndimage.gaussian_filter(summed(frames, results[INPUT]), 1.5)
+    hottest = ndimage.binary_dilation(largest(smooth > 0.5 * smooth.max()), iterations=2)
+    rest = (smooth > 0.03 * smooth.max()) & ~ndimage.binary_dilation(hottest, iterations=2)
+    if stack.starts_s is not None and stack.durations_s is not None:
+        axis, x, durations = "seconds", stack.starts_s + stack.durations_s / 2, stack.durations_s
+    else:
+        axis, x, durations = (
+            "gate" if stack.kind == "gated" else "frame",
+            np.arange(len(frames)) + 1.0,
+            np.ones(len(frames)),
+        )
+    for name, region in (("hottest organ", hottest), ("rest of the body", rest)):
+        sums = {version: counts[:, region][frames].sum(axis=1, dtype=float) for version, counts in results.items()}
+        if len(frames) < 2 or sums[INPUT].sum() < _FEWEST_TO_SPLIT:
+            continue
+        parts = {v: np.array([part.sum() for part in np.array_split(curve, CURVE_PARTS)]) for v, curve in sums.items()}
+        changes = {v: 100 * (found - parts[INPUT]) / parts[INPUT].max() for v, found in parts.items() if v != INPUT}
+        yield {
+            "region": name,
+            "source": _source(stack),
+            "axis": axis,
+            "x": x.tolist(),
+            "values": {version: (curve / durations).tolist() for version, curve in sums.items()},
+            "area_change_pct": {v: float(100 * (sums[v].sum() / sums[INPUT].sum() - 1)) for v in changes},
+            "worst_change_pct": {v: float(max(change, key=abs)) for v, change in changes.items()},
+        }
+
+
+def _views(stack: Stack, results: Images) -> Iterator[NmView]:
+    times = stack.frames[:, summed(stack.frames, results[INPUT]).sum(axis=(1, 2)).argmax()]
+    frame = times[results[INPUT][times].sum(axis=(1, 2), dtype=np.int64).argmax()]
+    yield NmView(f"Frame {frame + 1}: {_source(stack)}", {name: counts[frame] for name, counts in results.items()})
+    if stack.angles_deg is not None:
+        volumes = {name: reconstructed(stack, counts) for name, counts in results.items()}
+        level = int(volumes[INPUT].sum(axis=(1, 2)).argmax())
+        title = f"Slice {level + 1} after reconstruction{', gates summed' if len(times) > 1 else ''}: {_source(stack)}"
+        yield NmView(title, {name: volume[level] for name, volume in volumes.items()}, is_counts=False)
+    elif len(times) > 1:
+        yield NmView(f"{len(times)} frames summed: {_source(stack)}", {n: summed(times, c) for n, c in results.items()})
+
+
+def _profiles(images: Images) -> Figures:
+    hottest = ndimage.gaussian_filter(images[INPUT].astype(float), 2).argmax()
+    row, column = (int(index) for index in np.unravel_index(hottest, images[INPUT].shape))
+    return {
+        f"row {row + 1}": {name: image[row].tolist() for name, image in images.items()},
+        f"column {column + 1}": {name: image[:, column].tolist() for name, image in images.items()},
+    }

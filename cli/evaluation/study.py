@@ -1,116 +1,156 @@
-"""Running the measurements on every core, with a progress bar."""
+"""A whole run: read the files, measure each series on every core, and judge the figures."""
 
-import multiprocessing
-from collections import Counter
-from concurrent.futures import Future, ProcessPoolExecutor, as_completed
+import math
+import platform
 from dataclasses import dataclass
+from datetime import datetime
+from functools import partial
+from importlib import metadata
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
-from threadpoolctl import threadpool_limits
 
-from quietscan.daemon.denoise.ct import ADAPTER as CT
+from quietscan.daemon import VERSION
 from quietscan.daemon.denoise.ct import patch_database
-from quietscan.daemon.denoise.job import Method, Settings
-from quietscan.daemon.dicom.values import silence_pydicom
-from quietscan.daemon.process.worker import default_workers
+from quietscan.daemon.denoise.job import Settings
+from quietscan.filters import ct as ct_filter
+from quietscan.filters import nm as nm_filter
+from quietscan.filters.ct.measures.detectability import Task
 
-from ..pictures import BONE, BRAIN, LUNG, SOFT_TISSUE, Window
-from ..terminal import CommandError, err, progress_bar
-from . import ct, nm
-from .scans import CtSeries, Frame, gather, reference_for
-
-LESION_SLICES = 6
-_LEAST_LUNG_SHARE = 0.01
-T = TypeVar("T")
-
-
-@dataclass(frozen=True)
-class CtFindings:
-    figures: dict[str, Any]
-    views: list[tuple[str, Window, ct.Images]]  # a slice for each window that suits the series
+from ..terminal import CommandError, warn
+from . import baseline, inventory, references
+from .baseline import Baseline
+from .ct import CtSection, CtStudy
+from .dose import dose_studies
+from .inventory import File, Kind
+from .nm import NmSection, measure_object
+from .technique import Figures
+from .tolerances import Tolerances, ct_readings, judge, nm_readings, overall
+from .workers import Failure, Workers
 
 
 @dataclass(frozen=True)
-class Findings:
-    method: Method
-    database_digest: str
-    ct: list[CtFindings]
-    nm: list[nm.NmFindings]
-    left_out: Counter[str]
+class Request:
+    source: Path
+    reference: Path | None
+    settings: Settings
+    most_slices: int
+    tasks: list[Task]
+    tolerances: Tolerances
+    baseline: Baseline | None
 
 
-def _spread(frames: list[T], most: int) -> list[T]:
-    """The middles of `most` equal parts."""
-    count = min(most, len(frames))
-    return [frames[int(place)] for place in (np.arange(count) + 0.5) * len(frames) / count]
+@dataclass(frozen=True)
+class Evaluation:
+    figures: Figures  # the JSON. Nothing in it names a patient or a path.
+    ct: list[CtSection]
+    nm: list[NmSection]
+    key: dict[str, list[File]]  # by the report's labels, for the terminal
 
 
-def _start_worker() -> None:
-    silence_pydicom()
-    threadpool_limits(1)
+def evaluate(request: Request) -> Evaluation:
+    with Workers() as workers:
+        files = inventory.take_inventory(request.source, workers, sampled=bool(request.reference))
+        series = inventory.ct_series(files)
+        nm_files = [file for file in files if file.kind == Kind.ELIGIBLE and not file.frames]
+        _require_any(bool(series or nm_files), request.source, files)
+        matches, reference_files = _match(request, series, workers)
+        studies = [
+            CtStudy(one, own, request.most_slices, request.tasks, request.settings)
+            for one, own in zip(series, matches, strict=True)
+        ]
+        nm_jobs = [partial(measure_object, file.path) for file in nm_files]
+        nm_results, *first = workers.run("Measuring", nm_jobs, *(study.first_jobs for study in studies))
+        jobs = [study.second_jobs(results) for study, results in zip(studies, first, strict=True)]
+        second = workers.run("Adding findings", *jobs)
+    ct = [
+        (s.series.first, section) for s, results in zip(studies, second, strict=True) if (section := s.section(results))
+    ]
+    outcomes = list(zip(nm_files, nm_results, strict=True))
+    nm = [(file, result) for file, result in outcomes if not isinstance(result, Failure)]
+    failures = {path: failure for study in studies for path, failure in study.failures.items()}
+    failures |= {file.path: result for file, result in outcomes if isinstance(result, Failure)}
+    for file in (file for file in files if file.path in failures):
+        file.leave_out(Kind.NOT_MEASURED, failures[file.path].cause)
+    _require_any(bool(ct or nm), request.source, files)
+    _warn_of(files)
+    labelled = {
+        kind: [(f"{kind.upper()} {number}", file, section) for number, (file, section) in enumerate(found, start=1)]
+        for kind, found in (("ct", ct), ("nm", nm))
+    }
+    key = inventory.by_series(files, [(label, file) for found in labelled.values() for label, file, _ in found])
+    figures = _about(request) | {
+        kind: [_plain({"label": label} | section.figures | {"baseline": None}) for label, _, section in found]
+        for kind, found in labelled.items()
+    }
+    figures |= {
+        "left_out": inventory.left_out(files),
+        "files": inventory.account(key),
+        "reference_files": reference_files,
+    }
+    _judge(figures, request)
+    return Evaluation(figures, [section for _, section in ct], [section for _, section in nm], key)
 
 
-class _CtJobs:
-    def __init__(
-        self, pool: ProcessPoolExecutor, series: CtSeries, pairs: list[tuple[Frame, Frame | None]], settings: Settings
-    ) -> None:
-        self._series, self._pairs, self._settings = series, pairs, settings
-        self._lesions = {
-            pool.submit(ct.measure_lesions, frame, tissue, seed, settings): frame.path
-            for seed, (frame, _) in enumerate(_spread(pairs, LESION_SLICES))
-            for tissue in ct.LESIONS
-        }
-        self._slices = {pool.submit(ct.measure_slice, *pair, settings): pair[0].path for pair in pairs}
-        self.all: dict[Future[Any], Path] = {**self._lesions, **self._slices}
-
-    def findings(self) -> CtFindings:
-        frame, found = self._pairs[0][0], [job.result() for job in self._slices]
-        layout = {"matrix": f"{frame.shape[1]}×{frame.shape[0]}", "pixel_mm": f"{frame.spacing_mm:.3g}"}
-        figures = {
-            "technique": self._series.technique | layout,
-            "slices": len(self._series.frames),
-            "slices_measured": len(self._pairs),
-            "slices_with_reference": sum(reference is not None for _, reference in self._pairs),
-        }
-        lesions = [finding for job in self._lesions for finding in job.result()]
-        figures |= ct.summarise(found, lesions, frame.spacing_mm)
-        middle = ct.to_show(*_spread([pair for pair in self._pairs if pair[1]] or self._pairs, 1)[0], self._settings)
-        if self._series.is_head:
-            return CtFindings(figures, [("Brain", BRAIN, middle), ("Bone", BONE, middle)])
-        views = [("Soft-tissue", SOFT_TISSUE, middle)]
-        shares = [entry.lung_share for entry in found]
-        if max(shares) > _LEAST_LUNG_SHARE:
-            views.append(("Lung", LUNG, ct.to_show(*self._pairs[shares.index(max(shares))], self._settings)))
-        return CtFindings(figures, views)
+def _warn_of(files: list[File]) -> None:
+    for file in files:
+        if file.cause:
+            warn(f"{file.path}: left out: {file.reason} ({file.cause})")
 
 
-def measure(source: Path, reference: Path | None, method: Method, database: str | None, most_slices: int) -> Findings:
-    with err.status("Reading"):
-        scans = gather(source)
-        references = [frame for series in gather(reference).ct for frame in series.frames] if reference else []
-    if not scans.ct and not scans.nm:
-        why = "".join(f"; {count} left out because {reason}" for reason, count in scans.left_out.items())
+def _require_any(found: bool, source: Path, files: list[File]) -> None:
+    if not found:
+        _warn_of(files)
+        why = "".join(f"; {count} left out because {reason}" for reason, count in inventory.left_out(files).items())
         raise CommandError(f"{source}: no CT or NM image that a filter takes{why}")
-    pairs = [[(frame, reference_for(frame, references)) for frame in _spread(s.frames, most_slices)] for s in scans.ct]
-    if reference and not any(match for series in pairs for _, match in series):
-        fix = "it must hold other CT files with the same positions, orientation, matrix and pixel size"
-        raise CommandError(f"{reference}: no slice matches one in {source}; {fix}")
-    settings = Settings(CT.name, method, database=database)
-    pool = ProcessPoolExecutor(default_workers(), multiprocessing.get_context("spawn"), _start_worker)
-    try:
-        ct_jobs = [_CtJobs(pool, series, chosen, settings) for series, chosen in zip(scans.ct, pairs, strict=True)]
-        nm_jobs = {pool.submit(nm.measure_object, path): path for path in scans.nm}
-        paths = {job: path for jobs in (nm_jobs, *(series.all for series in ct_jobs)) for job, path in jobs.items()}
-        with progress_bar() as progress:
-            for job in progress.track(as_completed(paths), len(paths), description="Measuring"):
-                if error := job.exception():
-                    cause = f"{type(error).__name__}: {error}"
-                    raise CommandError(f"{paths[job]}: it or its reference cannot be measured ({cause}); move it away")
-    finally:
-        pool.shutdown(cancel_futures=True)
-    digest = patch_database(database, method).digest
-    return Findings(
-        method, digest, [jobs.findings() for jobs in ct_jobs], [job.result() for job in nm_jobs], scans.left_out
-    )
+
+
+def _match(
+    request: Request, series: list[inventory.CtSeries], workers: Workers
+) -> tuple[list[references.Matches], Figures | None]:
+    if not request.reference:
+        return [references.Matches() for _ in series], None
+    files = inventory.take_inventory(request.reference, workers, sampled=True)
+    _warn_of(files)
+    candidates, unusable = inventory.ct_series(files), inventory.left_out(files)
+    matches = [references.match(one, candidates) for one in series]
+    references.require_any(matches, request.source, request.reference, unusable)
+    used = {frame.path for own in matches for frame in own.references.values()}
+    return matches, {"files": len(files), "matched": len(used), "left_out": unusable}
+
+
+def _about(request: Request) -> Figures:
+    libraries = {name: metadata.version(name) for name in ("numpy", "scipy", "numba", "pydicom")}
+    return {
+        "format": baseline.FORMAT,
+        "date": datetime.now().astimezone().isoformat(" ", "minutes"),
+        "quietscan": VERSION,
+        "ct_method": request.settings.method,
+        "ct_algorithm": ct_filter.ALGORITHM_VERSION,
+        "ct_database": patch_database(request.settings.database, request.settings.method).digest,
+        "ct_database_is_built_in": request.settings.database is None,
+        "nm_algorithm": nm_filter.ALGORITHM_VERSION,
+        "libraries": {"Python": platform.python_version()} | libraries,
+        "tolerances": request.tolerances.model_dump(),
+    }
+
+
+def _judge(figures: Figures, request: Request) -> None:
+    figures["dose_studies"] = _plain(dose_studies(figures["ct"]))
+    figures["baseline"] = baseline.compare(figures, request.baseline, request.tolerances) if request.baseline else None
+    for kind, readings in (("ct", ct_readings), ("nm", nm_readings)):
+        for series in figures[kind]:
+            series |= judge([*readings(series), *baseline.readings(series)], request.tolerances)
+    has_gaps = figures["files"][Kind.NOT_MEASURED] or (figures["baseline"] and not figures["baseline"]["compared"])
+    figures["result"] = overall(figures["ct"] + figures["nm"], bool(has_gaps))
+
+
+def _plain(value: Any) -> Any:
+    """In JSON's own types. It has no NaN, so a figure that could not be measured is null."""
+    if isinstance(value, dict):
+        return {key: _plain(entry) for key, entry in value.items()}
+    if isinstance(value, list | tuple):
+        return [_plain(entry) for entry in value]
+    value = value.item() if isinstance(value, np.generic) else value
+    return None if isinstance(value, float) and not math.isfinite(value) else value

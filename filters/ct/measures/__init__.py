@@ -3,7 +3,7 @@
 from .fidelity import SOFT_TISSUE_WINDOW_HU, psnr_db, ssim
 from .lesions import contrast_kept, disc, insert_lesions
 from .spectrum import NoiseSpectrum, noise_power_spectrum, uniform_regions
-from .tissues import TISSUES_HU, hu_shifts, shows_brain, tissue_mask
+from .tissues import TISSUES_HU, hu_shifts, shows_brain, tissue_mask, tissue_masks
 from .transfer import Transfer, task_transfer
 from .types import Curve, Image, Range
 
@@ -25,5 +25,6 @@ __all__ = [
     "ssim",
     "task_transfer",
     "tissue_mask",
+    "tissue_masks",
     "uniform_regions",
 ]

@@ -105,31 +105,30 @@ def square_at(site: Site, reach: int) -> tuple[slice, slice]:
 
 @dataclass(frozen=True)
 class Trial:
-    """A slice without and with one task's discs, each less the phantom's own level."""
+    """The square around a site, without and with a disc, each less the phantom's own level."""
 
     absent: Image
     present: Image
-    sites: list[Site]
+    site: Site
 
 
 def observed_d_prime(
-    trials: Sequence[Trial], backgrounds: Sequence[tuple[Image, Mask]], centre: tuple[float, float], reach: int
+    trials: Sequence[Trial], backgrounds: Sequence[tuple[Image, Mask]], centre: tuple[float, float]
 ) -> Estimate | None:
     """The observer's template is the disc as it looks on average, and d′ = Δ / √(½ (σ₀² + σ₁²)) of its scores.
 
     σ₀ comes from every place in the `backgrounds`, each a slice without discs and its uniform region. Δ and σ₁ / σ₀
     come from the same places with and without a disc. None if there is no noise, or no room for enough discs.
     """
-    sites = np.array([site for trial in trials for site in trial.sites])
-    if len(sites) < _FEWEST_DISCS:
+    if len(trials) < _FEWEST_DISCS:
         return None
-    absent = np.array([trial.absent[square_at(site, reach)] for trial in trials for site in trial.sites], float)
-    present = np.array([trial.present[square_at(site, reach)] for trial in trials for site in trial.sites], float)
+    sites = np.array([trial.site for trial in trials])
+    absent, present = np.array([(trial.absent, trial.present) for trial in trials], float).swapaxes(0, 1)
     template = np.mean(present - absent, axis=0)
     without, with_disc = (np.tensordot(squares, template) for squares in (absent, present))
     counts, squares = np.zeros(SECTORS), np.zeros(SECTORS)
     for image, uniform in backgrounds:
-        room = ndimage.minimum_filter(uniform, 2 * reach + 1, mode="constant")
+        room = ndimage.minimum_filter(uniform, len(template), mode="constant")
         if room.any():
             scores = signal.fftconvolve(image, template[::-1, ::-1].astype(np.float32), "same")[room]
             sectors = sector_of(*(np.argwhere(room) - centre).T)

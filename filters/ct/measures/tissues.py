@@ -29,16 +29,21 @@ def largest(mask: Mask) -> Mask:
 
 def tissue_mask(hu: Image, tissue_hu: Range, margin: int = 3) -> Mask:
     """The pixels inside the body that lie at least `margin` pixels deep in a tissue."""
+    return tissue_masks(hu, {"": tissue_hu}, margin)[""]
+
+
+def tissue_masks(hu: Image, tissues_hu: dict[str, Range] = TISSUES_HU, margin: int = 3) -> dict[str, Mask]:
     smooth = ndimage.gaussian_filter(np.asarray(hu, np.float32), 2)
     body = filled(smooth > -500)
-    tissue = body & (smooth >= tissue_hu[0]) & (smooth <= tissue_hu[1])
-    return np.asarray(ndimage.minimum_filter(tissue, 2 * margin + 1, mode="constant"))
+    return {
+        name: ndimage.minimum_filter(body & (smooth >= lowest) & (smooth <= highest), 2 * margin + 1, mode="constant")
+        for name, (lowest, highest) in tissues_hu.items()
+    }
 
 
-def hu_shifts(before: Image, after: Image) -> dict[str, float]:
-    """How far the mean of each tissue in TISSUES_HU moved. Tissues that the slice lacks are left out."""
-    change = np.asarray(after, float) - before
-    masks = {name: tissue_mask(before, tissue_hu) for name, tissue_hu in TISSUES_HU.items()}
+def hu_shifts(before: Image, after: Image, masks: dict[str, Mask] | None = None) -> dict[str, float]:
+    """How far each tissue's mean moved, for those that the slice has. Pass `tissue_masks(before)` if it is at hand."""
+    change, masks = np.asarray(after, float) - before, masks or tissue_masks(before)
     return {name: float(change[mask].mean()) for name, mask in masks.items() if mask.sum() >= 200}
 
 

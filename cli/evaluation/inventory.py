@@ -1,0 +1,179 @@
+"""Every file under a folder: what it is, which series it belongs to, and whether it can be measured."""
+
+from collections import Counter
+from contextlib import suppress
+from dataclasses import dataclass, field
+from enum import StrEnum
+from functools import partial
+from pathlib import Path
+
+from pydicom import Dataset
+from pydicom.filereader import read_partial
+
+from quietscan.daemon.denoise.ct import ADAPTER as CT
+from quietscan.daemon.denoise.eligibility import SkipReason
+from quietscan.daemon.denoise.pipeline import load_if_eligible
+from quietscan.daemon.denoise.table import filter_for
+from quietscan.daemon.dicom.encoding import stored_frames
+from quietscan.daemon.dicom.header import Damaged
+from quietscan.daemon.dicom.values import number, text, words
+
+from ..folders import files_in, object_header
+from .frames import Frame, digest_of, frames_of
+from .technique import Figures, ct_technique, equipment, numbered
+from .workers import Failure, Workers
+
+_HEAD_PARTS = ("HEAD", "BRAIN", "SKULL")
+_SERIES_NUMBER = 0x00200011
+
+
+class Kind(StrEnum):
+    ELIGIBLE = "eligible"
+    PASSED_THROUGH = "passed_through"
+    DUPLICATE = "duplicate"
+    DAMAGED = "damaged"
+    UNDECODABLE = "undecodable"
+    NOT_MEASURED = "not_measured"
+    NOT_DICOM = "not_dicom"
+
+
+_REASONS = {
+    Kind.DUPLICATE: "it is a duplicate of another file",
+    Kind.DAMAGED: "it is damaged: cut short, malformed or unreadable",
+    Kind.UNDECODABLE: "its pixel data cannot be decoded",
+    Kind.NOT_MEASURED: "filtering or measuring it failed",
+    Kind.NOT_DICOM: "it is not a DICOM object, or is a DICOMDIR",
+}
+
+
+@dataclass(eq=False)
+class File:
+    path: Path
+    kind: Kind = Kind.ELIGIBLE
+    reason: str = ""  # why it is left out, fit for the report
+    cause: str = ""  # the details, fit for the terminal only
+    series_uid: str = ""
+    description: str = ""  # for the terminal only
+    technique: dict[str, str] = field(default_factory=dict)
+    body_part: str = ""
+    window_width: float = 0
+    frames: list[Frame] = field(default_factory=list)  # none in an NM object
+    digest: str = ""  # of its pixels, and where they belong
+
+    def leave_out(self, kind: Kind, cause: str = "", reason: str = "") -> "File":
+        self.kind, self.cause, self.reason = kind, cause, reason or _REASONS[kind]
+        return self
+
+
+@dataclass(eq=False)
+class CtSeries:
+    """The slices of one series that share a matrix and a pixel size, in order along the patient."""
+
+    first: File
+    frames: list[Frame] = field(default_factory=list)
+
+    @property
+    def technique(self) -> dict[str, str]:
+        frame = self.frames[0]
+        layout = {"matrix": f"{frame.shape[1]}×{frame.shape[0]}", "pixel_mm": f"{frame.spacing_mm:.3g}"}
+        return self.first.technique | layout
+
+    @property
+    def says_head(self) -> bool | None:
+        """None if the header names no body part."""
+        return self.first.body_part in _HEAD_PARTS if self.first.body_part else None
+
+
+def _identify(file: File, attributes: Dataset) -> None:
+    file.series_uid, file.description = text(attributes, "SeriesInstanceUID"), text(attributes, "SeriesDescription")
+    file.technique = numbered(attributes, series="SeriesNumber")
+
+
+def _salvaged(path: Path) -> File:
+    """The series of a file that is not whole can often still be read from its start."""
+    file = File(path)
+    # pydicom has a different exception for each way that a file can be malformed.
+    with suppress(Exception), path.open("rb") as stream:
+        _identify(file, read_partial(stream, lambda tag, *_: tag > _SERIES_NUMBER, force=True))
+    return file
+
+
+def examine(path: Path, sampled: bool) -> File:
+    """Runs in a worker, since it decodes the pixels: a file that `--slices` passes over is accounted for too."""
+    try:
+        header = object_header(path)
+    except (Damaged, OSError) as error:
+        return _salvaged(path).leave_out(Kind.DAMAGED, str(error))
+    file = File(path)
+    if header is None:
+        return file.leave_out(Kind.NOT_DICOM)
+    _identify(file, header.attributes)
+    name = filter_for(header.attributes)
+    try:
+        dataset = load_if_eligible(path, name) if name else SkipReason.OTHER_CLASS
+    except Exception as error:  # as in `_salvaged`
+        return file.leave_out(Kind.DAMAGED, f"{type(error).__name__}: {error}")
+    if isinstance(dataset, SkipReason):
+        return file.leave_out(Kind.PASSED_THROUGH, reason=dataset.explanation)
+    if name != CT.name:
+        file.technique, file.digest = equipment(dataset), digest_of(stored_frames(dataset))
+        return file
+    file.frames = frames_of(path, dataset, sampled)
+    if not file.frames:
+        return file.leave_out(Kind.NOT_MEASURED, "it has no pixel spacing", "it has no pixel spacing")
+    file.technique, file.body_part = ct_technique(dataset), words(dataset, "BodyPartExamined")
+    file.window_width = number(dataset, "WindowWidth") or 0
+    file.digest = digest_of(repr([(frame.digest, frame.position) for frame in file.frames]))
+    return file
+
+
+def take_inventory(source: Path, workers: Workers, sampled: bool) -> list[File]:
+    paths = files_in(source)
+    (results,) = workers.run("Reading", [partial(examine, path, sampled) for path in paths])
+    files: list[File] = []
+    seen: dict[tuple[str, str], Path] = {}
+    for path, result in zip(paths, results, strict=True):
+        file = _salvaged(path).leave_out(Kind.UNDECODABLE, result.cause) if isinstance(result, Failure) else result
+        if file.kind == Kind.ELIGIBLE and (first := seen.setdefault((file.series_uid, file.digest), path)) != path:
+            file.leave_out(Kind.DUPLICATE, f"it repeats {first}")
+        files.append(file)
+    return files
+
+
+def ct_series(files: list[File]) -> list[CtSeries]:
+    found: dict[tuple[object, ...], CtSeries] = {}
+    for file in files:
+        for frame in file.frames if file.kind == Kind.ELIGIBLE else ():
+            key = file.series_uid, frame.shape, round(frame.spacing_mm, 4)
+            found.setdefault(key, CtSeries(file)).frames.append(frame)
+    for series in found.values():
+        series.frames.sort(key=lambda frame: frame.depth)
+    return list(found.values())
+
+
+def left_out(files: list[File]) -> dict[str, int]:
+    return dict(Counter(file.reason for file in files if file.kind != Kind.ELIGIBLE))
+
+
+def by_series(files: list[File], sections: list[tuple[str, File]]) -> dict[str, list[File]]:
+    """Under the labels of the report's sections, each given with one of its files. Other series get new labels."""
+    groups: dict[str, list[File]] = {file.series_uid: [] for _, file in sections}
+    for file in sorted(files, key=lambda file: not file.series_uid):
+        groups.setdefault(file.series_uid, []).append(file)
+    labelled, others = {}, 0
+    for series_uid, group in groups.items():
+        own = [label for label, file in sections if file.series_uid == series_uid]
+        others += not own
+        labelled[", ".join(own) or (f"Other {others}" if series_uid else "No series")] = group
+    return labelled
+
+
+def account(groups: dict[str, list[File]]) -> Figures:
+    def counts(files: list[File]) -> Figures:
+        return {"files": len(files)} | {kind.value: sum(file.kind == kind for file in files) for kind in Kind}
+
+    rows = [
+        {"label": label, "series": group[0].technique.get("series"), **counts(group), "left_out": left_out(group)}
+        for label, group in groups.items()
+    ]
+    return counts([file for group in groups.values() for file in group]) | {"by_series": rows}

@@ -1,0 +1,39 @@
+"""The evaluation as one HTML page that needs nothing else, and prints on A4 or Letter."""
+
+import json
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from ..ct_jobs import EXAMPLE_MM, STRENGTHS, VERSIONS
+from ..nm import CURVE_PARTS
+from ..phantom import INSERT_TASK_MM, LEAST_TOTAL_CNR
+from ..study import Evaluation
+from ..tolerances import FEWEST_FINDINGS, Tolerances, task_name, worst
+from . import charts, formats, panels
+
+
+def as_html(evaluation: Evaluation) -> str:
+    environment = Environment(
+        loader=PackageLoader(__name__, "."),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters |= formats.FILTERS | {"task_name": task_name}
+    environment.globals |= {
+        "charts": charts,
+        "panels": panels,
+        "worst": worst,
+        "run": evaluation.figures,
+        "TOLERANCES": Tolerances.model_fields,
+        "STRENGTHS": STRENGTHS,
+        "VERSIONS": VERSIONS,
+        "CURVE_PARTS": CURVE_PARTS,
+        "EXAMPLE_MM": EXAMPLE_MM,
+        "FEWEST_FINDINGS": FEWEST_FINDINGS,
+        "INSERT_TASK_MM": INSERT_TASK_MM,
+        "LEAST_TOTAL_CNR": LEAST_TOTAL_CNR,
+    }
+    download = panels.data_url("application/json", json.dumps(evaluation.figures).encode())
+    return environment.get_template("report.html").render(evaluation=evaluation, download=download)

@@ -1,0 +1,109 @@
+"""The report's pictures: which windows and which details, as lossless PNG inside the page."""
+
+import base64
+from collections.abc import Iterator
+from dataclasses import dataclass
+from io import BytesIO
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import ndimage
+
+from quietscan.filters.ct.measures.tissues import filled
+
+from ...pictures import BONE, BRAIN, LUNG, SOFT_TISSUE, Window, count_window, greyscale
+from ..ct import CtSection
+from ..ct_jobs import INPUT, VERSIONS, Images
+from ..nm import DEFAULT, PAPER, NmView
+from ..technique import Figures
+
+_DETAIL_PIXELS = 160
+
+
+@dataclass(frozen=True)
+class Panel:
+    caption: str
+    url: str
+    width: int
+    height: int
+
+
+@dataclass(frozen=True)
+class CtView:
+    title: str
+    whole: list[Panel]
+    details: list[Panel]
+
+
+def data_url(kind: str, content: bytes) -> str:
+    return f"data:{kind};base64,{base64.b64encode(content).decode()}"
+
+
+def panel(caption: str, values: NDArray[Any], window: Window) -> Panel:
+    buffer = BytesIO()
+    greyscale(values, window).save(buffer, "PNG")
+    return Panel(caption, data_url("image/png", buffer.getvalue()), values.shape[1], values.shape[0])
+
+
+def phantom_window(series: Figures) -> Window:
+    """About the phantom's own material, and narrow enough to show its noise."""
+    spectrum = series["versions"][INPUT]["spectrum"]
+    level, reach = 10 * round(spectrum["mean_hu"] / 10), 10 * max(round(0.5 * spectrum["sd_hu"]), 5)
+    return level - reach, level + reach
+
+
+def ct_views(series: Figures, section: CtSection) -> Iterator[CtView]:
+    windows = [("Soft-tissue", SOFT_TISSUE, "middle"), ("Lung", LUNG, "lung")]
+    if series["subject"] == "phantom":
+        windows = [("Phantom", phantom_window(series), "middle")]
+    elif series["subject"] == "head":
+        windows = [("Brain", BRAIN, "middle"), ("Bone", BONE, "middle")]
+    reach = max(round(2.5 * series["versions"][INPUT]["noise_hu"]), 5)
+    for name, window, which in windows:
+        if images := section.views.get(which):
+            whole = [panel("before", images[INPUT], window), panel("after, medium", images["medium"], window)]
+            whole.append(panel(f"removed, ±{reach} HU", images[INPUT] - images["medium"], (-reach, reach)))
+            detail = _detail(images[INPUT], window)
+            details = [panel(f"detail: {version}", hu[detail], window) for version, hu in images.items()]
+            yield CtView(f"{name} window, {window[0]:g} to {window[1]:g} HU", whole, details)
+
+
+def _detail(hu: NDArray[Any], window: Window) -> tuple[slice, slice]:
+    """The square in which the window shows the most."""
+    smooth = ndimage.gaussian_filter(hu, 2)
+    inside = (smooth > window[0]) & (smooth < window[1]) & filled(smooth > -500)
+    inside &= smooth < -500 if window == LUNG else smooth > 250 if window == BONE else True
+    share = ndimage.uniform_filter(inside.astype(np.float32), _DETAIL_PIXELS, mode="constant")
+    best = np.argwhere(share >= share.max() - 0.001)
+    centre = best[np.abs(best - best.mean(axis=0)).sum(axis=1).argmin()]
+    top, left = (
+        max(min(int(at) - _DETAIL_PIXELS // 2, length - _DETAIL_PIXELS), 0)
+        for at, length in zip(centre, hu.shape, strict=True)
+    )
+    return slice(top, top + _DETAIL_PIXELS), slice(left, left + _DETAIL_PIXELS)
+
+
+def ct_example(finding: Figures, images: Images) -> list[Panel]:
+    """In a window narrow enough to show a faint finding."""
+    level, contrast = float(np.median(images[INPUT])), finding["contrast_hu"]
+    return [panel(name, hu, (level - contrast, level + 1.5 * contrast)) for name, hu in images.items()]
+
+
+def nm_view(view: NmView) -> list[Panel]:
+    before, after = (view.images[name].astype(float) for name in (INPUT, DEFAULT))
+    if view.is_counts:
+        window = count_window(before)
+        first = panel(f"before, 0 to {window[1]:.0f} counts", before, window)
+        removed = panel("removed, ±3 Poisson SDs", (before - after) / np.sqrt(np.maximum(after, 1)), (-3, 3))
+    else:
+        window = 0, float(np.percentile(before, 99.9)) or 1
+        first = panel("before", before, window)
+        removed = panel("removed, ±20% of white", before - after, (-0.2 * window[1], 0.2 * window[1]))
+    return [first, panel("after, medium", after, window), removed, panel("paper method", view.images[PAPER], window)]
+
+
+def nm_example(images: Images) -> list[Panel]:
+    """On a square-root scale, which shows faint findings beside hot organs."""
+    top = float(np.sqrt(np.percentile(images[INPUT], 99.8))) or 1
+    return [panel(name, np.sqrt(np.maximum(images[name], 0)), (0, top)) for name in VERSIONS]
