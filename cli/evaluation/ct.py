@@ -79,7 +79,11 @@ class CtStudy:
         self._shown["middle"] = spread([frame for frame in frames if frame in references] or frames, 1)[0]
         if self._phantom and not references:
             self._shown["middle"] = self._phantom.frame_shown
-        for tissue in ("soft tissue",) if self._phantom else LESIONS:
+        material_hu = self._phantom.material_hu if self._phantom else None
+        if self._phantom:
+            plain = spread(self._phantom.plain_frames, _ADDED_SLICES)
+            self._added = [(frame, "soft tissue", seed) for seed, frame in enumerate(plain)]
+        for tissue in () if self._phantom else LESIONS:
             areas = {frame: result.areas_mm2[tissue] for frame, result in self._results.items()}
             least = max(_LEAST_AREA_MM2[tissue], 0.3 * max(areas.values()))
             roomy = spread([frame for frame in frames if areas[frame] >= least], _ADDED_SLICES)
@@ -87,7 +91,7 @@ class CtStudy:
             if roomy and tissue == "lung":
                 self._shown["lung"] = max(areas, key=areas.__getitem__)
         return [
-            *(partial(ct_jobs.measure_added, *arguments, self._settings) for arguments in self._added),
+            *(partial(ct_jobs.measure_added, *arguments, material_hu, self._settings) for arguments in self._added),
             *(partial(ct_jobs.to_show, frame, references.get(frame), self._settings) for frame in self._shown.values()),
         ]
 

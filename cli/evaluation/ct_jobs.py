@@ -96,16 +96,16 @@ def measure_slice(frame: Frame, reference: Frame | None, settings: Settings) -> 
 
 
 def measure_added(
-    frame: Frame, tissue: str, seed: int, settings: Settings
+    frame: Frame, tissue: str, seed: int, material_hu: measures.Range | None, settings: Settings
 ) -> tuple[list[LesionResult], list[FindingResult]]:
-    """Add round lesions and fine findings to one tissue of a slice, and see what the filter leaves of them."""
+    """Add round lesions and fine findings to one tissue of a slice, or to a phantom's material, and filter it."""
     source, rng = source_of(frame), np.random.default_rng(seed)
     plain = versions(source, settings)
     lesions, findings = [], []
     diameters, contrasts = LESIONS[tissue]
     for diameter in diameters:
         shapes = measures.insert_lesions(
-            plain[INPUT], frame.spacing_mm, diameter, 1, rng, tissue_hu=measures.TISSUES_HU[tissue]
+            plain[INPUT], frame.spacing_mm, diameter, 1, rng, tissue_hu=material_hu or measures.TISSUES_HU[tissue]
         )
         count = int(ndimage.label(shapes > 0.5 * shapes.max())[1])
         for contrast in contrasts if count else ():
@@ -116,7 +116,8 @@ def measure_added(
             }
             lesions.append(LesionResult(tissue, diameter, contrast, count, shares))
     for finding in (finding for finding in FINDINGS if tissue_of(finding) == tissue):
-        added = insert_findings(plain[INPUT], frame.spacing_mm, finding, rng)
+        placed = replace(finding, tissue_hu=material_hu) if material_hu else finding
+        added = insert_findings(plain[INPUT], frame.spacing_mm, placed, rng)
         if added.any():
             marked = versions(source, settings, added)
             by_strength = {name: kept(added, marked[name] - plain[name]) for name in STRENGTHS}

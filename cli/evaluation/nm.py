@@ -14,15 +14,14 @@ from quietscan.daemon.dicom.nm_layout import Stack, nm_type, read_layout
 from quietscan.daemon.dicom.values import number
 from quietscan.filters.ct.measures.tissues import largest
 from quietscan.filters.nm import measures
-from quietscan.filters.nm.poisson import variance_to_mean
 
-from .ct_jobs import INPUT, STRENGTHS, Images
+from .ct_jobs import INPUT, STRENGTHS, VERSIONS, Images
 from .frames import digest_of, spread
+from .nm_counts import poisson_figures
 from .nm_findings import Array, Group, add_findings, reconstructed, summed
 from .technique import Figures, equipment
 
 PAPER, DEFAULT = "paper", "medium"
-POISSON_ENOUGH = (0.85, 1.3)  # variance over mean. Outside it, the error by count splitting is off by 0.08 or more.
 CURVE_PARTS = 5
 _FEWEST_TO_SPLIT = 1000
 _MOST_STACKS = 8
@@ -43,7 +42,7 @@ class NmView:
 class NmSection:
     figures: Figures
     views: list[NmView]
-    with_findings: Images
+    examples: dict[str, Images]  # by finding
 
 
 def measure_object(path: Path) -> NmSection:
@@ -55,21 +54,26 @@ def measure_object(path: Path) -> NmSection:
     kind, spacing = nm_type(dataset), number(dataset, "PixelSpacing") or 0
     shown = stacks if kind == "WHOLE BODY" else spread(stacks, _MOST_STACKS)
     pixel_mm = spacing if spacing > 0 else _USUAL_FIELD_MM / dataset.Columns
-    findings, with_findings = _findings(spread(stacks, _MOST_STACKS), results, filters, pixel_mm, maximum)
-    ratio = variance_to_mean(counts, maximum=maximum)
-    by_filter = {name: _changes(counts, results[name], denoise) for name, denoise in filters.items()}
-    # An error below zero is impossible for Poisson counts, and shows a departure in parts that the ratio passes over.
-    errors = [figures["splitting_error"] or 0 for figures in by_filter.values()]
-    is_poisson = (ratio is None or POISSON_ENOUGH[0] <= ratio <= POISSON_ENOUGH[1]) and min(errors) > -0.05
-    for figures in by_filter.values():
-        figures["splitting_error"] = max(error, 0) if is_poisson and (error := figures["splitting_error"]) else None
+    findings, examples = _findings(spread(stacks, _MOST_STACKS), results, filters, pixel_mm, maximum)
+    poisson = poisson_figures(counts, maximum)
+    can_split = poisson["is_poisson"] and counts.sum(dtype=np.int64) >= _FEWEST_TO_SPLIT
+    by_filter = {
+        name: {
+            "counts": int(results[name].sum(dtype=np.int64)),
+            "worst_frame_change_pct": measures.frame_change_pct(counts, results[name]),
+            "faint_change_pct": measures.faint_change_pct(counts, results[name]),
+            # It is an estimate of a square, so a value below zero is only its own noise.
+            "splitting_error": max(measures.splitting_error(counts, denoise), 0) if can_split else None,
+        }
+        for name, denoise in filters.items()
+    }
     layout = {"type": kind, "frames": str(len(counts)), "matrix": f"{dataset.Columns}×{dataset.Rows}"}
     busiest = int(counts.sum(axis=(1, 2), dtype=np.int64).argmax())
     figures = {
         "pixels_digest": digest_of(counts),
         "technique": equipment(dataset) | layout | ({"pixel_mm": f"{spacing:.3g}"} if spacing > 0 else {}),
         "counts": int(counts.sum(dtype=np.int64)),
-        "poisson": {"variance_to_mean": ratio, "is_poisson": is_poisson},
+        "poisson": poisson,
         "methods": {"adaptive": by_filter[DEFAULT], PAPER: by_filter[PAPER]},
         "strengths": {name: by_filter[name] for name in STRENGTHS},
         "findings": findings,
@@ -82,26 +86,16 @@ def measure_object(path: Path) -> NmSection:
             {INPUT: counts[busiest], "adaptive": results[DEFAULT][busiest], PAPER: results[PAPER][busiest]}
         ),
     }
-    return NmSection(figures, [view for stack in shown for view in _views(stack, results)], with_findings)
-
-
-def _changes(counts: Array, result: Array, denoise: Callable[[Array], Array]) -> Figures:
-    can_split = counts.sum(dtype=np.int64) >= _FEWEST_TO_SPLIT
-    return {
-        "counts": int(result.sum(dtype=np.int64)),
-        "worst_frame_change_pct": measures.frame_change_pct(counts, result),
-        "faint_change_pct": measures.faint_change_pct(counts, result),
-        "splitting_error": measures.splitting_error(counts, denoise) if can_split else None,
-    }
+    return NmSection(figures, [view for stack in shown for view in _views(stack, results)], examples)
 
 
 def _findings(
     stacks: list[Stack], results: Images, filters: Filters, pixel_mm: float, maximum: int
-) -> tuple[list[Figures], Images]:
-    """Also a view with findings in it. A small object has room for few, so it gets several rounds of them."""
+) -> tuple[list[Figures], dict[str, Images]]:
+    """Also a close-up of one of each kind. A small object has room for few, so it gets several rounds of them."""
     counts, rng = results[INPUT], np.random.default_rng(0)
     measured: dict[str, list[tuple[Group, dict[str, float]]]] = {}
-    example: Images = {}
+    examples: dict[str, Images] = {}
     for _ in range(np.clip(_PIXELS_FOR_ROUNDS // counts.size, 1, _MOST_ROUNDS)):
         raw = counts.astype(np.int64)
         groups = [group for stack in stacks for group in add_findings(stack, counts, raw, pixel_mm, rng)]
@@ -112,13 +106,28 @@ def _findings(
         for view in dict.fromkeys(group.view for group in groups):
             seen = {name: view(frames) for name, frames in marked.items()}
             change = {name: image - view(results[name]) for name, image in seen.items()}
-            own = [group for group in groups if group.view is view]
-            for group in own:
+            for group in (group for group in groups if group.view is view):
                 sums = {name: float(image[group.core].sum()) for name, image in change.items()}
                 measured.setdefault(group.name, []).append((group, sums))
-            level = int(sum(group.core for group in own).sum(axis=(1, 2)).argmax()) if own[0].core.ndim == 3 else ...
-            example = example or {name: image[level] for name, image in seen.items()}
-    return [row for found in measured.values() if (row := _pooled(found))], example
+                examples.setdefault(group.name, _close_up(seen, group.core, round(3 * group.width_mm / pixel_mm)))
+    return [row for found in measured.values() if (row := _pooled(found))], examples
+
+
+def _close_up(images: Images, cores: Array, reach: int) -> Images:
+    """Around the finding whose surroundings are plainest."""
+    labels, count = ndimage.label(cores)
+    centres = np.rint(ndimage.center_of_mass(cores, labels, range(1, count + 1))).astype(int)
+
+    def around(image: Array, centre: Array) -> Array:
+        *level, row, column = centre
+        return np.pad(image[tuple(level)], reach, "edge")[row : row + 2 * reach + 1, column : column + 2 * reach + 1]
+
+    def unevenness(centre: Array) -> float:
+        square = around(images[INPUT], centre)
+        return float(ndimage.gaussian_filter(square, reach / 3).std() / np.sqrt(square.mean() + 1e-9))
+
+    plainest = min(centres, key=unevenness)
+    return {name: around(images[name], plainest).copy() for name in VERSIONS}
 
 
 def _pooled(found: list[tuple[Group, dict[str, float]]]) -> Figures | None:

@@ -21,7 +21,7 @@ from .frames import spread
 Array = NDArray[Any]
 View = Callable[[Array], Array]  # from all of an object's frames to what a reader looks at
 
-SPOT, STEADY, LATE = "spot", "steady focus, frames summed", "late focus, last third summed"
+SPOT, STEADY, LATE = "spot", "steady focus in all frames summed", "late focus in the last third summed"
 RADII = ("lesion near the axis", "lesion midway", "lesion far out")
 _MOST_SPOTS, _MOST_LEVELS, _MOST_VIEWS = 20, 6, 6
 _FEWEST_COUNTS = 1.0  # in a pixel of the reader's view, where a finding may go

@@ -18,6 +18,7 @@ from quietscan.filters.ct.measures.detectability import (
     fourier_d_prime,
     observed_d_prime,
     place_discs,
+    room_in,
     square_at,
 )
 from quietscan.filters.ct.measures.inserts import Insert, Layout, find_layout
@@ -51,6 +52,13 @@ class Phantom:
     spectra: dict[str, Figures]  # by version
     maps: list[Map]
     frame_shown: Frame
+    plain_frames: list[Frame]  # those that the noise was measured in
+
+    @property
+    def material_hu(self) -> tuple[float, float]:
+        spectrum = self.spectra[INPUT]
+        reach = 10 + 1.5 * spectrum["sd_hu"]
+        return spectrum["mean_hu"] - reach, spectrum["mean_hu"] + reach
 
 
 def spectrum_figures(spectrum: NoiseSpectrum, regions: Sequence[NDArray[Any]]) -> Figures:
@@ -67,7 +75,7 @@ def spectrum_figures(spectrum: NoiseSpectrum, regions: Sequence[NDArray[Any]]) -
 
 
 def measure_phantom(frames: list[Frame], most: int, tasks: list[Task], settings: Settings) -> Phantom | None:
-    """None unless most slices that show anything show a phantom. A patient's can resemble one, but only here and there."""
+    """None unless most slices that show anything show a phantom: a patient could resemble one only here and there."""
     spacing, least_mm2 = frames[0].spacing_mm, 0.6 * LEAST_DIAMETER_MM**2
     probes = [
         hu for frame in spread(frames, _PROBES) if np.sum((hu := source_of(frame).hu) > -300) * spacing**2 > least_mm2
@@ -108,7 +116,7 @@ def measure_phantom(frames: list[Frame], most: int, tasks: list[Task], settings:
     }
     spectra = {name: spectrum_figures(study.spectra[name], study.regions[name]) for name in VERSIONS}
     shown = spread(layout.inserts[0].slices if layout.inserts else list(study.plain), 1)[0]
-    return Phantom(figures, spectra, study.maps(numbers), used[shown])
+    return Phantom(figures, spectra, study.maps(numbers), used[shown], [used[index] for index in study.plain])
 
 
 class _Study:
@@ -176,10 +184,10 @@ class _Study:
         spacing, rng = self._spacing_mm, np.random.default_rng(0)
         discs = [task.image(blur or assumed_transfer(self.spectra[INPUT]), spacing) for task in tasks]
         trials: dict[tuple[Task, str], list[Trial]] = {(task, name): [] for task in tasks for name in VERSIONS}
-        indices = list(self.plain)
-        for index in (indices * _LAYERS)[:_LAYERS]:
+        rooms = {index: room_in(self._layout.uniform[index], spacing) for index in self.plain}
+        for index in (list(rooms) * _LAYERS)[:_LAYERS]:
             surface = self._sections[index].surface
-            sites, added = place_discs(self._layout.uniform[index], tasks, spacing, rng), np.zeros(surface.shape)
+            sites, added = place_discs(rooms[index], tasks, spacing, rng), np.zeros(surface.shape)
             for disc, own in zip(discs, sites, strict=True):
                 for site in own:
                     added[square_at(site, len(disc) // 2)] += disc
@@ -192,11 +200,9 @@ class _Study:
                     ]
         estimates = {}
         for name in VERSIONS:
-            backgrounds = [(self.plain[i][name] - self._sections[i].surface, self._layout.uniform[i]) for i in indices]
+            backgrounds = [(self.plain[i][name] - self._sections[i].surface, room) for i, room in rooms.items()]
             for task in tasks:
-                estimates[task, name] = observed_d_prime(
-                    trials[task, name], backgrounds, self._sections[indices[0]].centre
-                )
+                estimates[task, name] = observed_d_prime(task, trials[task, name], backgrounds, spacing)
         return [
             {"diameter_mm": task.diameter_mm, "contrast_hu": task.contrast_hu, "discs": len(trials[task, INPUT])}
             | {"versions": _with_gains(found)}

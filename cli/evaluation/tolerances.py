@@ -61,7 +61,8 @@ def _explain(error: Any) -> str:
     if not error["loc"]:
         return "write one tolerance a line, as in `max_ct_shift_hu: 2`"
     key = error["loc"][0]
-    return f"{key}: write {'a share, such as 0.8 for 80%' if key.startswith('min_') else 'a number of 0 or more, with no unit'}"
+    wanted = "a share, such as 0.8 for 80%" if key.startswith("min_") else "a number of 0 or more, with no unit"
+    return f"{key}: write {wanted}"
 
 
 def _findings(key: str, series: Figures) -> Iterator[Reading]:
@@ -73,9 +74,9 @@ def _findings(key: str, series: Figures) -> Iterator[Reading]:
 def ct_readings(series: Figures) -> Iterator[Reading]:
     yield from _findings("min_ct_finding_kept", series)
     versions = series["versions"]
-    for tissue in versions[STRENGTHS[0]]["shift_hu"]:
-        yield "max_ct_shift_hu", tissue, {name: versions[name]["shift_hu"][tissue] for name in STRENGTHS}
     if not (phantom := series["phantom"]):
+        for tissue in versions[STRENGTHS[0]]["shift_hu"]:
+            yield "max_ct_shift_hu", tissue, {name: versions[name]["shift_hu"][tissue] for name in STRENGTHS}
         return
     levels = {name: found["spectrum"]["mean_hu"] for name, found in versions.items()}
     yield "max_ct_shift_hu", "uniform regions", {name: levels[name] - levels[INPUT] for name in STRENGTHS}

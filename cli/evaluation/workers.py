@@ -54,8 +54,10 @@ class Workers:
         """Each job's result or Failure, grouped as the jobs were. Jobs start in order, so put the long ones first."""
         jobs = [job for group in groups for job in group]
         results: dict[int, Any] = {}
+        if not jobs:
+            return [[] for _ in groups]
         with progress_bar() as progress:
-            task = progress.add_task(description, total=len(jobs), visible=bool(jobs))
+            task = progress.add_task(description, total=len(jobs))
 
             def finish(indices: list[int]) -> bool:
                 try:

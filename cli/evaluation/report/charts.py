@@ -8,7 +8,7 @@ import numpy as np
 
 from ..technique import Figures
 
-HALF, THIRD = (330, 205), (218, 160)
+HALF, THIRD = (330, 170), (218, 160)
 _LEFT, _RIGHT, _TOP, _BOTTOM = 54, 14, 8, 36
 # The default is drawn last and the paper method dashed, so that no curve can hide the default's.
 _ORDER = ("input", "paper", "high", "low", "medium", "adaptive")

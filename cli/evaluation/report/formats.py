@@ -39,7 +39,7 @@ def against(value: float | None, key: str, is_limit: bool = False) -> str:
 
 
 def technique(found: dict[str, str]) -> str:
-    return " · ".join(_TECHNIQUE.get(label, "{}").format(value) for label, value in found.items())
+    return " · ".join(_TECHNIQUE.get(label, "{}").format(value) for label, value in found.items() if label != "type")
 
 
 def exposure(dose: Figures) -> str:

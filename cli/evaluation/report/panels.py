@@ -10,11 +10,12 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import ndimage
 
+from quietscan.filters.ct.measures.inserts import Insert
 from quietscan.filters.ct.measures.tissues import filled
 
 from ...pictures import BONE, BRAIN, LUNG, SOFT_TISSUE, Window, count_window, greyscale
 from ..ct import CtSection
-from ..ct_jobs import INPUT, VERSIONS, Images
+from ..ct_jobs import INPUT, Images
 from ..nm import DEFAULT, PAPER, NmView
 from ..technique import Figures
 
@@ -51,6 +52,16 @@ def phantom_window(series: Figures) -> Window:
     spectrum = series["versions"][INPUT]["spectrum"]
     level, reach = 10 * round(spectrum["mean_hu"] / 10), 10 * max(round(0.5 * spectrum["sd_hu"]), 5)
     return level - reach, level + reach
+
+
+def label_place(insert: Insert, picture: Panel) -> tuple[float, float]:
+    """Beside the insert, towards the middle of the picture."""
+    y, x = insert.centre
+    angle, away = (
+        np.arctan2(picture.height / 2 - y, picture.width / 2 - x),
+        insert.radius + insert.reach + picture.width / 36,
+    )
+    return round(x + away * np.cos(angle), 1), round(y + away * np.sin(angle), 1)
 
 
 def ct_views(series: Figures, section: CtSection) -> Iterator[CtView]:
@@ -104,6 +115,6 @@ def nm_view(view: NmView) -> list[Panel]:
 
 
 def nm_example(images: Images) -> list[Panel]:
-    """On a square-root scale, which shows faint findings beside hot organs."""
-    top = float(np.sqrt(np.percentile(images[INPUT], 99.8))) or 1
-    return [panel(name, np.sqrt(np.maximum(images[name], 0)), (0, top)) for name in VERSIONS]
+    """In the window that just holds the input."""
+    lowest, highest = np.percentile(images[INPUT], (1, 99.5))
+    return [panel(name, image, (lowest, max(highest, lowest + 1e-6))) for name, image in images.items()]

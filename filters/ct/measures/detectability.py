@@ -11,14 +11,14 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import ndimage, signal, special
 
-from ..arrays import Mask
-from .intervals import SECTORS, T_95, jackknife_error, sector_of
+from ..arrays import Floats, Mask
+from .intervals import SECTORS, T_95, jackknife_error
 from .spectrum import NoiseSpectrum
 from .transfer import Transfer
 from .types import Curve, Image, Range
 
-_SKIRT_MM, _GAP_MM = 2.5, 2.0
-_FEWEST_DISCS = 12
+_SKIRT_MM, _BLUR_MM = 2.5, 1.0
+_FEWEST_DISCS, _MOST_DISCS = 24, 20  # in all; of one task in one slice
 
 Site = tuple[int, int]
 
@@ -89,14 +89,31 @@ def fourier_d_prime(task: Task, transfer: Transfer, spectrum: NoiseSpectrum) -> 
     return float(weight.sum() / np.sqrt(variance)) if variance > 0 else np.nan
 
 
-def place_discs(uniform: Mask, tasks: Sequence[Task], spacing_mm: float, rng: np.random.Generator) -> list[list[Site]]:
-    """For each task, its share of a grid over the uniform region. The grid's offset is random."""
-    side = 2 * max(task.reach(spacing_mm) for task in tasks) + 1
-    pitch = side + round(_GAP_MM / spacing_mm)
-    top, left = (int(offset) for offset in rng.integers(pitch, size=2))
-    room = ndimage.minimum_filter(uniform, side, mode="constant")[top::pitch, left::pitch]
-    sites = [(top + pitch * row, left + pitch * column) for row, column in rng.permutation(np.argwhere(room)).tolist()]
-    return [sites[turn :: len(tasks)] for turn in rng.permutation(len(tasks))]
+def room_in(uniform: Mask, spacing_mm: float) -> Floats:
+    """For each pixel, the radius in mm of the largest disc about it that is all uniform, blur included."""
+    clear_mm = spacing_mm * ndimage.distance_transform_edt(np.pad(uniform, 1))[1:-1, 1:-1]
+    return np.asarray(clear_mm - _BLUR_MM, np.float32)
+
+
+def _fits(room: Floats, task: Task, spacing_mm: float) -> Mask:
+    reach, fits = task.reach(spacing_mm), np.zeros(room.shape, bool)
+    fits[reach:-reach, reach:-reach] = room[reach:-reach, reach:-reach] >= task.diameter_mm / 2
+    return fits
+
+
+def place_discs(room: Floats, tasks: Sequence[Task], spacing_mm: float, rng: np.random.Generator) -> list[list[Site]]:
+    """For each task, random sites at which no disc reaches into another's square."""
+    free = [rng.permutation(np.argwhere(_fits(room, task, spacing_mm)[::2, ::2]) * 2) for task in tasks]
+    reaches, sites = [task.reach(spacing_mm) for task in tasks], [list[Site]() for _ in tasks]
+    for turn in list(range(len(tasks))) * _MOST_DISCS:
+        if len(free[turn]):
+            row, column = site = free[turn][0]
+            sites[turn].append((int(row), int(column)))
+            free = [
+                places[np.abs(places - site).max(axis=1) > reach + reaches[turn]]
+                for places, reach in zip(free, reaches, strict=True)
+            ]
+    return sites
 
 
 def square_at(site: Site, reach: int) -> tuple[slice, slice]:
@@ -113,35 +130,39 @@ class Trial:
 
 
 def observed_d_prime(
-    trials: Sequence[Trial], backgrounds: Sequence[tuple[Image, Mask]], centre: tuple[float, float]
+    task: Task, trials: Sequence[Trial], backgrounds: Sequence[tuple[Image, Floats]], spacing_mm: float
 ) -> Estimate | None:
     """The observer's template is the disc as it looks on average, and d′ = Δ / √(½ (σ₀² + σ₁²)) of its scores.
 
-    σ₀ comes from every place in the `backgrounds`, each a slice without discs and its uniform region. Δ and σ₁ / σ₀
+    σ₀ comes from every place in the `backgrounds`, each a slice without discs and its `room_in`. Δ and σ₁ / σ₀
     come from the same places with and without a disc. None if there is no noise, or no room for enough discs.
     """
     if len(trials) < _FEWEST_DISCS:
         return None
-    sites = np.array([trial.site for trial in trials])
     absent, present = np.array([(trial.absent, trial.present) for trial in trials], float).swapaxes(0, 1)
     template = np.mean(present - absent, axis=0)
     without, with_disc = (np.tensordot(squares, template) for squares in (absent, present))
-    counts, squares = np.zeros(SECTORS), np.zeros(SECTORS)
-    for image, uniform in backgrounds:
-        room = ndimage.minimum_filter(uniform, len(template), mode="constant")
-        if room.any():
-            scores = signal.fftconvolve(image, template[::-1, ::-1].astype(np.float32), "same")[room]
-            sectors = sector_of(*(np.argwhere(room) - centre).T)
-            counts += np.bincount(sectors, minlength=SECTORS)
-            squares += np.bincount(sectors, (scores - scores.mean()) ** 2, SECTORS)
-    own_sectors = sector_of(*(sites - centre).T)
-    if len(set(own_sectors)) < SECTORS // 2 or np.count_nonzero(squares) < SECTORS // 2 or not without.std():
+    if not without.std():
+        return None
+    places, squares = [], []
+    for image, room in backgrounds:
+        if (fits := _fits(room, task, spacing_mm)).any():
+            scores = signal.fftconvolve(image, template[::-1, ::-1].astype(np.float32), "same")[fits]
+            places.append(np.argwhere(fits)[::3])
+            squares.append((scores - scores.mean())[::3] ** 2)
+    # The sectors have equal shares of the uniform region, which inserts can leave lopsided.
+    centre = np.concatenate(places).mean(axis=0)
+    angles, own_angles = (np.arctan2(*(at - centre).T) for at in (np.concatenate(places), [t.site for t in trials]))
+    edges = np.quantile(angles, np.arange(1, SECTORS) / SECTORS)
+    sectors, own_sectors = np.searchsorted(edges, angles), np.searchsorted(edges, own_angles)
+    counts, totals = np.bincount(sectors, minlength=SECTORS), np.bincount(sectors, np.concatenate(squares), SECTORS)
+    if len(set(own_sectors)) < SECTORS // 2:
         return None
 
     def d_prime(left_out: int) -> float:
         used, kept = own_sectors != left_out, np.arange(SECTORS) != left_out
         growth = with_disc[used].var() / max(without[used].var(), 1e-12)
-        variance = squares[kept].sum() / counts[kept].sum() * (1 + growth) / 2
+        variance = totals[kept].sum() / counts[kept].sum() * (1 + growth) / 2
         return max(float(np.mean(with_disc[used] - without[used]) / np.sqrt(variance)), 1e-6)
 
     return Estimate(d_prime(-1), np.array([d_prime(sector) for sector in range(SECTORS)]))
