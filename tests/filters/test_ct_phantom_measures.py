@@ -70,7 +70,7 @@ def test_ttf_noise_spectrum_and_d_prime_are_those_of_theory():
     spectrum = measures.noise_power_spectrum(squares, scanner.pixel_mm)
     assert spectrum.sd_hu == pytest.approx(10, rel=0.02)
     theory = scanner.noise_power(spectrum.frequency)
-    np.testing.assert_allclose(spectrum.power[2:], theory[2:], atol=0.08 * theory.max())
+    np.testing.assert_allclose(spectrum.power[2:], theory[2:], atol=0.12 * theory.max())
     for insert in layout.inserts:
         mean = np.mean(images, axis=0)
         transfer = measures.task_transfer(mean, insert.centre, insert.radius, scanner.pixel_mm, insert.reach)

@@ -213,6 +213,6 @@ def _squares(uniform: dict[int, Mask], sections: Sequence[Section], spacing_mm: 
             index: central_squares(ndimage.minimum_filter(mask, side, mode="constant"), sections[index].centre, side, 9)
             for index, mask in uniform.items()
         }
-        if sum(map(len, squares.values())) >= 3 * len(uniform):
+        if sum(map(len, squares.values())) >= min(3 * len(uniform), 16):
             break
     return squares

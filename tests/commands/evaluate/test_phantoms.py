@@ -61,9 +61,9 @@ def test_a_filter_that_only_lowers_contrast_and_noise_alike_gains_nothing(run, m
 
 
 def test_a_real_gain_in_detectability_is_stated_as_a_saving(run, ct_filter, tmp_path):
-    ct_filter(1)  # smoothing helps this observer with a large disc in ramp noise
+    ct_filter(2)  # smoothing helps this observer with a large disc in ramp noise
     done = run(at_doses(tmp_path / "in", {8: 10, 2: 20}), task=["8:20"])
-    true_saving = 100 * (1 - (Scanner().d_prime(8, 20) / Scanner().d_prime(8, 20, 0.8)) ** 2)
+    true_saving = 100 * (1 - (Scanner().d_prime(8, 20) / Scanner().d_prime(8, 20, 1.6)) ** 2)
     (study,) = done.figures["dose_studies"]
     low, high = study["tasks"][0]["saving"]["medium"]["interval_pct"]
     assert low < true_saving < high
