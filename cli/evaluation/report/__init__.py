@@ -1,6 +1,7 @@
 """The evaluation as one HTML page that needs nothing else, and prints on A4 or Letter."""
 
 import json
+from functools import cache
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
@@ -12,7 +13,8 @@ from ..tolerances import FEWEST_FINDINGS, Tolerances, task_name, worst
 from . import charts, formats, panels
 
 
-def as_html(evaluation: Evaluation) -> str:
+@cache
+def _environment() -> Environment:
     environment = Environment(
         loader=PackageLoader(__name__, "."),
         autoescape=True,
@@ -25,7 +27,6 @@ def as_html(evaluation: Evaluation) -> str:
         "charts": charts,
         "panels": panels,
         "worst": worst,
-        "run": evaluation.figures,
         "TOLERANCES": Tolerances.model_fields,
         "STRENGTHS": STRENGTHS,
         "VERSIONS": VERSIONS,
@@ -35,5 +36,13 @@ def as_html(evaluation: Evaluation) -> str:
         "INSERT_TASK_MM": INSERT_TASK_MM,
         "LEAST_TOTAL_CNR": LEAST_TOTAL_CNR,
     }
+    return environment
+
+
+def as_html(evaluation: Evaluation) -> str:
     download = panels.data_url("application/json", json.dumps(evaluation.figures).encode())
-    return environment.get_template("report.html").render(evaluation=evaluation, download=download)
+    return (
+        _environment()
+        .get_template("report.html")
+        .render(evaluation=evaluation, run=evaluation.figures, download=download)
+    )

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import ndimage, signal, special
+from scipy import fft, ndimage, special
 
 from ..arrays import Floats, Mask
 from .intervals import SECTORS, T_95, jackknife_error
@@ -147,7 +147,7 @@ def observed_d_prime(
     places, squares = [], []
     for image, room in backgrounds:
         if (fits := _fits(room, task, spacing_mm)).any():
-            scores = signal.fftconvolve(image, template[::-1, ::-1].astype(np.float32), "same")[fits]
+            scores = _correlated(image, template)[fits]
             places.append(np.argwhere(fits)[::3])
             squares.append((scores - scores.mean())[::3] ** 2)
     # The sectors have equal shares of the uniform region, which inserts can leave lopsided.
@@ -166,3 +166,9 @@ def observed_d_prime(
         return max(float(np.mean(with_disc[used] - without[used]) / np.sqrt(variance)), 1e-6)
 
     return Estimate(d_prime(-1), np.array([d_prime(sector) for sector in range(SECTORS)]))
+
+
+def _correlated(image: Image, template: Curve) -> Image:
+    """The template's score with its middle at each pixel. Near the border it wraps round."""
+    spectrum = fft.rfft2(image) * fft.rfft2(template.astype(np.float32), image.shape).conj()
+    return np.roll(fft.irfft2(spectrum, image.shape), len(template) // 2, (0, 1))

@@ -14,11 +14,16 @@ class InProcess(workers.Workers):
         return [[workers._attempt(job) for job in group] for group in groups]
 
 
-@pytest.fixture
-def run(tmp_path, monkeypatch, capsys):
-    """The command without its worker processes, which is quicker and lets a test stand in for a filter."""
-    monkeypatch.setattr(study, "Workers", InProcess)
+@pytest.fixture(scope="module")
+def in_process():
+    """Does without the worker processes, which is quicker and lets a test stand in for a filter."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(study, "Workers", InProcess)
+        yield
 
+
+@pytest.fixture
+def run(tmp_path, in_process, capsys):
     def run(source, name="report", **options):
         report, figures = tmp_path / f"{name}.html", tmp_path / f"{name}.json"
         evaluate(source, report, figures=figures, **options)

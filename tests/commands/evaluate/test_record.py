@@ -12,6 +12,7 @@ from pypdf import PdfReader
 
 from needs import program
 from quietscan.cli.demo.simulated import ct_image
+from quietscan.cli.evaluate import evaluate
 from quietscan.filters.ct.phantom import simulated_chest
 from rig.catalogue import changed, nm_layout, other, tomo, write_all
 from rig.phantoms import Scanner
@@ -26,23 +27,19 @@ def chest(series, noise_hu):
 
 
 @pytest.fixture(scope="module")
-def record(tmp_path_factory):
-    """Every kind of section. The baseline is the run's own figures, which gives the widest tables."""
+def record(tmp_path_factory, in_process):
+    """Every kind of section. The baseline is an earlier run on the same files, which gives the widest tables."""
     folder = tmp_path_factory.mktemp("record")
     dynamic = nm_layout(
         "DYNAMIC", np.random.default_rng(0).poisson(9, (6, 32, 32)).astype(np.uint16), Phase=1, TimeSlice=6
     )
     scans = [chest("Zzyzx low", 30), tomo(mean=40, **PATIENT), dynamic, other()]
     scans += [image for dose in (8, 2) for image in Scanner(40 / dose**0.5).series(f"{dose}", 2, dose, CTDIvol=dose)]
-    command = [
-        "evaluate",
-        write_all(scans, folder / "Zzyzx"),
-        "--reference",
-        write_all([chest("full", 0)], folder / "full"),
-    ]
-    for more in (["--json", folder / "first.json"], ["--json", folder / "r.json", "--baseline", folder / "first.json"]):
-        done = quietscan(*command, "--report", folder / "r.html", *more)
-        assert done.returncode == 0, done.stderr
+    low, full = write_all(scans, folder / "Zzyzx"), write_all([chest("full", 0)], folder / "full")
+    evaluate(low, folder / "r.html", full, folder / "first.json")
+    outputs = ["--report", folder / "r.html", "--json", folder / "r.json"]
+    done = quietscan("evaluate", low, "--reference", full, "--baseline", folder / "first.json", *outputs)
+    assert done.returncode == 0, done.stderr
     return folder
 
 
@@ -62,7 +59,7 @@ def test_the_keys_that_the_first_release_wrote_hold_what_they_did(record):
     assert (ct["slices"], ct["slices_measured"], ct["slices_with_reference"]) == (1, 1, 1)
     before, *after = ct["versions"].values()
     assert all(version["psnr_db"] > before["psnr_db"] and version["ssim"] > before["ssim"] for version in after)
-    assert all(abs(version["shift_hu"]["lung"]) < 3 for version in after)
+    assert all(abs(version["shift_hu"]["soft tissue"]) < 3 for version in after)
     rods = figures["ct"][2]
     noise = [version["spectrum"]["sd_hu"] for version in rods["versions"].values()]
     assert noise == sorted(noise, reverse=True) and noise[0] == pytest.approx(40 / 2**0.5, rel=0.05)
