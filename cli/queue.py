@@ -39,7 +39,7 @@ def list_items(
     as_json: Annotated[bool, typer.Option("--json", help="Print every item as one JSON array.")] = False,
 ) -> None:
     """List items: the held ones first, then the oldest."""
-    with closing(Spool.visit(load_config(config).spool.path)) as spool:
+    with closing(Spool.visit(load_config(config, check_databases=False).spool.path)) as spool:
         items = spool.admin.find(Selection(tuple(ids or ()), queue, state, study, accession))
     if as_json:
         print(json.dumps([_as_record(item, spool) for item in items]))
@@ -63,9 +63,14 @@ def retry(
     accession: Accession = None,
     every: Every = False,
     to: Annotated[str | None, typer.Option(metavar="NAME", help="Deliver to this destination instead.")] = None,
+    force: Annotated[
+        bool, typer.Option("--force", help="Send these versions even over later ones. Needs item numbers.")
+    ] = False,
 ) -> None:
     """Try items again now."""
-    loaded = load_config(config)
+    loaded = load_config(config, check_databases=False)
+    if force and not ids:
+        raise CommandError("--force can undo a correction, so give the numbers of the items that you mean")
     if to is not None and to not in loaded.destinations:
         raise CommandError(f'--to: no destination "{to}"; {suggestion(to, loaded.destinations)}')
     with closing(Spool.visit(loaded.spool.path)) as spool:
@@ -75,10 +80,15 @@ def retry(
         gone = {destination_of(item.queue) for item in items} - {FILTER_QUEUE, *loaded.destinations}
         if gone and to is None:
             raise CommandError(f'destination "{min(gone)}" is no longer configured; restore it, or add --to NAME')
-        spool.admin.retry(items, to)
-    say(f"{counted(len(items), 'item')} will be tried again")
+        outdated = 0 if force else sum(spool.admin.withheld(item, to) is not None for item in items)
+        spool.admin.retry(items, to, force)
+    say(f"{counted(len(items) - outdated, 'item')} will be tried again")
+    if outdated:
+        say(f"{counted(outdated, 'item')} will not be sent, since a later version has gone to the destination")
     if stale:
-        say(f"{counted(len(stale), 'superseded item')} left held, lest a correction be undone; retry by number")
+        say(
+            f"{counted(len(stale), 'superseded item')} left held, since a later version has arrived; drop, or retry by number"
+        )
 
 
 @app.command()
@@ -93,7 +103,7 @@ def drop(
     yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask.")] = False,
 ) -> None:
     """Give items up for good. An image that no other item needs is deleted."""
-    with closing(Spool.visit(load_config(config).spool.path)) as spool:
+    with closing(Spool.visit(load_config(config, check_databases=False).spool.path)) as spool:
         items = _chosen(spool, Selection(tuple(ids or ()), queue, state, study, accession), every)
         waiting = sum(item.state == "waiting" for item in items)
         if not yes:
@@ -120,7 +130,7 @@ def _chosen(spool: Spool, selection: Selection, every: bool) -> list[Item]:
 
 
 def _reason(item: Item) -> str:
-    note = " (superseded: other bytes have since arrived under its UID)" * item.stored.superseded
+    note = " (superseded: a later version has arrived under its UID)" if item.stored.superseded else ""
     return ": ".join(filter(None, (item.reason, item.remark))) + note
 
 
@@ -135,6 +145,16 @@ def _row(item: Item) -> tuple[str, ...]:
 
 def _as_record(item: Item, spool: Spool) -> dict[str, object]:
     stored = asdict(item.stored) | {"file": str(spool.files.path(item.stored.file))}
-    shown = ("file", "sop_class", "sop_instance", "study", "accession", "modality", "sender", "received_at", "derived")
+    shown: tuple[str, ...] = (
+        "file",
+        "sop_class",
+        "sop_instance",
+        "study",
+        "accession",
+        "modality",
+        "sender",
+        "received_at",
+    )
+    shown += ("derived", "superseded")
     own = {key: getattr(item, key) for key in ("id", "state", "queue", "attempts", "cause")} | {"reason": _reason(item)}
     return own | {key: stored[key] for key in shown}

@@ -31,6 +31,7 @@ class Sender(Stage):
         self.channel, self._contact = channel, contact
         self.is_busy = self.is_opening = self.is_sending = False
         self.batch: int | None = None  # of the last image that it sent
+        self.company = 0  # how many others were sending when it began
         self.used_at = 0.0
         self.transcoder = Worker()  # its own, so that no filter job and no other image can keep it waiting
         self._jobs: SimpleQueue[Callable[[], None]] = SimpleQueue()

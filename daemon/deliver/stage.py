@@ -109,6 +109,7 @@ class DeliveryStage(Stage):
             sender = self._idle_sender(lambda idle: (idle.channel.is_ready_for(instance), idle.batch == item.batch))
             is_ready = sender.channel.is_ready_for(instance)
             is_alone = not any(other.is_busy or other.channel.is_open for other in self._senders if other is not sender)
+            sender.company = sum(other.is_sending for other in self._senders)
             sender.is_busy, sender.is_opening, sender.is_sending = True, not is_ready, is_ready or is_alone
             if sender.is_sending:
                 sender.submit(partial(self._deliver, sender, item, instance))
@@ -231,10 +232,9 @@ class DeliveryStage(Stage):
         else:
             self._queues.delivered(item, archived=self.destination.archive)
         with self._lock:
-            was_down, must_resume = self._backoff.is_down, self._backoff.succeeded(item, began)
-            known_bad = self._backoff.known_bad() if must_resume else []
-        if must_resume:
-            self._queues.resume(self.queue, known_bad, after_outage=was_down)
+            resumption = self._backoff.succeeded(item, began)
+        if resumption:
+            self._queues.resume(self.queue, resumption.known_bad, resumption.after_outage)
         self._note_up()
         if status:
             logs.info("stored with a warning", destination=self.queue, item=item.id, status=f"{status:04X}")
@@ -249,7 +249,7 @@ class DeliveryStage(Stage):
     def _failed(self, sender: Sender, item: Item, error: Unavailable) -> None:
         with self._lock:
             sender.is_sending = False
-            others = sum(other.is_sending for other in self._senders)
+            others = sender.company or sum(other.is_sending for other in self._senders)
             retry, is_down = self._backoff.failed(item, error, others), self._backoff.is_down
         sender.channel.close()
         if retry is None:
@@ -262,8 +262,7 @@ class DeliveryStage(Stage):
             remark = self.shared.redact(error.remark, item)
             self._queues.defer(item, retry.delay_s, str(error), remark, transient_failures=int(retry.blames_image))
             self.shared.metrics.delivery_failures.labels(self.queue).inc()
-        if not retry.delay_s:
-            self._queues.keep_turn(item)
+        self._queues.keep_turn(item, was_tried=not retry.delay_s)
 
     def _note_withheld(self, item: Item, why: Withheld) -> None:
         if why is Withheld.MAY_HAVE_LATER:

@@ -50,12 +50,12 @@ class Lap:
     stored: Stored  # with its version
     comes_from: frozenset[str]  # destinations, known or inferred
     is_over_limit: bool
-    is_unchanged: bool
+    is_known_version: bool
 
     @property
     def is_held(self) -> bool:
         """A destination's unchanged copy is needed by nobody who has it. From any other sender a person must decide."""
-        return self.is_over_limit and not (self.comes_from and self.is_unchanged)
+        return self.is_over_limit and not (self.comes_from and self.is_known_version)
 
     def unless_taken_since(self, destination: str) -> float | None:
         if self.is_over_limit:
@@ -72,7 +72,6 @@ def note_arrival(sql: sqlite3.Connection, stored: Stored, arrival: Arrival) -> L
         key,
     ).fetchone()
     brought, score, longest_lap_s, passed_at, at = last or (0, 0, 0, now, now)
-    seen = versions.recognise(sql, stored, arrival, brought)
     if last and arrival.is_own_output and not arrival.destinations:
         found = ((study, stored.sender, destination, now) for destination in versions.takers(sql, stored))
         sql.executemany("INSERT OR REPLACE INTO returners VALUES (?, ?, ?, ?)", found)
@@ -80,6 +79,7 @@ def note_arrival(sql: sqlite3.Connection, stored: Stored, arrival: Arrival) -> L
     comes_from = frozenset(arrival.destinations) or frozenset(
         row[0] for row in sql.execute(inferred, (study, stored.sender, now - LATELY_S))
     )
+    seen = versions.recognise(sql, stored, arrival, brought, bool(comes_from))
     if score >= _SCORE_LIMIT and now - _last_passed_at(sql, study, stored.sender) > max(_QUIET_S, 3 * longest_lap_s):
         score = 0  # nothing of this study has been let through for several laps, so this arrival is not our doing
     elif last:
@@ -89,7 +89,7 @@ def note_arrival(sql: sqlite3.Connection, stored: Stored, arrival: Arrival) -> L
     passed_at = now if score < _SCORE_LIMIT else passed_at
     values = (*key, seen.stored.version, score, longest_lap_s, passed_at, now)
     sql.execute("INSERT OR REPLACE INTO arrivals VALUES (?, ?, ?, ?, ?, ?, ?, ?)", values)
-    return Lap(seen.stored, comes_from, score >= _SCORE_LIMIT, seen.is_unchanged)
+    return Lap(seen.stored, comes_from, score >= _SCORE_LIMIT, seen.is_known_version)
 
 
 def _weight(seen: Recognised, lap_s: int, is_destination: bool) -> int:

@@ -91,13 +91,13 @@ class Queues:
         finally:
             self._release(item)
 
-    def keep_turn(self, item: Item) -> None:
+    def keep_turn(self, item: Item, was_tried: bool = True) -> None:
         """The item is to go back unsettled, and is to be the next of its kind again."""
         with self._database.reading() as sql:
-            self._scheduler.keep_turn(sql, item)
+            self._scheduler.keep_turn(sql, item, was_tried)
 
     def give_back(self, item: Item) -> None:
-        self.keep_turn(item)
+        self.keep_turn(item, was_tried=False)
         self._release(item)
 
     def wake(self) -> None:

@@ -68,8 +68,8 @@ class Scheduler:
         started = "UPDATE batches SET started = ifnull(started, ?), served_at = ? WHERE queue = ? AND batch = ?"
         sql.execute(started, (last_item(sql), time.time(), item.queue, item.batch))
 
-    def keep_turn(self, sql: sqlite3.Connection, item: Item) -> None:
-        self._turns_of(sql, item).given_back(item)
+    def keep_turn(self, sql: sqlite3.Connection, item: Item, was_tried: bool) -> None:
+        self._turns_of(sql, item).given_back(item, was_tried)
 
     def release(self, item: Item) -> None:
         _, claimed_at = self._claims.pop(item.id)

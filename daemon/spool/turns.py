@@ -68,11 +68,16 @@ class Turns:
         self._paying: int | None = None  # the batch that was started because of that
         self._from_newest = False
         self._given_back: int | None = None
+        self._retries: list[int] = []
 
     def next_batch(
         self, sql: sqlite3.Connection, slots: int, in_hand: Sequence[Item], skip: Collection[int], after: int = 0
     ) -> Batch | None:
         """`slots` is how many series are served at once. With `after`, only those that have a later place may go."""
+        while self._retries:
+            retry = self._values | {"batch": self._retries.pop(0)}
+            if retry["batch"] not in skip and (batch := _first(sql, f"{_READY} AND batch = :batch", retry)):
+                return batch
         rows = sql.execute(f"{_COLUMNS} INDEXED BY batches_started {_READY} AND started IS NOT NULL", self._values)
         started = [batch for batch in (Batch(*row) for row in rows) if self._lane in (None, batch.lane)]
         free = [batch for batch in started if batch.id not in skip and batch.first > after]
@@ -100,9 +105,11 @@ class Turns:
         else:
             self._owed = min(self._owed + _BACKLOG_SHARE, _BACKLOG_DUE)
 
-    def given_back(self, item: Item) -> None:
-        """Its series had the turn, and keeps it."""
+    def given_back(self, item: Item, was_tried: bool) -> None:
+        """Its series had the turn, and keeps it. If the item was not even tried, started series still come first."""
         self._given_back = item.batch
+        if was_tried:
+            self._retries.append(item.batch)
 
     def _lanes(self, sql: sqlite3.Connection, in_hand: Sequence[Item]) -> list[str]:
         if self._lane is not None:

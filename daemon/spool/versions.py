@@ -57,6 +57,7 @@ class Arrival:
 class Recognised:
     stored: Stored  # with its version
     is_unchanged: bool  # it says the same as a copy that we have seen, however it is encoded
+    is_known_version: bool
     first_sender: str
 
 
@@ -71,8 +72,14 @@ class _Copy:
     pixels: int | None
 
 
-def recognise(sql: sqlite3.Connection, stored: Stored, arrival: Arrival, brought_before: int) -> Recognised:
-    """Give a received object its version. `brought_before` is the one that its sender brought last time, or zero."""
+def recognise(
+    sql: sqlite3.Connection, stored: Stored, arrival: Arrival, brought_before: int, is_returned: bool
+) -> Recognised:
+    """Give a received object its version.
+
+    `brought_before` is the version that its sender brought last time, or zero. `is_returned` says that the sender is a
+    destination, or acts like one.
+    """
     instance = hashed(stored.sop_instance)
     known = (
         "SELECT digest, version, sender, syntax, attributes, pixel_encoding, pixels FROM versions WHERE instance = ?"
@@ -81,9 +88,14 @@ def recognise(sql: sqlite3.Connection, stored: Stored, arrival: Arrival, brought
     in_spool = "SELECT version FROM objects WHERE sop_instance = ?"  # which may have outlasted the memory of them
     numbers = {copy.version for copy in copies} | {row[0] for row in sql.execute(in_spool, (stored.sop_instance,))}
     latest, like = max(numbers, default=0), _like(copies, stored, arrival.fingerprint)
-    version = _earlier_version(like, stored, arrival, brought_before, latest) if like else None
-    if version is None and not like:
+    if like is None:
         version = _version_at_sender(sql, stored, arrival.destinations)
+    elif brought_before > like.version:  # its sender has taken a correction back
+        version = None
+    elif is_returned or arrival.is_own_output or like.sender != stored.sender:
+        version = like.version
+    else:
+        version = like.version if like.version == latest and _is_surely_same(like, stored, arrival) else None
     if version is None:
         # Versions follow the clock, so that they still rise once the last one is forgotten. A derived image has its
         # source's version, so a change to it takes the very next number and leaves room for the source's next.
@@ -93,7 +105,7 @@ def recognise(sql: sqlite3.Connection, stored: Stored, arrival: Arrival, brought
     _remember(sql, stored, hashed(stored.digest), arrival.fingerprint)
     for destination in arrival.destinations:
         _note(sql, instance, destination, version=version, offered=version * is_correction)
-    return Recognised(stored, like is not None, copies[-1].sender if copies else stored.sender)
+    return Recognised(stored, like is not None, version in numbers, copies[-1].sender if copies else stored.sender)
 
 
 def _microseconds(at: float) -> int:
@@ -111,15 +123,10 @@ def _like(copies: list[_Copy], stored: Stored, fingerprint: Fingerprint) -> _Cop
     return next((copy for copy in copies if copy.digest == digest), alike[0] if alike else None)
 
 
-def _earlier_version(like: _Copy, stored: Stored, arrival: Arrival, brought_before: int, latest: int) -> int | None:
-    """The version that a familiar object is a copy of; None if it is to count as a new one all the same."""
-    if brought_before > like.version:  # its sender has taken a correction back
-        return None
-    if like.sender != stored.sender or arrival.destinations or arrival.is_own_output:
-        return like.version
-    # What a scanner sends is its latest word. Its change may be where the fingerprint does not look.
-    other_vr = like.syntax != hashed(stored.syntax) and like.pixel_encoding == arrival.fingerprint.pixel_encoding
-    return like.version if like.version == latest and (like.digest == hashed(stored.digest) or other_vr) else None
+def _is_surely_same(like: _Copy, stored: Stored, arrival: Arrival) -> bool:
+    """What a scanner sends again is its latest word, and its change may be where the fingerprint does not look."""
+    has_other_vr = like.syntax != hashed(stored.syntax) and like.pixel_encoding == arrival.fingerprint.pixel_encoding
+    return like.digest == hashed(stored.digest) or has_other_vr
 
 
 def _version_at_sender(sql: sqlite3.Connection, stored: Stored, destinations: Collection[str]) -> int | None:

@@ -1,0 +1,143 @@
+"""Which image goes next, on a simulated clock."""
+
+import pytest
+
+from quietscan.daemon.deliver.channel import Unavailable, Unreachable
+from quietscan.daemon.spool.scheduler import Capacity
+from rig.simulation import Image, series
+
+
+def backlog(day, count, length, **how):
+    """Series that arrive while the PACS is off."""
+    day.answer = lambda image: Unreachable("connection refused")
+    for number in range(count):
+        day.scan(series(f"old{number}", length), **how)
+    day.run(for_s=5)
+    day.answer = lambda image: None
+    day.run(until=lambda: day.stored)
+
+
+def test_three_scanners_originals_take_no_longer_than_without_the_node_and_each_series_is_in_order(simulate):
+    day = simulate(filter_s=lambda item: 0.02 + 0.05 * (item.id % 3 == 0))  # so that workers overtake each other
+    for name in "ABC":
+        day.scan(series(name, 30), every_s=0.02, sender=name, filtered=True)
+    started = day.clock.now
+    day.run()
+    assert max(times[-1] for times in day.times().values()) - started <= 1.05 * 30 * day.store_s
+    assert len(day.stored) == 180 and day.is_in_order()
+
+
+@pytest.mark.parametrize("connections", [1, 4])
+def test_after_an_outage_originals_go_first_and_a_series_that_is_started_is_finished(simulate, connections):
+    day = simulate(connections=connections)
+    backlog(day, 6, 10, filtered=True)
+    day.run()
+    assert [image.derived for _, image in day.stored] == [False] * 60 + [True] * 60 and day.is_in_order()
+    for times in (*day.times().values(), *day.times(derived=True).values()):
+        assert times[-1] - times[0] == pytest.approx(9 * day.store_s)
+
+
+def test_an_original_does_not_wait_for_derived_images_that_are_on_their_way(simulate):
+    day = simulate(store_s=5)
+    for name in "ABCDE":
+        day.scan(series(name, 3), filtered=True, comes_from=("pacs",))
+    day.scan([Image("urgent")], start_s=2)
+    day.run()
+    assert day.times()["urgent"] == [day.arrived["urgent"][0] + day.store_s]
+
+
+def test_a_fresh_studys_derived_images_pass_one_long_series_on_a_spare_connection(simulate):
+    day = simulate()
+    backlog(day, 1, 100)
+    day.scan(series("fresh", 5), filtered=True)
+    day.run(for_s=1.5)
+    assert len(day.times(derived=True)["fresh"]) == 5
+
+
+@pytest.mark.parametrize(("connections", "length"), [(1, 20), (4, 20), (1, 600)])
+def test_fresh_studies_at_two_thirds_of_the_pace_pass_a_backlog_that_still_moves(simulate, connections, length):
+    day = simulate(connections=connections)
+    backlog(day, 600 // length, length)
+    every_s = day.store_s / connections * 1.5
+    for number in range(10):
+        day.scan(series(f"fresh{number}", 20), start_s=number * 20 * every_s, every_s=every_s)
+    day.run(for_s=200 * every_s + 45 * day.store_s)
+    times = day.times()
+    for name in (f"fresh{number}" for number in range(10)):
+        assert len(times[name]) == 20 and times[name][-1] - day.arrived[name][-1] <= 45 * day.store_s
+    assert len(times["old0"]) >= 20 and day.is_in_order()
+
+
+def test_fresh_studies_that_never_let_up_do_not_starve_the_backlog(simulate):
+    day = simulate(connections=1)
+    backlog(day, 10, 10)
+    for number in range(45):
+        day.scan(series(f"fresh{number}", 10), start_s=number * 0.9)
+    day.run(for_s=40)
+    assert 60 <= sum(image.series.startswith("old") for _, image in day.stored) <= 100
+
+
+def test_a_study_goes_series_by_series_and_senders_take_turns(simulate):
+    day = simulate(connections=1)
+    day.scan(series("first", 5))
+    day.scan([image for name in ("S/1", "S/2", "S/3") for image in series(name, 5)], start_s=0.1)
+    day.scan(series("gamma", 5), start_s=0.2, sender="NM1")
+    day.run()
+    assert list(day.times()) == ["first", "gamma", "S/1", "S/2", "S/3"]
+
+
+@pytest.mark.parametrize("dropped", [1, 7])
+def test_one_dropped_association_costs_a_slice_neither_its_place_nor_an_alarm(simulate, dropped):
+    day = simulate(connections=1)
+    day.scan([image for name in "ABC" for image in series(name, 10)])
+    errors = {Image("A", dropped): Unavailable("the peer aborted the association")}
+    day.answer = lambda image: errors.pop(image, None)
+    day.run(until=lambda: day.backoff.is_down)
+    assert [image for _, image in day.stored[:10]] == series("A", 10) and len(day.stored) == 30
+
+
+def test_a_series_that_was_half_sent_before_a_restart_is_finished_first(spool):
+    for name in "ABC":
+        for image in series(name, 3):
+            spool.receive(image)
+    item = spool.take("pacs", Capacity(resting=[spool.items()[0].batch, spool.items()[-1].batch]))
+    with spool.queues.holding(item):
+        spool.queues.delivered(item, archived=False)
+    spool.restart()
+    assert spool.deliver_all()[:2] == series("B", 3)[1:]
+
+
+@pytest.mark.parametrize("workers", [1, 2])
+@pytest.mark.parametrize("slow_sender", ["NM1", "CT1"])
+def test_slow_filter_work_gets_its_share_of_the_workers_time_and_no_more(simulate, workers, slow_sender):
+    day = simulate(workers=workers, filter_s=lambda item: 3 if item.stored.series == "slow" else 0.03)
+    day.is_paused = True
+    day.scan(series("slow", 20), sender=slow_sender, filtered=True, method="paper")
+    day.scan(series("quick", 100), start_s=1, every_s=0.05 / workers, filtered=True)
+    day.run(for_s=1 + 3 + 2 * 100 * 0.03 / workers + 3 * (workers == 1))
+    done = [image.series for _, image in day.filtered]
+    assert done.count("quick") == 100 and done.count("slow") >= 2
+
+
+def steps_of_a_claim(spool):
+    steps = []
+    with spool.spool.database.reading() as sql:
+        sql.set_progress_handler(lambda: steps.append(1), 1)
+        item = spool.take("pacs", Capacity(4))
+        sql.set_progress_handler(None, 1)
+    with spool.queues.holding(item):
+        spool.queues.defer(item, 60, "busy")
+    return len(steps)
+
+
+@pytest.mark.parametrize("per_series", [1, 1000])
+def test_a_claim_takes_the_same_few_steps_however_many_images_and_resends_wait(spool, per_series):
+    def fill(numbers):
+        for _ in range(4):
+            for number in numbers:
+                spool.receive(Image(f"S{number // per_series}", number))
+
+    fill(range(10))
+    short = max(steps_of_a_claim(spool) for _ in range(4))
+    fill(range(10, 150))
+    assert max(steps_of_a_claim(spool) for _ in range(50)) <= 1.5 * short
