@@ -31,6 +31,7 @@ class Header:
     offset: int  # where the data set starts
     has_pixels: bool
     flawed: bool = False  # its framing breaks the standard, and `encoding.transcode` would mend it
+    hides_elements: bool = False  # so flawed that DCMTK and pydicom would keep only its start, and report success
 
 
 def decoded_bytes(attributes: Dataset) -> int:
@@ -68,7 +69,7 @@ def _read(path: Path, whole: bool) -> Header:
     elif parser.ends_in_filler and _is_image(attributes):
         raise Damaged("it ends in filler before its pixel data")
     misplaced = isinstance(parser.pixels, Fragments) and is_decoded(syntax) and not syntax.is_encapsulated
-    return Header(attributes, syntax, offset, has_pixels=bool(parser.pixels), flawed=parser.flawed or misplaced)
+    return Header(attributes, syntax, offset, bool(parser.pixels), parser.flawed or misplaced, parser.hides_elements)
 
 
 def _file_meta(file: BinaryIO) -> tuple[Elements, UID, int]:

@@ -70,6 +70,7 @@ class Parser:
         self._count = 0
         self._supply_delimiters = False
         self.flawed = False
+        self.hides_elements = False  # behind a top-level item delimiter, which other readers take for the end
         self.ends_in_filler = False  # before any pixel data
         self.pixels: int | Fragments = 0  # the length of the top level's Pixel Data, unless it is encapsulated
 
@@ -99,9 +100,11 @@ class Parser:
 
     def _top_level(self, encoding: Encoding) -> Elements:
         elements: Elements = {}
-        position, after_pixels, self.pixels = 0, False, 0
+        position, after_pixels, after_item_end = 0, False, False
+        self.pixels, self.hides_elements = 0, False
         while head := self._stream.read(position, 12):
-            if MARKERS.get(head[:4], ITEM) != ITEM:
+            if (marker := MARKERS.get(head[:4], ITEM)) != ITEM:
+                after_item_end |= marker == ITEM_END
                 position = self._past_stray(head, position)
             elif after_pixels and not continues_data_set(self._stream, position, END_OF_FILE, encoding, elements):
                 self.flawed = True
@@ -113,6 +116,7 @@ class Parser:
             else:
                 tag, position = self._element(head, position, END_OF_FILE, encoding, 0, elements)
                 after_pixels |= tag in _ANY_PIXEL_DATA
+                self.hides_elements = after_item_end
         return elements
 
     def _element(

@@ -8,12 +8,12 @@ from io import BytesIO
 
 import numpy as np
 import pytest
-from pydicom import dcmwrite, uid
+from pydicom import dcmread, dcmwrite, uid
 
 from quietscan.daemon.dicom.encoding import file_opening, load, transcode
 from quietscan.daemon.dicom.header import Damaged, NotDicom, read_header
 from quietscan.daemon.dicom.values import new_item, text
-from rig.catalogue import changed, compressed, ct, tomo
+from rig.catalogue import FIELD, changed, compressed, ct, tomo
 from rig.scripted import encoded, without_meta
 
 IMPLICIT, EXPLICIT, BIG = uid.ImplicitVRLittleEndian, uid.ExplicitVRLittleEndian, uid.ExplicitVRBigEndian
@@ -83,6 +83,11 @@ def test_any_one_delimiter_may_be_missing_or_one_too_many(read, syntax):
         for extra in (ITEM_END, SEQUENCE_END):
             found = read(sound[: at + 8] + marker(extra, syntax) + sound[at + 8 :], syntax)
             assert found == (True, expected), (at, extra)
+
+
+def test_a_flaw_is_marked_if_other_readers_would_drop_the_pixels_for_it_without_a_word():
+    marked = [path.stem for path in sorted(FIELD.glob("*.dcm")) if read_header(path).hides_elements]
+    assert marked == ["ct_stray_item_delimiter"] and "PixelData" not in dcmread(FIELD / f"{marked[0]}.dcm")
 
 
 def test_flaws_within_a_sequence_of_defined_length_are_forgiven_too(read):
