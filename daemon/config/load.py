@@ -61,7 +61,7 @@ def load_config(path: Path, check_databases: bool = True) -> Config:
         written = yaml.load(content, _TextLoader)
     except yaml.MarkedYAMLError as error:
         line = f"line {error.problem_mark.line + 1}: " if error.problem_mark else ""
-        raise ConfigError(f"{path}: {line}{error.problem}; {_syntax_fix(error)}") from None
+        raise ConfigError(f"{path}: {line}{error.problem}; {_syntax_fix(error, content)}") from None
     except yaml.reader.ReaderError as error:
         raise ConfigError(f"{path}: byte {error.position}: not text; save the file as UTF-8") from None
     except (RecursionError, ValueError, KeyError, AttributeError):
@@ -76,7 +76,7 @@ def load_config(path: Path, check_databases: bool = True) -> Config:
         raise ConfigError("\n".join(f"{path}: {_explain(entry)}" for entry in details[:20])) from None
 
 
-def _syntax_fix(error: yaml.MarkedYAMLError) -> str:
+def _syntax_fix(error: yaml.MarkedYAMLError, content: bytes) -> str:
     words = f"{error.context} {error.problem}"
     if "twice" in words:
         return "keep one"
@@ -86,6 +86,10 @@ def _syntax_fix(error: yaml.MarkedYAMLError) -> str:
         return 'put a value that starts with * in quotes, as in "*chest*"'
     if "escape" in words:
         return "put a value with backslashes in single quotes"
+    if "'`'" in words:
+        return "remove the ``` lines that were copied with it"
+    if "\N{NO-BREAK SPACE}".encode() in content:
+        return "the file has no-break spaces, as text copied from a web page does; replace them with plain ones"
     return "check the indentation, brackets and quotes there"
 
 

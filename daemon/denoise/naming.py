@@ -42,6 +42,7 @@ def name_series(dataset: Dataset, identity: Identity, settings: Settings) -> Non
 
 def check_description(template: str) -> str:
     """Raises ValueError unless every image can be given this description."""
+    template = template.replace("\N{NO-BREAK SPACE}", " ")
     if not re.fullmatch(r"[ -\[\]-~]+", template):
         raise ValueError("use ASCII characters and no backslash, since an image's character set may have no others")
     own = re.sub(r"\{(label|strength)\}", lambda found: _LONGEST[found[1]], template.replace(_SOURCE, "\0", 1))
