@@ -13,7 +13,7 @@ from quietscan.daemon.dicom.values import silence_pydicom
 from quietscan.daemon.spool.database import damaged
 from quietscan.daemon.spool.records import SpoolError
 
-from . import check, database, denoise, evaluate, queue, run
+from . import check, database, denoise, evaluate, history, queue, run
 from .demo.command import demo
 from .terminal import CommandError, say, warn
 
@@ -24,6 +24,7 @@ app.command()(run.run)
 app.command()(demo)
 app.command()(denoise.denoise)
 app.command()(check.check)
+app.command()(history.history)
 app.command()(evaluate.evaluate)
 app.add_typer(queue.app, name="queue")
 app.add_typer(database.app, name="database")

@@ -11,7 +11,7 @@ import typer
 
 from quietscan.daemon.config.fields import suggestion
 from quietscan.daemon.config.load import load_config
-from quietscan.daemon.observe.status import duration
+from quietscan.daemon.observe.wording import duration
 from quietscan.daemon.spool.records import FILTER_QUEUE, Item, Selection, State, destination_of
 from quietscan.daemon.spool.spool import Spool
 

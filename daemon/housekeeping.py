@@ -3,17 +3,20 @@
 import time
 
 from .config.peers import asks_commitment
+from .observe import logs, wording
+from .spool.history_records import Outcome, Series
 from .spool.records import Cause
 from .stage import Shared, Stage
 
 _RECONCILE_EVERY_S = 2
 _FORGET_EVERY_S = 60
+SERIES_QUIET_S = 5  # only the log waits for this; nothing else needs to know when a series is complete
 
 
 class Housekeeper(Stage):
     def __init__(self, shared: Shared) -> None:
         super().__init__("housekeeping", shared)
-        self._forget_at = 0.0
+        self._forget_at, self._has_old_history = 0.0, False
         self._destinations: set[str] = set()
 
     def step(self) -> None:
@@ -29,5 +32,44 @@ class Housekeeper(Stage):
         if time.monotonic() > self._forget_at:
             spool.upkeep.forget_old()
             spool.commitments.forget_old()
-            self._forget_at = time.monotonic() + _FORGET_EVERY_S
+            spool.pins.forget_old()
+            self._forget_at, self._has_old_history = time.monotonic() + _FORGET_EVERY_S, True
+        if self._has_old_history:
+            self._has_old_history = spool.history.forget_old(self.shared.config.history.keep_days)
+        self.log_finished_series(SERIES_QUIET_S)
         self.stopping.wait(_RECONCILE_EVERY_S)
+
+    def log_finished_series(self, quiet_s: float) -> None:
+        for series in self.shared.spool.history.take_finished(quiet_s):
+            _log(series)
+
+
+def _noise(series: Series) -> dict[str, object]:
+    if series.noise_before is None or series.noise_after is None:
+        return {}
+    unit = wording.noise_unit(series).strip()
+    return {"noise_before": round(series.noise_before, 1), "noise_after": round(series.noise_after, 1), "unit": unit}
+
+
+def _log(series: Series) -> None:
+    deliveries = series.deliveries
+    delivered_at = max((delivery.delivered_at or 0 for delivery in deliveries), default=0)
+    (logs.warning if series.outcome in (Outcome.HELD, Outcome.DROPPED) else logs.info)(
+        "series finished",
+        series=series.id,
+        calling=series.sender,
+        modality=wording.modality(series.modality),
+        rule=series.rule,
+        filter=wording.settings(series),
+        received=series.received,
+        denoised=series.denoised,
+        passed_through=", ".join(f"{count} {reason}" for reason, count in series.passed_through.items()),
+        **_noise(series),
+        outcome=series.outcome,
+        destinations="; ".join(
+            f"{entry.destination}: {wording.outcome(entry)}, "
+            f"{entry.originals_delivered} original and {entry.derived_delivered} derived"
+            for entry in deliveries
+        ),
+        seconds=round(max(delivered_at, series.last_at) - series.first_at, 1),
+    )

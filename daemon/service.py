@@ -22,7 +22,7 @@ def serve(config_path: Path) -> None:
         signal.signal(number, lambda received, _frame: signals.put(received))
     config = load_config(config_path)
     logs.start_logging(config.log.format, config.log.level)
-    node = Node(config)
+    node = Node(config, config_path)
     node.start()
     listen = config.listen
     logs.info(

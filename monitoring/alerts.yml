@@ -1,4 +1,5 @@
-# Each alert has its entry in docs/runbook.md, and its case in alerts_test.yml.
+# Every alert but the first is a problem in the node's own verdict, as its status page shows it. This file says only
+# how long a problem may last. Each alert has its entry in docs/runbook.md, and its case in alerts_test.yml.
 groups:
   - name: quietscan
     rules:
@@ -11,46 +12,86 @@ groups:
           runbook: docs/runbook.md#quietscandown
 
       - alert: QuietscanStageStuck
-        expr: quietscan_healthy == 0
+        expr: quietscan_problem{problem="stage_stuck"} == 1
         for: 2m
         labels: {severity: critical}
         annotations:
           summary: "A stage of {{ $labels.instance }} is stuck."
           runbook: docs/runbook.md#quietscanstagestuck
 
+      - alert: QuietscanSpoolUnusable
+        expr: quietscan_problem{problem="spool_unusable"} == 1
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.instance }} cannot read or write its spool."
+          runbook: docs/runbook.md#quietscanspoolunusable
+
       - alert: QuietscanWorkersMissing
-        expr: quietscan_workers_warm == 0
-        for: 10m
+        expr: quietscan_problem{problem="workers_missing"} == 1
+        for: 5m
         labels: {severity: critical}
         annotations:
           summary: "{{ $labels.instance }} has no working filter process."
           runbook: docs/runbook.md#quietscanworkersmissing
 
       - alert: QuietscanWorkersCrashing
-        expr: increase(quietscan_worker_restarts_total[30m]) > 6
+        expr: quietscan_problem{problem="workers_crashing"} == 1
         labels: {severity: warning}
         annotations:
           summary: "Workers on {{ $labels.instance }} keep dying or hanging."
           runbook: docs/runbook.md#quietscanworkerscrashing
 
+      - alert: QuietscanFilterStalled
+        expr: avg_over_time(quietscan_problem{problem="filter_stalled"}[5m]) > 0.5
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "Images are not being filtered on {{ $labels.instance }}."
+          runbook: docs/runbook.md#quietscanfilterstalled
+
       - alert: QuietscanDestinationDown
-        expr: avg_over_time(quietscan_destination_up[5m]) < 0.5
+        expr: avg_over_time(quietscan_problem{problem="destination_down"}[5m]) > 0.5
         for: 5m
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.instance }} cannot deliver to {{ $labels.destination }}."
           runbook: docs/runbook.md#quietscandestinationdown
 
+      - alert: QuietscanDestinationFull
+        expr: quietscan_problem{problem="destination_full"} == 1
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.instance }} is refusing images for {{ $labels.destination }}, whose queue has its whole share of the spool."
+          runbook: docs/runbook.md#quietscandestinationfull
+
+      - alert: QuietscanCommitmentFailing
+        expr: avg_over_time(quietscan_problem{problem="commitment_failing"}[5m]) > 0.5
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.destination }} is not committing the images that {{ $labels.instance }} sends."
+          runbook: docs/runbook.md#quietscancommitmentfailing
+
       - alert: QuietscanQueueStalled
-        expr: quietscan_queue_oldest_age_seconds > 1800
+        expr: quietscan_problem{problem="queue_stalled"} == 1
         for: 5m
         labels: {severity: critical}
         annotations:
           summary: "An image has waited over 30 minutes in queue {{ $labels.queue }} on {{ $labels.instance }}."
           runbook: docs/runbook.md#quietscanqueuestalled
 
+      - alert: QuietscanItemsFailing
+        expr: quietscan_problem{problem="items_failing"} == 1
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "Images in queue {{ $labels.queue }} on {{ $labels.instance }} keep failing."
+          runbook: docs/runbook.md#quietscanitemsfailing
+
       - alert: QuietscanItemsHeld
-        expr: quietscan_queue_length{state="held"} > 0
+        expr: quietscan_problem{problem="items_held"} == 1
         for: 5m
         labels: {severity: warning}
         annotations:
@@ -58,7 +99,7 @@ groups:
           runbook: docs/runbook.md#quietscanitemsheld
 
       - alert: QuietscanSpoolFilling
-        expr: predict_linear(quietscan_spool_free_bytes[30m], 4 * 3600) < quietscan_spool_reserve_bytes
+        expr: quietscan_problem{problem="spool_filling"} == 1
         for: 15m
         labels: {severity: warning}
         annotations:
@@ -66,7 +107,7 @@ groups:
           runbook: docs/runbook.md#quietscanspoolfilling
 
       - alert: QuietscanSpoolFull
-        expr: quietscan_spool_free_bytes < quietscan_spool_reserve_bytes
+        expr: quietscan_problem{problem="spool_full"} == 1
         for: 1m
         labels: {severity: critical}
         annotations:
@@ -74,14 +115,21 @@ groups:
           runbook: docs/runbook.md#quietscanspoolfull
 
       - alert: QuietscanRefusing
-        expr: increase(quietscan_refused_total{reason!~"protocol|disk_full"}[15m]) > 0
+        expr: quietscan_problem{problem="refusing"} == 1
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.instance }} has refused a sender or an image: {{ $labels.reason }}."
           runbook: docs/runbook.md#quietscanrefusing
 
+      - alert: QuietscanOutputReturning
+        expr: quietscan_problem{problem="output_returning"} == 1
+        labels: {severity: warning}
+        annotations:
+          summary: "Derived images are coming back to {{ $labels.instance }} from a sender that is no destination."
+          runbook: docs/runbook.md#quietscanoutputreturning
+
       - alert: QuietscanCommitmentUnanswered
-        expr: quietscan_commitment_requests_open > 0
+        expr: quietscan_problem{problem="commitment_unanswered"} == 1
         for: 2h
         labels: {severity: warning}
         annotations:
@@ -89,7 +137,7 @@ groups:
           runbook: docs/runbook.md#quietscancommitmentunanswered
 
       - alert: QuietscanBadConfig
-        expr: quietscan_config_ok == 0
+        expr: quietscan_problem{problem="bad_config"} == 1
         for: 1m
         labels: {severity: warning}
         annotations:
@@ -97,7 +145,7 @@ groups:
           runbook: docs/runbook.md#quietscanbadconfig
 
       - alert: QuietscanErrors
-        expr: increase(quietscan_errors_total[15m]) > 0
+        expr: quietscan_problem{problem="errors"} == 1
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.instance }} has logged an unexpected error."

@@ -4,7 +4,7 @@ import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from .. import MB
 
@@ -27,20 +27,23 @@ class Contact:
         self._lock = threading.Lock()
         self._state = ContactState()
         self._attempts: dict[object, tuple[float, float]] = {}  # when each began, and when it is overdue
-        self._hung_since: float | None = None  # a timeout dates from when the attempt began
+        self._hung_since: float | None = None  # an attempt that timed out is still unanswered
 
     @contextmanager
     def attempt(self, size_bytes: int = 0) -> Iterator[None]:
         """Around each wait for the other side, connecting included."""
-        token = object()
+        token, began, due = object(), time.time(), time.monotonic() + PATIENCE_S + size_bytes / _BYTES_PER_S
         with self._lock:
-            self._attempts[token] = time.time(), time.monotonic() + PATIENCE_S + size_bytes / _BYTES_PER_S
+            self._attempts[token] = began, due
         try:
             yield
+        except Exception:
+            if time.monotonic() > due:
+                self._hung_since = self._hung_since or began
+            raise
         finally:
             with self._lock:
-                began, due = self._attempts.pop(token)
-                self._hung_since = began if time.monotonic() > due else None
+                del self._attempts[token]
 
     def succeeded(self) -> bool:
         """Returns whether that is news, and so worth a line in the log."""
@@ -59,5 +62,4 @@ class Contact:
     def state(self) -> ContactState:
         with self._lock:
             overdue = [began for began, due in self._attempts.values() if time.monotonic() > due]
-            state = self._state
-        return ContactState(state.checked_at, state.cause, state.failing_since, min(overdue, default=None))
+            return replace(self._state, unanswered_since=self._hung_since or min(overdue, default=None))

@@ -13,7 +13,7 @@ from ..denoise.eligibility import SkipReason
 from ..denoise.job import Derived
 from ..denoise.table import FILTERS
 from ..spool.records import Cause, Stored
-from .snapshot import Snapshot
+from .health import Kind, Verdict
 
 REFUSALS = (
     "unknown_sender",
@@ -29,6 +29,17 @@ REFUSALS = (
     "spool_error",
 )
 _NOT_NEEDED = ("has_later", "took_lately")
+_SUBJECTS = {  # the label that names a problem's subject
+    Kind.DESTINATION_DOWN: "destination",
+    Kind.DESTINATION_FULL: "destination",
+    Kind.COMMITMENT_FAILING: "destination",
+    Kind.AWAITING_COMMITMENT: "destination",
+    Kind.PAUSED: "destination",
+    Kind.QUEUE_STALLED: "queue",
+    Kind.ITEMS_FAILING: "queue",
+    Kind.ITEMS_HELD: "queue",
+    Kind.REFUSING: "reason",
+}
 _KINDS = ("original", "derived")
 _SECONDS = (0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 15, 60, 300, 1800, 14400)
 _NOISE = (1, 2, 3, 5, 7.5, 10, 15, 20, 30, 50, 75, 100, 200)
@@ -55,8 +66,6 @@ class Metrics:
         self.worker_restarts = self._counter("worker_restarts", "Workers replaced after dying or hanging.")
         self.errors = self._counter("errors", "Unexpected errors: bugs, or a failing disk.")
         self.reloads = self._counter("config_reloads", "Reloads of the configuration.", result=("applied", "failed"))
-        self.config_ok = Gauge("quietscan_config_ok", "0 while the last reload failed.", registry=self.registry)
-        self.config_ok.set(1)
         build = Gauge("quietscan_build_info", "Always 1.", ["version", "python"], registry=self.registry)
         build.labels(VERSION, platform.python_version()).set(1)
         self._filter_time = self._histogram("filter_seconds", "Time to decode, filter and derive.", _SECONDS, "filter")
@@ -101,36 +110,74 @@ class Metrics:
         self.delivered.labels(destination, _KINDS[stored.derived]).inc()
         self._latency.labels(destination, _KINDS[stored.derived]).observe(max(time.time() - stored.received_at, 0))
 
-    def watch(self, snapshot: Callable[[], Snapshot]) -> None:
-        self.registry.register(_Gauges(snapshot))
+    def watch(self, verdict: Callable[[], Verdict]) -> None:
+        self.registry.register(_Gauges(verdict))
+
+
+def total(counter: Counter) -> int:
+    return int(sum(sample.value for family in counter.collect() for sample in family.samples))
 
 
 class _Gauges(Collector):
-    def __init__(self, snapshot: Callable[[], Snapshot]) -> None:
-        self._snapshot = snapshot
+    def __init__(self, verdict: Callable[[], Verdict]) -> None:
+        self._verdict = verdict
 
     def collect(self) -> Iterator[GaugeMetricFamily]:
-        now = self._snapshot()
+        verdict = self._verdict()
+        now, spool = verdict.facts, verdict.facts.spool
         for name, meaning, value in (
-            ("healthy", "1 while every stage is alive.", now.is_healthy),
-            ("ready", "1 while the node should be sent images.", now.is_ready),
-            ("workers", "Workers configured.", now.workers),
+            ("verdict", "As on the status page: 0 well, 1 notice, 2 needs attention, 3 trouble.", verdict.level),
+            ("healthy", "1 while every stage is alive.", not now.stuck_stages),
+            ("ready", "1 while the node should be sent images.", not now.not_ready_because),
+            ("config_ok", "0 while the last reload failed.", not now.reload_failed),
+            ("workers", "Workers configured.", len(now.workers)),
             ("workers_warm", "Workers that are running and warm.", now.warm_workers),
             ("associations_open", "Incoming associations now open.", now.associations),
-            ("commitment_requests_open", "Senders' commitment requests not yet answered.", now.commitment_requests),
-            ("spool_free_bytes", "Free space on the spool's disk.", now.free_bytes),
-            ("spool_reserve_bytes", "The free space below which images are refused.", now.reserve_bytes),
+            ("commitment_requests_open", "Senders' commitment requests not yet answered.", spool.commitment_requests),
+            ("spool_free_bytes", "Free space on the spool's disk.", spool.free_bytes),
+            ("spool_reserve_bytes", "The free space below which images are refused.", spool.reserve_bytes),
         ):
             yield GaugeMetricFamily(f"quietscan_{name}", meaning, value)
-        up = GaugeMetricFamily("quietscan_destination_up", "1 if the last contact went well.", labels=["destination"])
-        for destination in now.destinations:
-            up.add_metric([destination.name], destination.is_up)
-        length = GaugeMetricFamily("quietscan_queue_length", "Items in the spool.", labels=["queue", "state"])
-        age = GaugeMetricFamily(
-            "quietscan_queue_oldest_age_seconds", "Age of the oldest waiting item.", labels=["queue"]
-        )
-        for queue in now.queues:
+        yield _problems(verdict)
+        yield from _destinations(verdict)
+        length = _gauge("queue_length", "Items in the spool.", "queue", "state")
+        age = _gauge("queue_oldest_age_seconds", "Age of the oldest waiting item.", "queue")
+        for queue in spool.queues:
             length.add_metric([queue.name, "waiting"], queue.waiting)
             length.add_metric([queue.name, "held"], queue.held)
             age.add_metric([queue.name], queue.oldest_s)
-        yield from (up, length, age)
+        yield from (length, age)
+
+
+def _gauge(name: str, meaning: str, *labels: str) -> GaugeMetricFamily:
+    return GaugeMetricFamily(f"quietscan_{name}", meaning, labels=labels)
+
+
+def _problems(verdict: Verdict) -> GaugeMetricFamily:
+    """Every problem that there could be has a sample, so that an alert can ask what share of the time it was there."""
+    subjects: dict[str | None, Iterable[str]] = {
+        None: [""],
+        "destination": [destination.name for destination in verdict.facts.destinations],
+        "queue": [queue.name for queue in verdict.facts.spool.queues],
+        "reason": REFUSALS,
+    }
+    family = _gauge("problem", "1 while the status page shows this problem.")
+    for kind in Kind:
+        label = _SUBJECTS.get(kind)
+        for subject in subjects[label]:
+            labels = {"problem": kind.value} | ({label: subject} if label else {})
+            family.add_sample(family.name, labels, verdict.has(kind, subject))
+    return family
+
+
+def _destinations(verdict: Verdict) -> Iterator[GaugeMetricFamily]:
+    up = _gauge("destination_up", "1 if it answers. Absent while it is paused.", "destination")
+    checked = _gauge("destination_checked_timestamp_seconds", "When it was last contacted.", "destination")
+    connections = _gauge("destination_connections", "The most connections that it is now given.", "destination")
+    for destination in verdict.facts.destinations:
+        connections.add_metric([destination.name], destination.connections)
+        if not destination.paused:
+            up.add_metric([destination.name], verdict.is_up(destination))
+        if destination.delivery.checked_at:
+            checked.add_metric([destination.name], destination.delivery.checked_at)
+    yield from (up, checked, connections)

@@ -1,58 +1,114 @@
-"""The node at one moment, as the metrics and the status page both see it."""
+"""The facts about the node at one moment. `health` judges them."""
 
 import time
 from collections.abc import Iterable
 from dataclasses import dataclass
+from pathlib import Path
 
 from ..spool.records import Tally
+from .contact import ContactState
+from .refusals import Refused
 
 
 @dataclass(frozen=True)
 class DestinationState:
     name: str
     location: str
-    is_up: bool
-    trouble: str
+    paused: bool
+    connections: int  # the most that it is now given
+    delivery: ContactState
+    commitment: ContactState | None  # None if it is not asked for any
+    unreported_since: float | None  # since when images have awaited commitment with no report at all
+
+
+@dataclass(frozen=True)
+class WorkerState:
+    is_warm: bool
+    contact: ContactState
+    is_frozen: bool  # its job is overdue, and it uses no CPU
 
 
 @dataclass(frozen=True)
 class QueueState:
     name: str
-    waiting: int
-    held: int
-    oldest_s: float
+    waiting: int = 0
+    held: int = 0
+    oldest_at: float | None = None  # of the waiting items
+    failing: int = 0  # waiting items whose last try failed
+    failure: str = ""  # the reason of the oldest of them
+    failing_at: float | None = None  # and when it was queued
+
+    @property
+    def oldest_s(self) -> float:
+        return max(time.time() - self.oldest_at, 0) if self.oldest_at else 0
+
+
+@dataclass(frozen=True)
+class SpoolState:
+    """While there is a `fault`, the figures are the last that could be read."""
+
+    fault: str = ""
+    free_bytes: int = 0
+    reserve_bytes: int = 0
+    commitment_requests: int = 0
+    over_their_share: tuple[str, ...] = ()  # destinations whose new images are refused
+    queues: tuple[QueueState, ...] = ()
+
+    def queue(self, name: str) -> QueueState:
+        return next((queue for queue in self.queues if queue.name == name), QueueState(name))
+
+
+@dataclass(frozen=True)
+class Trends:
+    errors: int = 0  # in the last `ERRORS_S`
+    worker_restarts: int = 0  # in the last `RESTARTS_S`
+    full_in_s: float | None = None
+
+
+ERRORS_S, RESTARTS_S = 900, 1800
 
 
 @dataclass(frozen=True)
 class Snapshot:
     ae_title: str
+    config_path: Path | None
+    started_at: float
+    is_stopping: bool
+    has_been_warm: bool
     stuck_stages: list[str]
-    not_ready_because: str
-    config_error: str
-    workers: int
-    warm_workers: int
+    reload_failed: bool
     associations: int
-    commitment_requests: int
-    free_bytes: int
-    reserve_bytes: int
+    workers: list[WorkerState]
     destinations: list[DestinationState]
-    queues: list[QueueState]
+    reports_to_senders: ContactState
+    refusals: list[Refused]
+    unknown_returns: dict[str, tuple[str, float]]  # as in `Shared`
+    spool: SpoolState
+    trends: Trends
 
     @property
-    def is_healthy(self) -> bool:
-        return not self.stuck_stages
+    def warm_workers(self) -> int:
+        return sum(worker.is_warm for worker in self.workers)
 
     @property
-    def is_ready(self) -> bool:
-        return not self.not_ready_because
+    def not_ready_because(self) -> str:
+        if self.is_stopping:
+            return "the node is stopping"
+        if self.spool.fault:
+            return self.spool.fault
+        if not self.has_been_warm or not self.warm_workers:
+            return "the workers are warming up"
+        return "the spool's disk is nearly full" if self.spool.free_bytes < self.spool.reserve_bytes else ""
 
 
-def queue_states(configured: Iterable[str], tallies: list[Tally]) -> list[QueueState]:
+def queue_states(
+    configured: Iterable[str], tallies: list[Tally], failures: dict[str, tuple[int, str, float]]
+) -> tuple[QueueState, ...]:
     """Every configured queue, even an empty one, and any other that still has items."""
     found = {(tally.queue, tally.state): tally for tally in tallies}
     states = []
     for name in dict.fromkeys([*configured, *(tally.queue for tally in tallies)]):
         waiting, held = found.get((name, "waiting")), found.get((name, "held"))
-        oldest_s = max(time.time() - waiting.oldest_at, 0) if waiting else 0
-        states.append(QueueState(name, waiting.count if waiting else 0, held.count if held else 0, oldest_s))
-    return states
+        counts = waiting.count if waiting else 0, held.count if held else 0
+        states.append(QueueState(name, *counts, waiting.oldest_at if waiting else None, *failures.get(name, ())))
+    return tuple(states)

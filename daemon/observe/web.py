@@ -9,9 +9,13 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import Any
 
 from . import logs
+from .status import SCRIPT_HASH
 
 Answer = tuple[int, str, bytes]  # status, content type, body
-_POLICY = "default-src 'none'; style-src 'unsafe-inline'; img-src data:; frame-ancestors 'none'"
+_POLICY = (
+    f"default-src 'none'; script-src '{SCRIPT_HASH}'; connect-src 'self'; style-src 'unsafe-inline'; img-src data:; "
+    "frame-ancestors 'none'"
+)
 _MAX_CLIENTS = 64
 
 
@@ -24,8 +28,7 @@ class _Handler(BaseHTTPRequestHandler):
     timeout = 5
 
     def do_GET(self) -> None:
-        page = self.server.pages.get(self.path.partition("?")[0])
-        status, kind, body = page() if page else (404, "text/plain", " ".join(["Try", *self.server.pages]).encode())
+        status, kind, body = self._answer(self.server.pages.get(self.path.partition("?")[0]))
         self.send_response(status)
         self.send_header("Content-Type", kind)
         self.send_header("Content-Length", str(len(body)))
@@ -37,6 +40,15 @@ class _Handler(BaseHTTPRequestHandler):
             self.wfile.write(body)
 
     do_HEAD = do_GET
+
+    def _answer(self, page: Callable[[], Answer] | None) -> Answer:
+        if page is None:
+            return 404, "text/plain", " ".join(["Try", *self.server.pages]).encode()
+        try:
+            return page()
+        except Exception as error:
+            logs.unexpected("web", error)
+            return 500, "text/plain", b"an unexpected error; see the log\n"
 
     def version_string(self) -> str:
         return "quietscan"

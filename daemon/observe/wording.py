@@ -4,10 +4,12 @@ from ..denoise.table import FILTERS
 from ..spool.history_records import Delivery, Series
 
 # PS3.3 C.7.3.1.1.1, with the retired terms that old equipment still sends.
-_MODALITIES = """ANN AR ASMT AU BDUS BI BMD CFM CR CT CTPROTOCOL DG DMS DOC DX ECG EEG EMG EOG EPS ES FID GM HC HD IO IOL
-    IVOCT IVUS KER KO LEN LS M3D MG MR NM OAM OCT OP OPM OPT OPTBSV OPTENF OPV OSS OT PA PLAN POS PR PT PX REG RESP RF RG
-    RTDOSE RTIMAGE RTINTENT RTPLAN RTRAD RTRECORD RTSEGANN RTSTRUCT RWV SEG SM SMR SR SRF STAIN TEXTUREMAP TG US VA XA
-    XAPROTOCOL XC DR DS SC ST"""
+_MODALITIES = """
+    ANN AR ASMT AU BDUS BI BMD CFM CR CT CTPROTOCOL DG DMS DOC DX ECG EEG EMG EOG EPS ES FID GM HC HD IO IOL IVOCT
+    IVUS KER KO LEN LS M3D MG MR NM OAM OCT OP OPM OPT OPTBSV OPTENF OPV OSS OT PA PLAN POS PR PT PX REG RESP RF RG
+    RTDOSE RTIMAGE RTINTENT RTPLAN RTRAD RTRECORD RTSEGANN RTSTRUCT RWV SEG SM SMR SR SRF STAIN TEXTUREMAP TG US VA
+    XA XAPROTOCOL XC DR DS SC ST
+"""
 
 
 def modality(written: str) -> str:
@@ -50,5 +52,6 @@ def noise(series: Series) -> str:
 def outcome(delivery: Delivery) -> str:
     """With the counts of whatever has not been delivered."""
     rest = {key: getattr(delivery, key) for key in ("held", "waiting", "dropped", "moved", "not_needed")}
-    notes = ", ".join(f"{count:,} {key}" for key, count in rest.items() if count)
-    return (f"{delivery.outcome} ({notes})" if notes else delivery.outcome).replace("_", " ")
+    notes = {key: f"{count:,} {key}" for key, count in rest.items() if count}
+    words = list(notes.values()) if delivery.outcome in notes else [delivery.outcome, *notes.values()]
+    return ", ".join(words).replace("_", " ")

@@ -50,7 +50,7 @@ CREATE TABLE history_counts (
 ) WITHOUT ROWID;
 CREATE TABLE history_marks (
     entry INTEGER NOT NULL, instance INTEGER NOT NULL, queue TEXT NOT NULL, derived INTEGER NOT NULL,
-    state TEXT NOT NULL, version INTEGER NOT NULL,  -- hashes of the instance's UID and of its latest bytes
+    state TEXT NOT NULL, version INTEGER NOT NULL,  -- `instance` is a hash of the UID
     PRIMARY KEY (entry, instance, queue, derived)
 ) WITHOUT ROWID;
 CREATE TABLE history_open (entry INTEGER PRIMARY KEY, logged INTEGER NOT NULL);
@@ -140,10 +140,7 @@ def not_committed(sql: sqlite3.Connection, stored: Stored, destination: str) -> 
 
 def not_needed(sql: sqlite3.Connection, stored: Stored, queue: str) -> None:
     """It will not be sent or filtered, because the destination has it already or gets a later version."""
-    if stored.entry is not None and _mark_of(sql, _key(stored.entry, stored, queue)) is None:
-        _begin(sql, stored.entry, stored, queue, Mark.NOT_NEEDED)
-    else:
-        _settle(sql, stored, queue, Mark.NOT_NEEDED, (Mark.QUEUED,))
+    _settle(sql, stored, queue, Mark.NOT_NEEDED, (Mark.QUEUED,))
 
 
 def dropped(sql: sqlite3.Connection, items: Iterable[Item]) -> None:
@@ -240,37 +237,36 @@ def _key(entry: int, stored: Stored, queue: str) -> _Key:
     return entry, int.from_bytes(instance, signed=True), queue, stored.derived
 
 
-def _version(stored: Stored) -> int:
-    return int.from_bytes(stored.digest[:4], signed=True)
-
-
 def _mark_of(sql: sqlite3.Connection, key: _Key) -> tuple[str, int] | None:
     mark = "SELECT state, version FROM history_marks WHERE entry = ? AND instance = ? AND queue = ? AND derived = ?"
     return sql.execute(mark, key).fetchone()  # type: ignore[no-any-return]
 
 
 def _begin(sql: sqlite3.Connection, entry: int, stored: Stored, queue: str, state: str) -> bool:
-    """The same bytes again undo nothing that is done; other bytes start afresh. Returns whether the mark is new."""
+    """A resend undoes nothing that is done, but a later version starts afresh. Returns whether the mark is new."""
     key = _key(entry, stored, queue)
     old = _mark_of(sql, key)
-    if old is None:
-        _move(sql, key, None, state, _version(stored))
-    elif old[0] in _UNDONE if old[1] == _version(stored) else not stored.superseded:
-        _move(sql, key, old[0], state, _version(stored))
+    if _may_move(old, stored, _UNDONE):
+        _move(sql, key, old[0] if old else None, state, stored.version)
     return old is None
 
 
 def _settle(sql: sqlite3.Connection, stored: Stored, queue: str, state: str, before: tuple[str, ...] = _UNDONE) -> bool:
-    """Only the latest version of an instance decides its mark. Returns whether the mark moved."""
+    """Returns whether the mark moved."""
     if stored.entry is None:
         return False
     key = _key(stored.entry, stored, queue)
     old = _mark_of(sql, key)
-    if old and (old[1] != _version(stored) or old[0] not in before):
+    if not _may_move(old, stored, before):
         return False
-    _move(sql, key, old[0] if old else None, state, _version(stored))
+    _move(sql, key, old[0] if old else None, state, stored.version)
     _to_log(sql, stored.entry)
     return True
+
+
+def _may_move(old: tuple[str, int] | None, stored: Stored, before: tuple[str, ...]) -> bool:
+    """Only the latest version of an instance decides its mark."""
+    return old is None or stored.version > old[1] or (stored.version == old[1] and old[0] in before)
 
 
 def _move(sql: sqlite3.Connection, key: _Key, old: str | None, new: str, version: int) -> None:

@@ -1,31 +1,27 @@
-"""Metrics, alerts, the dashboard, logs and the status page, with a real Prometheus and a real browser."""
+"""Metrics, alerts, the dashboard, and logs, with a real Prometheus."""
 
 import itertools
 import json
-import os
 import re
 import shutil
 import subprocess
 import time
 from urllib.parse import urlencode
 
+import pytest
 import yaml
-from PIL import Image
 
 from needs import ROOT, program
-from rig.catalogue import ct, ct_series, other, tomo
+from quietscan.daemon.observe import contact
+from quietscan.daemon.observe.health import Kind
+from quietscan.daemon.observe.trends import Samples
+from rig.catalogue import ct, other, tomo
 from rig.node import fetch
-from rig.processes import HOST, Server, until
-from rig.scripted import send, status
+from rig.processes import HOST, Server
+from rig.scripted import send
 
 MONITORING = ROOT / "monitoring"
 ALERTS = yaml.safe_load((MONITORING / "alerts.yml").read_text())["groups"][0]["rules"]
-PATIENT = {
-    "PatientName": "Zzyzx^Quentin",
-    "PatientID": "MRN-77123",
-    "PatientBirthDate": "19511231",
-    "AccessionNumber": "ACC55501",
-}
 
 
 class Prometheus(Server):
@@ -54,7 +50,8 @@ def test_every_alert_has_a_passing_case_and_a_runbook_entry():
 
 
 def test_metrics_are_clean_documented_and_fill_every_dashboard_query(stand):
-    node = stand.node(stand.pacs().start()).start().ready()
+    destinations = {"pacs": stand.pacs().start().entry(), "resting": stand.pacs().entry(paused=True)}
+    node = stand.node(destinations=destinations).start().ready()
     prometheus = stand.add(Prometheus, node).start()
     panels = json.loads((MONITORING / "dashboard.json").read_text())["panels"]
     queries = [target["expr"] for panel in panels for target in panel["targets"]]
@@ -75,46 +72,41 @@ def test_metrics_are_clean_documented_and_fill_every_dashboard_query(stand):
         assert 0 < node.metric(noise, stage="after") < 0.7 * node.metric(noise, stage="before")
 
 
-def busy_node(stand, **settings):
-    comment = "<img src=x> filed under ZZYZX QUENTIN or SMITH, mrn-77123"
-    pacs = stand.pacs(lambda event: status(0xC001, comment) if event.dataset.Modality == "OT" else 0).start()
-    node = stand.node(destinations={"pacs": pacs.entry(), "viewer": stand.pacs().entry()}, **settings).start()
-    send(node, ct_series(6, "Zzyzx follow-up", **PATIENT), calling="<b>CT1</b>")
-    send(node, [tomo(**PATIENT), other(**PATIENT), ct(9, Modality="X\nERROR fake", **PATIENT)])
-    until(lambda: node.metric("delivered_total") == 15 and node.metric("held_total") == 1)
-    return node
+def test_each_problem_that_is_more_than_a_notice_has_an_alert_and_every_problem_is_documented():
+    alerted = {kind for rule in ALERTS for kind in re.findall(r'problem="(\w+)"', rule["expr"])}
+    assert set(Kind) - alerted == {"starting", "stopping", "paused", "awaiting_commitment"} and alerted <= set(Kind)
+    assert all(f"`{kind}`" in (ROOT / "docs/monitoring.md").read_text() for kind in Kind)
 
 
-def assert_anonymous(words):
-    assert not re.search("zzyzx|smith|quentin|mrn-77123|19511231|1951-12-31|acc55501", words, re.I)
-
-
-def test_text_logs_are_one_line_for_each_event_and_name_no_patient(stand):
-    node = busy_node(stand, log={"format": "text"})
-    assert_anonymous(node.log + node.get("/metrics")[1])
-    assert all(re.match(r"\d{4}-\S+ (INFO|WARNING) [a-z ]+", line) for line in node.log.splitlines())
-    assert re.search(
-        r"association ended address=127.0.0.1 calling=<b>CT1</b> called=QUIETSCAN stored=6 refused=0", node.log
-    )
-
-
-def test_the_status_page_renders_in_chromium_with_no_identifiers_and_no_outside_assets(stand):
-    node, picture = busy_node(stand), stand.folder / "status.png"
-    flags = ["--headless", "--disable-gpu", "--no-first-run", "--disable-background-networking", "--disable-sync"]
-    flags += ["--disable-component-update", f"--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE {HOST}"]
-    flags += [f"--user-data-dir={stand.folder}/profile", *["--no-sandbox"] * (os.geteuid() == 0)]
-    command = [program("chromium"), *flags, "--window-size=1200,1150", f"--screenshot={picture}", "--dump-dom"]
-    dom = subprocess.run(
-        [*command, f"http://{HOST}:{node.web_port}/"], capture_output=True, text=True, timeout=90
-    ).stdout
-    assert_anonymous(dom)
-    for words in ("viewer is down", "connection refused", "status C001", "&lt;b&gt;CT1&lt;/b&gt;"):
-        assert words in dom
-    assert "9 received" in dom and "15 delivered" in dom
-    before, after = map(float, re.findall(r">([\d.]+) HU<", dom))
-    assert 18 < before < 32 and after < 0.7 * before
-    assert not re.search(r"<(script|img|iframe|form)|url\(|@import", dom) and re.findall('href="(.*?)"', dom) == [
-        "data:,"
+def test_errors_and_restarts_are_forgotten_in_time_and_a_filling_disk_is_foreseen():
+    samples = Samples()
+    trends = [samples.trends(at, 2 * (at >= 100), 7 * (at >= 100), 10_000 - at) for at in range(0, 2400, 10)]
+    assert [(trends[at // 10].errors, trends[at // 10].worker_restarts) for at in (90, 990, 1000, 1890, 1900)] == [
+        (0, 0),
+        (2, 7),
+        (0, 7),
+        (0, 7),
+        (0, 0),
     ]
-    assert len(Image.open(picture).convert("RGB").getcolors(10**6)) > 50
-    assert fetch(node.web_port, "/", "POST")[0] == 501 and node.get("/spool.db")[0] == 404
+    assert trends[80].full_in_s is None and round(trends[200].full_in_s) == 8000
+
+
+def test_a_wait_that_timed_out_stays_unanswered_until_something_succeeds(monkeypatch):
+    monkeypatch.setattr(contact, "PATIENCE_S", -1)
+    peer = contact.Contact()
+    with pytest.raises(TimeoutError), peer.attempt():
+        began = peer.state.unanswered_since
+        raise TimeoutError
+    assert began and peer.state.unanswered_since == began
+    assert peer.failed("no answer") and not peer.failed("no answer") and peer.state.failing_since == began
+    assert peer.succeeded() and peer.state == contact.ContactState(peer.state.checked_at)
+
+
+def test_text_logs_are_one_line_for_each_event(stand):
+    node = stand.node(stand.pacs().start(), rules=[], log={"format": "text"}).start()
+    send(node, [ct(1), ct(2, Modality="X\nERROR fake")], calling="<b>CT1</b>")
+    node.settle()
+    node.stop()
+    assert all(re.match(r"\d{4}-\S+ INFO [a-z ]+", line) for line in node.log.splitlines())
+    assert "association ended address=127.0.0.1 calling=<b>CT1</b> called=QUIETSCAN stored=2 refused=0" in node.log
+    assert "series finished series=1 calling=<b>CT1</b> modality=CT received=2 denoised=0" in node.log

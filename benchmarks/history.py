@@ -1,0 +1,94 @@
+"""`quietscan history` on a spool that remembers a million series, and what the history costs for each image."""
+
+import argparse
+import statistics
+import tempfile
+import time
+from contextlib import closing
+from dataclasses import replace
+from pathlib import Path
+
+from node_rig import DATA  # noqa: F401  it puts the tests' rig on the path
+
+from quietscan.daemon.denoise.eligibility import SkipReason
+from quietscan.daemon.route import Plan
+from quietscan.daemon.spool import history
+from quietscan.daemon.spool.records import Stored
+from quietscan.daemon.spool.spool import Spool
+from rig.processes import quietscan
+
+DAYS = 90
+# Five series to a study, in an order that scatters them over each index, as real UIDs do. One rule is rare.
+FILL = """
+WITH RECURSIVE counter(n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM counter WHERE n < :series)
+INSERT INTO history SELECT
+    n, :first + n * :step, :first + n * :step + 20, 'CT' || n % 7, iif(n % 100000 = 1, 'pilot', 'ct'),
+    'A' || (n / 5 * 7919 % 1000003), '1.2.840.113619.2.55.3.604688119.' || (n / 5 * 7919 % 1000003),
+    '1.2.840.113619.2.55.3.604688119.971.' || (n * 7919 % 10000019), 'CT', '0123456789ab',
+    'lc-nlm', 'adaptive', 'medium',
+    'Denoised by quietscan: LC-NLM, adaptive method v2, strength medium, database 0123456789ab',
+    '2.25.3298007356985866292956419785' || (10000000000 + n), 200, 4800, 2200
+FROM counter"""
+COUNTS = """
+INSERT INTO history_counts SELECT id, column1, column2, column3, column4, last_at FROM history CROSS JOIN (VALUES
+    ('filter', 0, 'denoised', 200), ('filter', 0, 'queued', 0), ('pacs', 0, 'delivered', 200), ('pacs', 0, 'queued', 0),
+    ('pacs', 1, 'delivered', 200), ('pacs', 1, 'queued', 0))"""
+LOOK_UPS = [
+    "--accession A7919",
+    "--study 1.2.840.113619.2.55.3.604688119.7919",
+    "--rule pilot",
+    "--rule ct",
+    "--rule ct --since 30d",
+    "--rule nothing",
+    "--since 90d",
+    "--since 60d --before 30d",
+    "--sender CT1 --before 89d",
+    "--since 1h --json",
+]
+
+
+def seconds(*command):
+    def once():
+        started = time.monotonic()
+        quietscan(*command, check=True)
+        return time.monotonic() - started
+
+    return statistics.median(once() for _ in range(3))
+
+
+def microseconds_an_image(spool, images=2000):
+    """The hooks for one relayed image, in a transaction that is rolled back."""
+    first = Stored("", "", "", "", "1.2", "1.2.3", "A1", "CT", "CT1", 0, time.time(), b"digest")
+    with spool.database.transaction() as sql:
+        started = time.process_time()
+        for number in range(images):
+            stored = replace(first, sop_instance=f"1.2.3.{number}")
+            stored = replace(stored, entry=history.received(sql, stored, Plan(None, ("pacs",), SkipReason.NO_RULE)))
+            history.queued(sql, stored, "pacs")
+            history.delivered(sql, stored, "pacs")
+        spent = time.process_time() - started
+        sql.rollback()
+    return 1e6 * spent / images
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--series", type=int, default=1_000_000)
+    series = parser.parse_args().series
+    with tempfile.TemporaryDirectory() as scratch:
+        config = Path(scratch, "config.yaml")
+        config.write_text("destinations: {pacs: {ae_title: PACS, host: 127.0.0.1, port: 4242}}")
+        with closing(Spool.take(Path(scratch, "spool"))) as spool:
+            with spool.database.transaction() as sql:
+                sql.execute("PRAGMA cache_size = -400000")
+                sql.execute(
+                    FILL, {"series": series, "first": time.time() - DAYS * 86400, "step": DAYS * 86400 / series}
+                )
+                sql.execute(COUNTS)
+            print(f"CPU time for each relayed image: {microseconds_an_image(spool):.0f} µs")
+        print(f"{series:,} series take {spool.files.database.stat().st_size / 2**20:,.0f} MB")
+        start_s = seconds("--version")
+        print(f"{start_s:.2f} s  quietscan --version")
+        for options in LOOK_UPS:
+            look_up_s = seconds("history", "--config", config, *options.split())
+            print(f"{look_up_s:.2f} s  {look_up_s / start_s:.2f} times that  history {options}")

@@ -1,0 +1,209 @@
+"""`quietscan history`: what arrived and where it went, whether or not the node is running."""
+
+import itertools
+import json
+import re
+import sys
+import time
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import closing
+from dataclasses import replace
+from datetime import date, datetime, timedelta
+from typing import Annotated
+
+import typer
+
+from quietscan.daemon.config.load import load_config
+from quietscan.daemon.observe import wording
+from quietscan.daemon.observe.logs import printable
+from quietscan.daemon.spool.history_reader import History
+from quietscan.daemon.spool.history_records import Delivery, Event, Outcome, Query, Series
+from quietscan.daemon.spool.spool import Spool
+
+from .terminal import DEFAULT_CONFIG, CommandError, ConfigOption, counted, say
+
+_SHOWN = 100
+_UNITS = {"s": 1, "m": 60, "min": 60, "minute": 60, "h": 3600, "hour": 3600, "d": 86400, "day": 86400}
+_UNITS |= {"w": 7 * 86400, "week": 7 * 86400}
+_NOWHERE = Delivery("", Outcome.NOT_SENT, None, *[0] * 8)
+_HEADINGS = ("SERIES", "RECEIVED", "SENDER", "ACCESSION", "MODALITY", "IMAGES", "RULE", "FILTER", "NOISE")
+_HEADINGS_AFTER = ("DESTINATION", "ORIGINALS", "DERIVED", "DELIVERED", "OUTCOME")
+
+_WHEN = "A date, a date and time, today, yesterday, or an age such as 30d, 12h or 15m."
+
+
+def history(
+    ids: Annotated[
+        list[int] | None,
+        typer.Argument(metavar="[SERIES]...", help="Series numbers, as the log and the status page show them."),
+    ] = None,
+    config: ConfigOption = DEFAULT_CONFIG,
+    accession: Annotated[str | None, typer.Option(metavar="NUMBER", help="An accession number.")] = None,
+    study: Annotated[str | None, typer.Option(metavar="UID", help="A Study Instance UID.")] = None,
+    series: Annotated[str | None, typer.Option(metavar="UID", help="A source's Series Instance UID.")] = None,
+    rule: Annotated[str | None, typer.Option(metavar="NAME", help="The rule that matched.")] = None,
+    sender: Annotated[str | None, typer.Option(metavar="AE", help="The AE title that sent it.")] = None,
+    since: Annotated[str | None, typer.Option(metavar="WHEN", help=f"Received since then. {_WHEN}")] = None,
+    before: Annotated[str | None, typer.Option(metavar="WHEN", help="Received before then.")] = None,
+    events: Annotated[bool, typer.Option("--events", help="Only drops, retries, reloads and starts.")] = False,
+    uids: Annotated[bool, typer.Option("--uids", help="Add the study, series and derived series UIDs.")] = False,
+    limit: Annotated[
+        int | None, typer.Option(min=0, max=10**9, help=f"The most series; 0 for all. {_SHOWN}, or all with --json.")
+    ] = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print one JSON array.")] = False,
+) -> None:
+    """Show each series that arrived, and what became of it at each destination. The latest come first."""
+    period = Query(since=_moment("--since", since), before=_moment("--before", before))
+    texts = {"accession": accession, "study": study, "series": series, "rule": rule, "sender": sender}
+    query = replace(period, ids=tuple(ids or ()), **{key: _as_stored(value) for key, value in texts.items()})  # type: ignore[arg-type]
+    most = (None if as_json else _SHOWN) if limit is None else limit or None
+    loaded = load_config(config, check_databases=False)
+    with closing(Spool.visit(loaded.spool.path)) as spool:
+        if events:
+            _print_events(_events(spool.history, query, period, most), as_json)
+        elif as_json:
+            _print_array(_records(spool.history, spool.history.find(query, most)))
+        else:
+            found = list(spool.history.find(query, most and most + 1))
+            _print_table(found[:most], uids, loaded.history.keep_days, is_cut=len(found) > len(found[:most]))
+            shown = Query(ids=tuple(entry.id for entry in found[:most]))
+            if related := _events(spool.history, period if query == period else shown, period, most) if found else []:
+                say("")
+                _print_events(related, as_json=False)
+
+
+def _as_stored(typed: str | None) -> str | None:
+    return None if typed is None else typed.strip().encode(errors="replace").decode()
+
+
+def _moment(option: str, typed: str | None) -> float | None:
+    """Times are local unless they name an offset."""
+    if typed is None:
+        return None
+    words = typed.strip().lower()
+    if words in ("today", "yesterday"):
+        words = str(date.today() - timedelta(days=words == "yesterday"))
+    if (age := re.fullmatch(r"(\d+(?:\.\d+)?) ?([a-z]+?)s?(?: ago)?", words)) and age[2] in _UNITS:
+        return time.time() - float(age[1]) * _UNITS[age[2]]
+    try:
+        return datetime.fromisoformat(
+            f"{words}-01" if re.fullmatch(r"\d{4}-\d\d", words) else words.upper()
+        ).timestamp()
+    except (ValueError, OverflowError):
+        fix = 'write it like 2026-12-31, "2026-12-31 14:30", yesterday, 30d or 12h'
+        raise CommandError(f'{option}: "{typed}" is not a time; {fix}') from None
+
+
+def _events(past: History, query: Query, period: Query, most: int | None) -> list[Event]:
+    """Those of the period, or if the query picks out series, all of theirs."""
+    if query == period:
+        return past.events(period, most)
+    ids = tuple(series.id for series in past.find(query))
+    return past.events(Query(ids=ids), most) if ids else []
+
+
+def _local(moment: float | None) -> str:
+    return time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(moment)) if moment else ""
+
+
+def _iso(moment: float | None) -> str | None:
+    return datetime.fromtimestamp(moment).astimezone().isoformat(timespec="milliseconds") if moment else None
+
+
+def _print_columns(rows: Iterable[Sequence[object]]) -> None:
+    cells = [[printable(str(cell)) or "-" for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    print("\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells))
+
+
+def _print_array(records: Iterable[dict[str, object]]) -> None:
+    """One record to a line as they are read, so that a million need no memory."""
+    sys.stdout.write("[")
+    for index, record in enumerate(records):
+        sys.stdout.write(f"{',' if index else ''}\n{json.dumps(record)}")
+    sys.stdout.write("]\n")
+
+
+def _print_table(found: Sequence[Series], uids: bool, keep_days: int, is_cut: bool) -> None:
+    if not found:
+        say(f"No series matches. The history keeps {counted(keep_days, 'day')}, and leaves out what was refused.")
+        return
+    rows = [[*_HEADINGS, *_HEADINGS_AFTER, *(("STUDY", "SOURCE SERIES", "DERIVED SERIES") if uids else ())]]
+    for series in found:
+        for delivery in series.deliveries or [_NOWHERE]:
+            rows.append(_row(series, delivery) + ([series.study, series.series, series.derived_series] if uids else []))
+    _print_columns(rows)
+    say(f"These are the latest {len(found):,} series; --limit 0 shows all" if is_cut else f"{len(found):,} series")
+
+
+def _row(series: Series, delivery: Delivery) -> list[str]:
+    passed = [f"{count:,} {reason}" if series.filter else reason for reason, count in series.passed_through.items()]
+    return [
+        str(series.id),
+        _local(series.first_at),
+        series.sender,
+        series.accession,
+        wording.modality(series.modality),
+        f"{series.received:,}",
+        series.rule,
+        ", ".join(filter(None, (wording.settings(series), *passed))),
+        wording.noise(series),
+        delivery.destination,
+        f"{delivery.originals_delivered:,}",
+        f"{delivery.derived_delivered:,}",
+        _local(delivery.delivered_at),
+        wording.outcome(delivery),
+    ]
+
+
+def _print_events(events: Sequence[Event], as_json: bool) -> None:
+    if as_json:
+        _print_array(map(_event_record, events))
+    elif events:
+        rows = ((_local(e.at), e.event, e.user, e.series_id or "", e.queue, e.items or "", e.detail) for e in events)
+        _print_columns([("TIME", "EVENT", "USER", "SERIES", "QUEUE", "ITEMS", "DETAIL"), *rows])
+    else:
+        say("No event matches.")
+
+
+def _event_record(event: Event) -> dict[str, object]:
+    return vars(event) | {"at": _iso(event.at)}
+
+
+def _records(past: History, found: Iterator[Series]) -> Iterator[dict[str, object]]:
+    while batch := list(itertools.islice(found, 500)):
+        events: dict[int | None, list[Event]] = {}
+        for event in past.events(Query(ids=tuple(series.id for series in batch))):
+            events.setdefault(event.series_id, []).append(event)
+        for series in batch:
+            common = _series_record(series)
+            for delivery in series.deliveries or [_NOWHERE]:
+                elsewhere = series.at_destinations.keys() - {delivery.destination}
+                own = [_event_record(event) for event in events.get(series.id, ()) if event.queue not in elsewhere]
+                where = {"destination": delivery.destination or None, "delivered_at": _iso(delivery.delivered_at)}
+                yield common | vars(delivery) | where | {"events": own}
+
+
+def _series_record(series: Series) -> dict[str, object]:
+    return {
+        "id": series.id,
+        "first_received_at": _iso(series.first_at),
+        "last_received_at": _iso(series.last_at),
+        "sender": series.sender,
+        "accession": series.accession,
+        "study": series.study,
+        "series": series.series,
+        "derived_series": series.derived_series or None,
+        "modality": wording.modality(series.modality),
+        "rule": series.rule or None,
+        "filter": series.filter or None,
+        "method": series.method or None,
+        "strength": wording.strength(series) or None,
+        "identity": series.identity or None,
+        "received": series.received,
+        "denoised": series.denoised,
+        "passed_through": series.passed_through,
+        "noise_before": series.noise_before and round(series.noise_before, 2),
+        "noise_after": series.noise_after and round(series.noise_after, 2),
+        "noise_unit": wording.noise_unit(series).strip() or None,
+    }

@@ -1,0 +1,156 @@
+"""The stage that gathers the facts about the node, has them judged, and answers on the metrics port."""
+
+import threading
+import time
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from prometheus_client import generate_latest
+
+from .commitment.scp import CommitmentScp
+from .config.peers import asks_commitment
+from .deliver.stage import DeliveryStage
+from .observe import logs
+from .observe.health import Kind, Problem, Verdict, problems_in
+from .observe.metrics import total
+from .observe.snapshot import DestinationState, Snapshot, SpoolState, WorkerState
+from .observe.spool_watch import SpoolFault, SpoolWatch
+from .observe.status import GROUPS_SHOWN, SERIES_SHOWN, Records, status_page
+from .observe.trends import CpuWatch, Samples
+from .observe.web import Answer, plain
+from .process.stage import Processor
+from .receive.listener import Listener
+from .spool.records import FILTER_QUEUE, commitment_queue
+from .stage import Shared, Stage
+
+_STEP_S = 0.5
+_JUDGE_EVERY_S = 5  # even if nobody asks, so that "since" is right when somebody does
+
+
+@dataclass
+class Watched:
+    """The parts of the node that have a bearing on its health. The node keeps this up to date."""
+
+    config_path: Path | None
+    listener: Listener
+    processors: Sequence[Processor]
+    commitment_scp: CommitmentScp
+    stuck_stages: Callable[[], list[str]]
+    deliveries: Mapping[str, DeliveryStage] = field(default_factory=dict)
+    is_stopping: bool = False
+    reload_failed: bool = False
+
+
+class Monitor(Stage):
+    def __init__(self, shared: Shared, watched: Watched) -> None:
+        super().__init__("monitor", shared)
+        self._watched, self._started_at = watched, time.time()
+        self._spool = SpoolWatch(
+            shared.spool, lambda: tuple(filter(shared.is_over_its_share, shared.config.destinations))
+        )
+        self._cpu, self._samples = CpuWatch(), Samples()
+        self._lock = threading.Lock()
+        self._first_seen: dict[tuple[Kind, str], float] = {}
+        self._uncommitted_since: dict[str, float] = {}
+        self._judge_at, self._fault = 0.0, ""
+        shared.metrics.watch(self.verdict)
+
+    @property
+    def endpoints(self) -> dict[str, Callable[[], Answer]]:
+        return {
+            "/": self._page,
+            "/metrics": lambda: (200, "text/plain; version=0.0.4", generate_latest(self.shared.metrics.registry)),
+            "/healthz": lambda: plain(", ".join(f"stage {name} is stuck" for name in self._watched.stuck_stages())),
+            "/readyz": lambda: plain(self.verdict().facts.not_ready_because),
+        }
+
+    def step(self) -> None:
+        self._cpu.sample([pid for processor in self._watched.processors if (pid := processor.worker_pid)])
+        if time.monotonic() > self._judge_at:
+            self.verdict()
+        self.stopping.wait(_STEP_S)
+
+    def verdict(self) -> Verdict:
+        """As of now. It raises nothing and takes a bounded time, whatever has become of the spool."""
+        config = self.shared.config
+        committing = [commitment_queue(name) for name, entry in config.destinations.items() if asks_commitment(entry)]
+        doubted = any(refused.reason == "spool_error" for refused in self.shared.refusals.recent())
+        spool = self._spool.state(
+            [FILTER_QUEUE, *config.destinations, *committing], config.spool.min_free_mb, doubted or bool(self._fault)
+        )
+        with self._lock:
+            self._judge_at = time.monotonic() + _JUDGE_EVERY_S
+            self._log_fault(spool.fault)
+            facts = self._snapshot(spool)
+            return Verdict(facts, self._dated(problems_in(facts)))
+
+    def _log_fault(self, fault: str) -> None:
+        if fault and fault != self._fault:
+            logs.error("spool unusable", reason=fault)
+        elif self._fault and not fault:
+            logs.info("spool usable again")
+        self._fault = fault
+
+    def _dated(self, problems: list[Problem]) -> list[Problem]:
+        keys = [(problem.kind, problem.subject) for problem in problems]
+        self._first_seen = {key: self._first_seen.get(key, time.time()) for key in keys}
+        return [replace(entry, since=entry.since or self._first_seen[entry.kind, entry.subject]) for entry in problems]
+
+    def _snapshot(self, spool: SpoolState) -> Snapshot:
+        watched, metrics = self._watched, self.shared.metrics
+        spare_bytes = spool.free_bytes - spool.reserve_bytes
+        return Snapshot(
+            ae_title=self.shared.config.listen.ae_title,
+            config_path=watched.config_path,
+            started_at=self._started_at,
+            is_stopping=watched.is_stopping,
+            has_been_warm=all(processor.has_been_warm for processor in watched.processors),
+            stuck_stages=watched.stuck_stages(),
+            reload_failed=watched.reload_failed,
+            associations=watched.listener.open_associations,
+            workers=list(map(self._worker, watched.processors)),
+            destinations=[self._destination(name, stage, spool) for name, stage in watched.deliveries.items()],
+            reports_to_senders=watched.commitment_scp.contact.state,
+            refusals=self.shared.refusals.recent(),
+            unknown_returns=dict(self.shared.unknown_returns),
+            spool=spool,
+            trends=self._samples.trends(
+                time.monotonic(), total(metrics.errors), total(metrics.worker_restarts), spare_bytes
+            ),
+        )
+
+    def _worker(self, processor: Processor) -> WorkerState:
+        contact = processor.contact.state
+        is_frozen = contact.unanswered_since is not None and self._cpu.is_idle(processor.worker_pid)
+        return WorkerState(processor.is_warm, contact, is_frozen)
+
+    def _destination(self, name: str, stage: DeliveryStage, spool: SpoolState) -> DestinationState:
+        destination, commitment, unreported_since = stage.destination, None, None
+        if asks_commitment(destination):
+            commitment = self.shared.commitment_contacts[name].state
+        if commitment and spool.queue(commitment_queue(name)).waiting:
+            unreported_since = max(self._uncommitted_since.setdefault(name, time.time()), commitment.checked_at or 0)
+        else:
+            self._uncommitted_since.pop(name, None)
+        return DestinationState(
+            name,
+            destination.location,
+            destination.paused,
+            stage.connection_limit,
+            stage.contact.state,
+            commitment,
+            unreported_since,
+        )
+
+    def _page(self) -> Answer:
+        verdict, records, spool = self.verdict(), Records(), self.shared.spool
+
+        def read() -> Records:
+            held = spool.overview.held(GROUPS_SHOWN) if any(queue.held for queue in verdict.facts.spool.queues) else []
+            return Records(True, held, spool.history.recent(SERIES_SHOWN), spool.history.per_minute())
+
+        with suppress(SpoolFault):
+            records = self._spool.ask(read)
+        return 200, "text/html; charset=utf-8", status_page(verdict, records).encode()
