@@ -21,6 +21,13 @@ def patch_sd(hu: Floats, patch_size: int) -> NDArray[np.float64]:
     return np.sqrt(np.where(variance > 1e-6, variance, 0))
 
 
+def race_times(hu: Floats, patch_size: int, rng: np.random.Generator) -> NDArray[np.float64]:
+    """An exponential time for every patch, at a rate equal to its SD. The n earliest are n spins of the wheel."""
+    rates = patch_sd(hu, patch_size)
+    with np.errstate(divide="ignore"):
+        return rng.exponential(size=rates.shape) / rates
+
+
 def sample_patches(
     slices: Iterable[tuple[Floats, Mask]],
     rng: np.random.Generator,
@@ -31,9 +38,8 @@ def sample_patches(
 ) -> NDArray[np.int16]:
     """Draw a share of all the slices' patches, but at most `most`, with chances proportional to their SD.
 
-    Each slice comes with its padding mask. The patches race: each draws an exponential time at a rate equal to its
-    SD, and the earliest win. That is one wheel over all the slices, spun without replacement, in one pass and
-    bounded memory.
+    Each slice comes with its padding mask. Keeping the earliest of the `race_times` is one wheel over all the slices,
+    spun without replacement, in one pass and bounded memory.
     """
     times, patches = [np.empty(0)], [np.empty((0, patch_size, patch_size), np.int16)]
     seen, latest = 0, np.inf
@@ -49,8 +55,7 @@ def sample_patches(
         usable = patch_sd(padding.astype(np.float32), patch_size) == 0
         usable &= ~padding[: usable.shape[0], : usable.shape[1]]
         seen += int(usable.sum())
-        with np.errstate(divide="ignore"):
-            time = rng.exponential(size=usable.shape) / (patch_sd(hu, patch_size) * usable)
+        time = np.where(usable, race_times(hu, patch_size, rng), np.inf)
         stored = np.clip(np.rint(hu), -32768, 32767).astype(np.int16)
         times.append(time[time < latest])
         patches.append(sliding_window_view(stored, (patch_size, patch_size))[time < latest])
