@@ -1,17 +1,24 @@
 """The paper method is the published algorithm."""
 
 import sys
+import weakref
 from collections import Counter
+from importlib.util import find_spec
 
 import numpy as np
 import pytest
 from numpy.lib.stride_tricks import sliding_window_view
 
 from quietscan.filters.ct import Database, lc_nlm, load_database
+from quietscan.filters.ct.database import built_in_path
 from quietscan.filters.ct.paper import method as paper
+from quietscan.filters.ct.paper.flann import nearest_by_flann
+from quietscan.filters.ct.paper.search import nearest_patches
 from quietscan.filters.ct.phantom import simulated_chest
 from quietscan.filters.ct.training.paper_database import simulated_database
 from quietscan.filters.ct.training.roulette import sample_patches
+
+needs_flann = pytest.mark.skipif(not find_spec("pyflann_ibeis"), reason="FLANN has no build for this platform")
 
 NOISY = simulated_chest(size=128)[50:64, 14:31]
 
@@ -21,7 +28,7 @@ def unpadded(*slices):
 
 
 def small_database(patch_size):
-    """So few patches that FLANN's search, which checks 32, is exhaustive."""
+    """So few patches that both searches are exhaustive: FLANN checks 32, and a leaf holds 64."""
     slices = unpadded(simulated_chest(size=128, noise_hu=0))
     return Database(
         "paper", {"patches": sample_patches(slices, np.random.default_rng(0), patch_size=patch_size, most=24)}
@@ -53,22 +60,55 @@ def literal_pass(hu, patches, gamma):
     return result
 
 
+@pytest.mark.parametrize("search", [None, pytest.param("flann", marks=needs_flann)])
 @pytest.mark.parametrize(("patch_size", "gamma", "iterations"), [(5, 18, 1), (5, 1, 2), (3, 2, 3)])
-def test_it_equals_a_literal_reading_of_the_paper(patch_size, gamma, iterations):
+def test_it_equals_a_literal_reading_of_the_paper(patch_size, gamma, iterations, search):
     database, expected = small_database(patch_size), NOISY
     for _ in range(iterations):
         expected = literal_pass(expected, database.arrays["patches"], gamma)
-    result = lc_nlm(NOISY, method="paper", database=database, gamma=gamma, iterations=iterations)
+    result = lc_nlm(NOISY, method="paper", database=database, gamma=gamma, iterations=iterations, search=search)
     np.testing.assert_allclose(result, expected, atol=0.01)
 
 
-def test_the_kd_trees_find_matches_nearly_as_close_as_an_exhaustive_search():
-    database = load_database(None, "paper")
-    patches = database.arrays["patches"].reshape(-1, 25).astype(np.float32)
-    queries = sliding_window_view(NOISY, (5, 5)).reshape(-1, 25)
-    found = np.linalg.norm(patches[paper.nearest_patches(NOISY, paper.forest_of(database)).ravel()] - queries, axis=1)
-    best = np.array([np.linalg.norm(patches - query, axis=1).min() for query in queries])
-    assert found.mean() < 1.15 * best.mean()
+@needs_flann
+def test_the_compiled_search_finds_matches_as_close_as_flanns():
+    patches = load_database(None, "paper").arrays["patches"][::9]
+    database, noisy = Database("paper", {"patches": patches}), simulated_chest(noise_hu=40)[300:396, 130:226]
+    ours, flanns = (
+        np.linalg.norm(patches[found] - sliding_window_view(noisy, (5, 5)), axis=(2, 3)).mean()
+        for found in (nearest_patches(noisy, paper.forest_of(database)), nearest_by_flann(noisy, database))
+    )
+    assert ours < 1.01 * flanns
+
+
+def test_a_large_slice_is_filtered_in_bands_that_leave_no_seam(monkeypatch):
+    noisy = simulated_chest(size=128)
+    whole = lc_nlm(noisy, method="paper")
+    monkeypatch.setattr(paper, "BAND_PIXELS", 1)
+    assert np.array_equal(lc_nlm(noisy, method="paper"), whole)
+
+
+def test_the_trees_are_built_once_and_freed_with_their_database():
+    database = small_database(5)
+    forest = weakref.ref(paper.forest_of(database))
+    assert paper.forest_of(database) is forest()
+    del database
+    assert forest() is None
+
+
+def test_a_database_gives_one_result_however_its_numbers_are_stored():
+    patches = small_database(5).arrays["patches"]
+    results = [
+        lc_nlm(NOISY, method="paper", database=Database("paper", {"patches": stored}))
+        for stored in (patches, np.asfortranarray(patches), patches.astype(">i4"), patches.astype(float))
+    ]
+    assert all(np.array_equal(result, results[0]) for result in results)
+
+
+@pytest.mark.parametrize("value", [np.nan, 1e300])
+def test_a_database_that_is_not_in_hu_is_refused(value):
+    with pytest.raises(ValueError, match="must be in HU"):
+        lc_nlm(NOISY, method="paper", database=Database("paper", {"patches": np.full((99, 5, 5), value)}))
 
 
 def test_strength_is_one_two_or_four_iterations():
@@ -82,11 +122,30 @@ def test_with_no_site_data_it_removes_noise_and_keeps_edges():
     assert np.std(lc_nlm(noisy, method="paper") - clean) < 0.7 * np.std(noisy - clean)
 
 
+def test_the_built_in_database_keeps_the_hu_of_plain_material_of_any_density():
+    levels = np.arange(-1000, 3001, 100)
+    noisy = np.repeat(levels, 20)[:, None] + np.random.default_rng(0).normal(0, 10, (20 * len(levels), 20))
+    shifts = (lc_nlm(noisy, method="paper") - noisy).reshape(-1, 20, 20)[:, 8:12].mean(axis=(1, 2))
+    assert abs(shifts).max() < 30 and abs(shifts[abs(levels) <= 100]).max() < 5
+
+
+def test_the_built_in_database_is_small_and_is_what_the_simulation_gives():
+    """Another processor may round a few pixels the other way."""
+    shipped, rebuilt = (
+        {patch.tobytes() for patch in database.arrays["patches"]}
+        for database in (load_database(None, "paper"), simulated_database(5))
+    )
+    assert len(shipped & rebuilt) > 0.9 * len(shipped | rebuilt)
+    assert built_in_path("paper").stat().st_size <= 5_000_000
+
+
 def test_another_patch_size_needs_no_site_data_either(monkeypatch):
-    monkeypatch.setattr("quietscan.filters.ct.training.paper_database.SIMULATED_SCANS", 3)
+    monkeypatch.setattr("quietscan.filters.ct.training.paper_database.SIMULATED_SCANS", 6)
     noisy = np.random.default_rng(0).normal(40, 30, (30, 30))
-    assert lc_nlm(noisy, method="paper", patch_size=9).std() < 0.6 * lc_nlm(noisy, method="paper", patch_size=3).std()
+    smoothed = lc_nlm(noisy, method="paper", patch_size=3)
+    assert simulated_database(3).arrays["patches"].shape[1:] == (3, 3)
     simulated_database.cache_clear()
+    assert smoothed.std() < 0.6 * noisy.std() and smoothed.mean() == pytest.approx(noisy.mean(), abs=10)
 
 
 def test_the_wheel_draws_two_percent_of_all_slices_in_proportion_to_their_sd():
@@ -104,15 +163,24 @@ def test_a_capped_sample_is_the_best_of_the_whole_sample_and_holds_no_padding():
     assert np.array_equal(capped, whole[:50]) and whole.min() > -1500
 
 
-def test_without_flann_it_says_what_is_missing_and_what_to_use(monkeypatch):
+def test_without_flann_only_the_flann_search_is_missing(monkeypatch):
     monkeypatch.setitem(sys.modules, "pyflann_ibeis", None)
+    assert lc_nlm(NOISY, method="paper", database=small_database(5)).shape == NOISY.shape
     with pytest.raises(ValueError, match=r"pyflann-ibeis.*compiled"):
         lc_nlm(NOISY, method="paper", search="flann", database=small_database(5))
 
 
 @pytest.mark.parametrize(
     "options",
-    [{"iterations": 0}, {"iterations": 1.5}, {"gamma": 0}, {"gamma": np.nan}, {"patch_size": 4}, {"patch_size": 7}],
+    [
+        {"iterations": 0},
+        {"iterations": 1.5},
+        {"gamma": 0},
+        {"gamma": np.nan},
+        {"patch_size": 4},
+        {"patch_size": 7},
+        {"search": "exact"},
+    ],
 )
 def test_a_bad_parameter_is_named(options):
     with pytest.raises(ValueError, match=next(iter(options))):

@@ -11,11 +11,11 @@ from numpy.typing import NDArray
 
 from ...cache import kernel
 from ..arrays import Floats, Indices
-from .intrinsics import prefetch
+from .intrinsics import U, prefetch
 
 STRIP = 192  # matches of one row that are worked on at a time, so that the working arrays stay in the cache
 AHEAD = 8  # how many matches before its turn a match is fetched from the database
-F, U = np.float32, np.uint64  # numba tests a signed index for being negative, which can stop a loop from vectorising
+F = np.float32
 
 
 def blend(padded: Floats, patches: NDArray[Any], matches: Indices, h: float) -> Floats:
@@ -26,7 +26,12 @@ def blend(padded: Floats, patches: NDArray[Any], matches: Indices, h: float) -> 
     near = abs(np.subtract.outer(np.arange(size), np.arange(size))) <= size // 2
     shares = (near / near.sum(axis=1, keepdims=True)).astype(F)
     sharpness = F(np.clip(h, 1e-10, 1e10) ** -2.0)  # beyond these, the weights are all or nothing, or equal
-    blend_strips(padded, patches.ravel(), np.ascontiguousarray(matches), tuple(range(size)), shares, sharpness, result)
+    # The last `size` rows of matches, by (row modulo size, y, x, column): their pixels, and Eq. 3's D for each pixel.
+    # The kernels always work on a whole strip, and read a little past its end. What they make of that is dropped.
+    values, distances = np.zeros((2, size, size * size * STRIP + size), F)
+    working = values, distances, np.zeros_like(values[0]), np.zeros(STRIP + size, F), np.zeros(3 * STRIP, F)
+    side, matches = tuple(range(size)), np.ascontiguousarray(matches)
+    blend_strips(padded, patches.ravel(), matches, side, shares, sharpness, *working, result)
     return result
 
 
@@ -37,15 +42,15 @@ def blend_strips(
     matches: Indices,
     side: tuple[int, ...],
     shares: Floats,
-    sharpness: float,
+    sharpness: np.float32,
+    values: Floats,
+    distances: Floats,
+    across: Floats,
+    noisy: Floats,
+    sums: Floats,
     result: Floats,
 ) -> None:
     size = len(side)
-    # The last `size` rows of matches, by (row modulo size, y, x, column): their pixels, and Eq. 3's D for each pixel.
-    # The kernels always work on a whole strip, and read a little past its end. What they make of that is dropped.
-    length = size * size * STRIP + size
-    values, distances = np.zeros((size, length), F), np.zeros((size, length), F)
-    across, noisy, sums = np.zeros(length, F), np.zeros(STRIP + size, F), np.zeros(3 * STRIP, F)
     for left in range(0, result.shape[1], STRIP - size + 1):
         width = min(STRIP, matches.shape[1] - left)
         for top in range(len(matches)):
@@ -101,7 +106,7 @@ def errors_down(across: Floats, side: tuple[int, ...], shares: Floats, distances
 
 @kernel(fastmath={"contract"}, error_model="numpy")
 def weighted_mean(
-    values: Floats, distances: Floats, top: int, side: tuple[int, ...], sharpness: float, sums: Floats
+    values: Floats, distances: Floats, top: int, side: tuple[int, ...], sharpness: np.float32, sums: Floats
 ) -> None:
     """Leave one row of the result at the start of `sums`.
 

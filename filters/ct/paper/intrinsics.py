@@ -2,12 +2,14 @@
 
 from typing import Any
 
+import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
 LEAF_SIZE = 64
+U = np.uint64  # for an index: numba tests a signed one for being negative, which can stop a loop from vectorising
 _INT32 = ir.IntType(32)
 
 

@@ -14,11 +14,11 @@ from numpy.typing import NDArray
 
 from ...cache import kernel
 from ..arrays import Floats, Indices
-from .forest import Forest, Unsigned
-from .intrinsics import LEAF_SIZE, closest_in_leaf, prefetch
+from .forest import AXES, Forest, Unsigned
+from .intrinsics import LEAF_SIZE, U, closest_in_leaf, prefetch
 
 BLOCK = 256  # queries that descend together, so that the processor always has an independent step to work on
-U = np.uint64  # numba tests a signed index for being negative
+CACHE_LINE = 64
 
 
 def nearest_patches(hu: Floats, forest: Forest) -> Indices:
@@ -27,10 +27,11 @@ def nearest_patches(hu: Floats, forest: Forest) -> Indices:
     pixels, width, side = hu.ravel(), hu.shape[1], tuple(range(forest.patches.shape[1]))
     # Queries that wrap around the end of a row are searched too, and dropped.
     reached = np.empty((trees, len(pixels) - side[-1] * (width + 1)), np.uint32)
-    descend(pixels, width, side, forest.basis, forest.axes, forest.thresholds, leaves, reached)
+    coordinates, nodes = np.empty(AXES * BLOCK, np.float32), np.empty(BLOCK, np.uint32)
+    descend(pixels, width, side, forest.bases, forest.axes, forest.thresholds, leaves, coordinates, nodes, reached)
 
     spare = np.empty(area * LEAF_SIZE + 16, np.float32)
-    widened = spare[-spare.ctypes.data % 64 // spare.itemsize :][: area * LEAF_SIZE]  # starts on a cache line
+    widened = spare[-spare.ctypes.data % CACHE_LINE // spare.itemsize :][: area * LEAF_SIZE]  # starts on a cache line
     best, order = np.full(len(pixels), np.iinfo(U).max, U), np.empty_like(reached[0])
     for tree in range(trees):
         starts, stored = np.zeros(leaves + 2, np.uint32), forest.leaves[tree].reshape(leaves, -1)
@@ -45,19 +46,19 @@ def descend(
     pixels: Floats,
     width: int,
     side: tuple[int, ...],
-    basis: Floats,
+    bases: Floats,
     axes: NDArray[np.uint8],
     thresholds: Floats,
     leaves: int,
+    coordinates: Floats,
+    nodes: Unsigned,
     reached: Unsigned,
 ) -> None:
-    """Fill in the leaf that each query reaches in each tree."""
-    coordinates, nodes = np.empty(len(basis) * BLOCK, np.float32), np.empty(BLOCK, np.uint32)
+    """Fill in the leaf that each query reaches in each tree. `coordinates` and `nodes` are working space."""
     for first in range(0, reached.shape[1], BLOCK):
         count = min(BLOCK, reached.shape[1] - first)
-        for axis in range(len(basis)):
-            project(pixels[first:], width, side, basis[axis], coordinates[axis * BLOCK : axis * BLOCK + count])
         for tree in range(len(axes)):
+            project(pixels[first:], width, side, bases[tree], count, coordinates)
             for query in range(count):
                 nodes[query] = 1
             level = 1
@@ -74,16 +75,17 @@ def descend(
 
 
 @kernel(fastmath={"contract"})
-def project(pixels: Floats, width: int, side: tuple[int, ...], weights: Floats, out: Floats) -> None:
-    """The coordinate of the first few queries along one axis."""
-    for query in range(len(out)):
-        out[query] = 0
-    for y in range(len(side)):
-        for query in range(len(out)):
-            total = out[query]
-            for x in range(len(side)):
-                total += weights[y * len(side) + x] * pixels[U(y * width + x + query)]
-            out[query] = total
+def project(pixels: Floats, width: int, side: tuple[int, ...], basis: Floats, count: int, coordinates: Floats) -> None:
+    """The first `count` queries' coordinates along each axis, with BLOCK places for an axis."""
+    for place in range(len(coordinates)):
+        coordinates[place] = 0
+    for axis in range(len(basis)):
+        for y in range(len(side)):
+            for query in range(count):
+                total = coordinates[U(axis * BLOCK + query)]
+                for x in range(len(side)):
+                    total += basis[axis, y * len(side) + x] * pixels[U(y * width + x + query)]
+                coordinates[U(axis * BLOCK + query)] = total
 
 
 @kernel()
@@ -113,11 +115,19 @@ def scan_leaves(
 ) -> None:
     """Lower each query's `best` by one tree. It holds a distance in its high half, and a patch's index in its low."""
     for leaf in range(len(leaves)):
-        first, last = np.intp(starts[leaf]), np.intp(starts[leaf + 1]) - 1
+        first, last = int(np.intp(starts[leaf])), int(np.intp(starts[leaf + 1])) - 1
         if last < first:
             continue
         for value in range(len(widened)):
             widened[value] = leaves[leaf, value]
+        # A large database is not in the cache, so the next leaf that has queries is fetched while this one is scanned.
+        following = leaf + 1
+        while following < len(leaves) and starts[following] == starts[following + 1]:
+            following += 1
+        for value in range(0, len(widened), CACHE_LINE // leaves.itemsize):
+            prefetch(leaves, following * len(widened) + value)
+        for value in range(0, LEAF_SIZE, CACHE_LINE // members.itemsize):
+            prefetch(members, following * LEAF_SIZE + value)
         # Four queries share each load from the leaf. The last one is repeated to make up the number.
         for place in range(first, last + 1, 4):
             for ahead in range(4, 8):

@@ -1,0 +1,127 @@
+"""Each compiled part of the paper method does what a few lines of NumPy do."""
+
+import os
+import pickle
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from numpy.lib.stride_tricks import sliding_window_view
+
+from quietscan.filters.ct import load_database
+from quietscan.filters.ct.paper.blend import STRIP, blend
+from quietscan.filters.ct.paper.forest import build_forest
+from quietscan.filters.ct.paper.intrinsics import LEAF_SIZE
+from quietscan.filters.ct.paper.search import nearest_patches
+from quietscan.filters.ct.phantom import simulated_chest
+
+PATCHES = load_database(None, "paper").arrays["patches"]
+NOISY = simulated_chest(size=128)[40:70, 9:52].copy()
+
+
+def queries_of(hu):
+    return sliding_window_view(hu, (5, 5)).reshape(-1, 25).astype(float)
+
+
+def distances(queries, indices, patches):
+    return np.linalg.norm(patches.reshape(-1, 25)[indices] - queries, axis=-1)
+
+
+def members_under(node, members):
+    if node >= len(members):
+        return members[node - len(members)]
+    return np.concatenate([members_under(child, members) for child in (2 * node, 2 * node + 1)])
+
+
+def leaf_reached(query, forest, tree):
+    node, leaves, point = 1, forest.members.shape[1], forest.bases[tree] @ query
+    while node < leaves:
+        node = 2 * node + int(point[forest.axes[tree, node]] > forest.thresholds[tree, node])
+    return node - leaves
+
+
+def eq_3(padded, patches, matches, h):
+    """For all pixels at once. A pixel is element (y, x) of the match that starts y rows and x columns before it."""
+    height, width = np.subtract(padded.shape, 8)
+    errors = abs(patches[matches] - sliding_window_view(padded.astype(float), (5, 5)))
+    overlap, values = [], []
+    for y, x in np.ndindex(5, 5):
+        covering = np.s_[4 - y : 4 - y + height, 4 - x : 4 - x + width]
+        overlap.append(errors[covering][..., max(y - 2, 0) : y + 3, max(x - 2, 0) : x + 3].mean(axis=(2, 3)))
+        values.append(patches[matches[covering], y, x])
+    return np.average(values, axis=0, weights=np.exp((np.min(overlap, axis=0) - overlap) / h**2))
+
+
+@pytest.mark.parametrize("count", [1, 64, 65, 700, 1024])
+def test_each_tree_holds_every_patch_on_the_right_side_of_every_split(count):
+    patches = PATCHES[::250][:count]
+    forest, rows = build_forest(patches), patches.reshape(count, 25)
+    for tree, members in enumerate(forest.members):
+        assert set(members.ravel()) == set(range(count))
+        assert np.array_equal(forest.leaves[tree], rows[members].swapaxes(1, 2))
+        coordinates = rows @ forest.bases[tree].T.astype(float)
+        for node in range(1, len(members)):
+            axis, threshold = forest.axes[tree, node], forest.thresholds[tree, node]
+            lower, upper = (coordinates[members_under(child, members)] for child in (2 * node, 2 * node + 1))
+            assert lower[:, axis].max() - 0.01 <= threshold <= upper[:, axis].min() + 0.01
+            variances = np.vstack([lower, upper]).var(axis=0)
+            assert variances[axis] > 0.6 * variances.max()  # as far as a sample tells
+
+
+def test_the_trees_differ_from_each_other_and_are_the_same_every_time():
+    first, second = (build_forest(PATCHES[::100]) for _ in range(2))
+    assert np.array_equal(first.members, second.members)
+    assert len({frozenset(leaf) for tree in first.members for leaf in tree}) == first.members.size // LEAF_SIZE
+
+
+def test_a_database_of_copies_is_indexed_too():
+    patches = np.repeat(np.arange(2, dtype=np.int16) * 100, 25 * 100_000).reshape(-1, 5, 5)
+    found = nearest_patches(np.full((6, 6), 130, np.float32), build_forest(patches))
+    assert (patches[found] == 100).all()
+
+
+@pytest.mark.parametrize("count", [1, 130, 3000, 4096])
+def test_a_query_gets_the_closest_patch_of_the_leaves_that_it_reaches(count):
+    patches = PATCHES[::70][:count]
+    forest, queries = build_forest(patches), queries_of(NOISY)
+    reached = [
+        np.concatenate([members[leaf_reached(query, forest, tree)] for tree, members in enumerate(forest.members)])
+        for query in queries
+    ]
+    closest = distances(queries[:, None], np.array(reached), patches).min(axis=1)
+    np.testing.assert_allclose(distances(queries, nearest_patches(NOISY, forest).ravel(), patches), closest, rtol=1e-5)
+
+
+def test_matches_are_nearly_as_close_as_those_of_an_exhaustive_search():
+    patches, queries = PATCHES[::10], queries_of(NOISY)[::9]
+    found = distances(queries, nearest_patches(NOISY, build_forest(patches)).ravel()[::9], patches)
+    assert found.mean() < 1.05 * np.mean([distances(query, slice(None), patches).min() for query in queries])
+
+
+def test_a_processor_with_narrow_vectors_finds_the_same_matches():
+    """The leaf scan has one form for AVX-512 and another for the rest."""
+    given = np.rint(NOISY), build_forest(PATCHES[::50])
+    script = (
+        "import pickle, sys; from quietscan.filters.ct.paper.search import nearest_patches;"
+        "pickle.dump(nearest_patches(*pickle.load(sys.stdin.buffer)), sys.stdout.buffer)"
+    )
+    generic = os.environ | {"NUMBA_CPU_NAME": "generic"}
+    found = subprocess.check_output([sys.executable, "-c", script], input=pickle.dumps(given), env=generic)
+    assert np.array_equal(pickle.loads(found), nearest_patches(*given))
+
+
+@pytest.mark.parametrize("h", [90, 3, 0.5])
+@pytest.mark.parametrize("shape", [(1, 1), (7, STRIP - 4), (3, STRIP - 3), (12, 2 * STRIP + 5)])
+def test_the_blend_is_eq_3(shape, h):
+    rng = np.random.default_rng(0)
+    padded = rng.normal(0, 60, np.add(shape, 8)).astype(np.float32)
+    patches, matches = rng.normal(0, 60, (50, 5, 5)).astype(np.int16), rng.integers(50, size=np.add(shape, 4))
+    np.testing.assert_allclose(blend(padded, patches, matches, h), eq_3(padded, patches, matches, h), atol=0.01)
+
+
+@pytest.mark.parametrize("h", [1e-300, 1e300])
+def test_the_blend_stays_within_its_matches_for_any_h(h):
+    matches = np.arange(26 * 39).reshape(26, 39)
+    result = blend(NOISY, PATCHES, matches, h)
+    assert PATCHES[matches].min() <= result.min() <= result.max() <= PATCHES[matches].max()
