@@ -2,27 +2,26 @@
 
 import argparse
 import statistics
+import subprocess
+import sys
 import tempfile
 import time
 from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
 
-from node_rig import DATA  # noqa: F401  it puts the tests' rig on the path
-
 from quietscan.daemon.denoise.eligibility import SkipReason
 from quietscan.daemon.route import Plan
 from quietscan.daemon.spool import history
 from quietscan.daemon.spool.records import Stored
 from quietscan.daemon.spool.spool import Spool
-from rig.processes import quietscan
 
 DAYS = 90
 # Five series to a study, in an order that scatters them over each index, as real UIDs do. One rule is rare.
 FILL = """
 WITH RECURSIVE counter(n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM counter WHERE n < :series)
 INSERT INTO history SELECT
-    n, :first + n * :step, :first + n * :step + 20, 'CT' || n % 7, iif(n % 100000 = 1, 'pilot', 'ct'),
+    n, :first + n * :step, :first + n * :step + 20, 'CT' || (n % 7), iif(n % 100000 = 1, 'pilot', 'ct'),
     'A' || (n / 5 * 7919 % 1000003), '1.2.840.113619.2.55.3.604688119.' || (n / 5 * 7919 % 1000003),
     '1.2.840.113619.2.55.3.604688119.971.' || (n * 7919 % 10000019), 'CT', '0123456789ab',
     'lc-nlm', 'adaptive', 'medium',
@@ -33,6 +32,7 @@ COUNTS = """
 INSERT INTO history_counts SELECT id, column1, column2, column3, column4, last_at FROM history CROSS JOIN (VALUES
     ('filter', 0, 'denoised', 200), ('filter', 0, 'queued', 0), ('pacs', 0, 'delivered', 200), ('pacs', 0, 'queued', 0),
     ('pacs', 1, 'delivered', 200), ('pacs', 1, 'queued', 0))"""
+SIZE = "SELECT page_count * page_size FROM pragma_page_count, pragma_page_size"
 LOOK_UPS = [
     "--accession A7919",
     "--study 1.2.840.113619.2.55.3.604688119.7919",
@@ -43,6 +43,7 @@ LOOK_UPS = [
     "--since 90d",
     "--since 60d --before 30d",
     "--sender CT1 --before 89d",
+    "--sender CT1 --rule nothing",
     "--since 1h --json",
 ]
 
@@ -50,25 +51,27 @@ LOOK_UPS = [
 def seconds(*command):
     def once():
         started = time.monotonic()
-        quietscan(*command, check=True)
+        subprocess.run([Path(sys.executable).with_name("quietscan"), *command], check=True, capture_output=True)
         return time.monotonic() - started
 
     return statistics.median(once() for _ in range(3))
 
 
-def microseconds_an_image(spool, images=2000):
-    """The hooks for one relayed image, in a transaction that is rolled back."""
-    first = Stored("", "", "", "", "1.2", "1.2.3", "A1", "CT", "CT1", 0, time.time(), b"digest")
+def cost_of_an_image(spool, images=20_000):
+    """The microseconds and bytes of the hooks for one relayed image, in a transaction that is rolled back."""
+    first = Stored(
+        "", "", "", "", "1.2", "1.2.3", "A1", "CT", "CT1", 0, time.time(), b"digest", version=time.time_ns() // 1000
+    )
     with spool.database.transaction() as sql:
-        started = time.process_time()
+        started, (before,) = time.process_time(), sql.execute(SIZE).fetchone()
         for number in range(images):
             stored = replace(first, sop_instance=f"1.2.3.{number}")
             stored = replace(stored, entry=history.received(sql, stored, Plan(None, ("pacs",), SkipReason.NO_RULE)))
             history.queued(sql, stored, "pacs")
             history.delivered(sql, stored, "pacs")
-        spent = time.process_time() - started
+        spent, (after,) = time.process_time() - started, sql.execute(SIZE).fetchone()
         sql.rollback()
-    return 1e6 * spent / images
+    return 1e6 * spent / images, (after - before) / images
 
 
 if __name__ == "__main__":
@@ -85,7 +88,11 @@ if __name__ == "__main__":
                     FILL, {"series": series, "first": time.time() - DAYS * 86400, "step": DAYS * 86400 / series}
                 )
                 sql.execute(COUNTS)
-            print(f"CPU time for each relayed image: {microseconds_an_image(spool):.0f} µs")
+            print(
+                "Each relayed image takes {:.0f} µs of CPU, and {:.0f} bytes for a week".format(
+                    *cost_of_an_image(spool)
+                )
+            )
         print(f"{series:,} series take {spool.files.database.stat().st_size / 2**20:,.0f} MB")
         start_s = seconds("--version")
         print(f"{start_s:.2f} s  quietscan --version")

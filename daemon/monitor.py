@@ -23,6 +23,7 @@ from .observe.web import Answer, plain
 from .process.stage import Processor
 from .receive.listener import Listener
 from .spool.records import FILTER_QUEUE, commitment_queue
+from .spool.spool import Spool
 from .stage import Shared, Stage
 
 _STEP_S = 0.5
@@ -51,6 +52,7 @@ class Monitor(Stage):
             shared.spool, lambda: tuple(filter(shared.is_over_its_share, shared.config.destinations))
         )
         self._cpu, self._samples = CpuWatch(), Samples()
+        self._for_page = Spool.visit(shared.spool.files.root)  # its own connection, so that no stage waits for a page
         self._lock = threading.Lock()
         self._first_seen: dict[tuple[Kind, str], float] = {}
         self._uncommitted_since: dict[str, float] = {}
@@ -71,6 +73,9 @@ class Monitor(Stage):
         if time.monotonic() > self._judge_at:
             self.verdict()
         self.stopping.wait(_STEP_S)
+
+    def close(self) -> None:
+        self._for_page.close()
 
     def verdict(self) -> Verdict:
         """As of now. It raises nothing and takes a bounded time, whatever has become of the spool."""
@@ -145,7 +150,7 @@ class Monitor(Stage):
         )
 
     def _page(self) -> Answer:
-        verdict, records, spool = self.verdict(), Records(), self.shared.spool
+        verdict, records, spool = self.verdict(), Records(), self._for_page
 
         def read() -> Records:
             held = spool.overview.held(GROUPS_SHOWN) if any(queue.held for queue in verdict.facts.spool.queues) else []

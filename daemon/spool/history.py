@@ -37,6 +37,7 @@ CREATE TABLE history (
     measured INTEGER NOT NULL DEFAULT 0, noise_before_sum REAL NOT NULL DEFAULT 0,
     noise_after_sum REAL NOT NULL DEFAULT 0
 );
+CREATE INDEX history_by_start ON history (first_at);
 CREATE INDEX history_by_time ON history (last_at);
 CREATE INDEX history_by_series ON history (series);
 CREATE INDEX history_by_study ON history (study);

@@ -43,7 +43,7 @@ class History:
         if query.ids:
             where, index = [*where, f"id {_IN_IDS}"], "NOT INDEXED"
         select = f"SELECT {_COLUMNS} FROM history {index} WHERE {' AND '.join(where)} ORDER BY id DESC LIMIT :limit"
-        values = vars(query) | {"ids": json.dumps(query.ids), "lowest": self._first_since(query), "beyond": 2**63 - 1}
+        values = vars(query) | {"ids": json.dumps(query.ids)} | self._bounds(query)
         left = 2**63 if limit is None else limit
         while left:
             with self._database.reading() as sql:
@@ -53,12 +53,19 @@ class History:
                 return
             left, values["beyond"] = left - len(batch), batch[-1].id
 
-    def _first_since(self, query: Query) -> int | None:
-        if query.since is None or query.accession or query.study or query.series:
-            return 0
+    def _bounds(self, query: Query) -> dict[str, int | None]:
+        """The range of numbers that holds the query's period, which spares a walk over all the others."""
+        bounds: dict[str, int | None] = {"lowest": 0, "beyond": 2**63 - 1}
+        if query.ids or query.accession or query.study or query.series:
+            return bounds
         with self._database.reading() as sql:
-            first = "SELECT min(+id) FROM history INDEXED BY history_by_time WHERE last_at >= ?"
-            return sql.execute(first, (query.since,)).fetchone()[0]  # type: ignore[no-any-return]
+            if query.since is not None:
+                lowest = "SELECT min(+id) FROM history INDEXED BY history_by_time WHERE last_at >= ?"
+                (bounds["lowest"],) = sql.execute(lowest, (query.since,)).fetchone()
+            if query.before is not None:
+                beyond = "SELECT max(+id) + 1 FROM history INDEXED BY history_by_start WHERE first_at < ?"
+                (bounds["beyond"],) = sql.execute(beyond, (query.before,)).fetchone()
+        return bounds
 
     def recent(self, limit: int) -> list[Series]:
         """The latest to have an image arrive, but in the order in which they began, so that they keep their places."""

@@ -17,10 +17,10 @@ def test_sighup_applies_rules_senders_and_destinations_without_dropping_an_assoc
         node.settle()
         senders = [{"ae_title": "CT2", "address": HOST}]
         node.reload(destinations={"pacs": new.entry()}, rules=[CT_RULE | {"strength": "low"}], senders=senders)
-        assert scanner.send(ct(2)) == 0
+        assert scanner.send(ct(2, "Liver")) == 0
     node.settle()
     descriptions = [sorted(dataset.SeriesDescription for dataset in pacs.datasets()) for pacs in (old, new)]
-    assert descriptions == [["Chest", "Chest denoised"], ["Chest", "Chest denoised low"]]
+    assert descriptions == [["Chest", "Chest denoised"], ["Liver", "Liver denoised low"]]
     with pytest.raises(DimseError, match="Calling AE title not recognised"):
         Scanner(node)
     send(node, [ct(3)], calling="CT2")
@@ -35,6 +35,17 @@ def test_nothing_received_after_a_reload_goes_to_the_old_address(stand):
             assert scanner.send(ct(number)) == 0
             node.settle()
     assert [{dataset.InstanceNumber % 2 for dataset in pacs.datasets()} for pacs in pair] == [{0}, {1}]
+
+
+def test_a_paused_destination_gets_what_arrived_meanwhile_once_it_is_resumed(stand):
+    pacs = stand.pacs().start()
+    node = stand.node(destinations={"pacs": pacs.entry(paused=True)}, rules=[]).start().ready()
+    sent = send(node, ct_series(3, size=8))
+    assert node.metric("verdict") == 1 and "<title>Notice: pacs is paused, with 3 images waiting" in node.get("/")[1]
+    assert pacs.associations == 0
+    node.reload(destinations={"pacs": pacs.entry()})
+    assert node.settle() == [] and pacs.uids() == sent
+    until(lambda: node.metric("verdict") == 0)
 
 
 def test_a_bad_config_keeps_the_old_one_and_says_so(stand):
