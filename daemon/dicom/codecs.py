@@ -17,6 +17,7 @@ from .fragments import END_OF_IMAGE, START_OF_JPEG, START_OF_JPEG_2000, starts_f
 _LOSSLESS_FRAME, _JPEG_LS_FRAME, _HUFFMAN_TABLES, _START_OF_SCAN, _JFIF = 0xC3, 0xF7, 0xC4, 0xDA, 0xE0
 _IMAGE_SIZE, _CODING_STYLE, _START_OF_TILE = 0x51, 0x52, 0x90
 _FRAME_MARKERS = (*range(0xC0, 0xC4), *range(0xC9, 0xCC), _JPEG_LS_FRAME)
+_PROGRESSIVE_FRAMES, _OTHER_BITS = (0xC2, 0xCA), b"\x5a" * 256
 _RLE_HEADER, _NO_RUN = struct.Struct("<16L"), b"\x80"
 
 
@@ -85,7 +86,8 @@ def _from_jpeg(stream: bytes, shape: tuple[int, int, int]) -> Frame:
     precision, rows, columns, samples = struct.unpack_from(">BHHB", segments[kind])
     _require_shape((rows, columns, samples), shape)
     end = stream.find(END_OF_IMAGE, scan)
-    body = (stream[:end] if end >= 0 else stream).rstrip(b"\xff")  # any marker may have these before it
+    body = stream[:end] if end >= 0 else stream[: len(stream.rstrip(b"\0")) + 1]
+    body = body.rstrip(b"\xff")  # any marker may have these before it
     if kind == _JPEG_LS_FRAME:
         decoded = _from_jpeg_ls(body)
         planar = samples > 1 and decoded.shape != shape
@@ -94,11 +96,18 @@ def _from_jpeg(stream: bytes, shape: tuple[int, int, int]) -> Frame:
         raise ValueError
     # The same colour space in and out keeps the samples as they were compressed.
     space = {1: "GRAYSCALE", 3: "RGB"}.get(samples)
-    decoded, extended = (
-        imagecodecs.jpeg8_decode(body + more + END_OF_IMAGE, colorspace=space, outcolorspace=space)
-        for more in (b"", b"\x5a" * 256)
-    )
-    if not np.array_equal(decoded, extended):  # libjpeg makes up what is missing; a whole scan reads no further
+
+    def decoded_from(scans: bytes) -> NDArray[Any]:
+        return imagecodecs.jpeg8_decode(scans + END_OF_IMAGE, colorspace=space, outcolorspace=space)
+
+    # libjpeg makes up what is missing. A scan is whole if more bytes would change nothing. With no end marker, it must
+    # also be the only scan and use its last bytes, or filler may have been taken for the rest of it.
+    decoded = decoded_from(body)
+    is_whole = np.array_equal(decoded, decoded_from(body + _OTHER_BITS))
+    if end < 0:
+        used = not np.array_equal(decoded, decoded_from(body[:-3] + _OTHER_BITS))
+        is_whole &= used and samples == 1 and kind not in _PROGRESSIVE_FRAMES
+    if not is_whole:
         raise Damaged("a compressed frame is cut short")
     colour_space = None
     if segments[kind][6::3].upper() == b"RGB":
@@ -119,15 +128,14 @@ def _from_jpeg_ls(body: bytes) -> NDArray[Any]:
 
 def _from_jpeg_2000(stream: bytes, shape: tuple[int, int, int]) -> Frame:
     segments, end = _segments(stream, until=_START_OF_TILE)
-    right, bottom, left, top, samples, depth = struct.unpack_from(">2x4L16xHB", segments[_IMAGE_SIZE])
+    right, bottom, left, top, *tile, samples, depth = struct.unpack_from(">2x6L8xHB", segments[_IMAGE_SIZE])
     _require_shape((bottom - top, right - left, samples), shape)
+    is_one_part = tile[0] >= right and tile[1] >= bottom and stream[end + 11] == 1
     while stream[end : end + 2] == bytes([0xFF, _START_OF_TILE]):
         length = int.from_bytes(stream[end + 6 : end + 10], "big")
         end = end + length if length else stream.index(END_OF_IMAGE, end)
-    if end > len(stream):
+    if not stream.startswith(END_OF_IMAGE, end) and not (is_one_part and 0 <= len(stream) - end <= 1):
         raise Damaged("a compressed frame is cut short")
-    if len(stream) > end + 1 and not stream.startswith(END_OF_IMAGE, end):
-        raise ValueError
     decoded = imagecodecs.jpeg2k_decode(stream[:end] + END_OF_IMAGE, planar=False)
     # The decoder undoes the stream's own colour transform, and converts subsampled YBR.
     is_rgb = samples == 3 and (segments[_CODING_STYLE][4] == 1 or segments[_IMAGE_SIZE][40] > 1)

@@ -1,10 +1,13 @@
-"""The opening of one data element: its tag, VR and length (PS3.5 section 7.1), as written and as mis-written."""
+"""One data element: its tag, VR and length (PS3.5 section 7.1), as written and as mis-written."""
 
 import struct
 from functools import lru_cache
 from typing import NamedTuple
 
+import numpy as np
 from pydicom.datadict import dictionary_VR
+from pydicom.dataelem import RawDataElement
+from pydicom.tag import BaseTag
 from pydicom.valuerep import EXPLICIT_VR_LENGTH_32, STANDARD_VR
 
 from .errors import Damaged
@@ -12,6 +15,7 @@ from .streams import Stream
 
 UNDEFINED = 0xFFFFFFFF
 PIXEL_DATA = 0x7FE00010
+MAX_KEPT_VALUE = 4096  # in a header
 ITEM, ITEM_END, SEQUENCE_END = b"\xfe\xff\x00\xe0", b"\xfe\xff\x0d\xe0", b"\xfe\xff\xdd\xe0"
 LONG_VRS = frozenset(vr.value for vr in EXPLICIT_VR_LENGTH_32)
 VRS = {vr.value.encode(): vr.value for vr in STANDARD_VR}
@@ -21,7 +25,13 @@ MARKERS = {
     written: marker for marker in (ITEM, ITEM_END, SEQUENCE_END) for written in (marker, marker[1::-1] + marker[:1:-1])
 }
 
+_WORD_BYTES = {
+    **dict.fromkeys(("AT", "OW", "SS", "US"), 2),
+    **dict.fromkeys(("FL", "OF", "OL", "SL", "UL"), 4),
+    **dict.fromkeys(("FD", "OD", "OV", "SV", "UV"), 8),
+}
 _CONVINCING_RUN = 3
+_SHORT_OPENING = struct.Struct("<HH2sH").unpack_from
 _LAYOUTS = {
     little: (struct.Struct(order + "HHL"), struct.Struct(order + "H"), struct.Struct(order + "L"))
     for little, order in ((True, "<"), (False, ">"))
@@ -59,6 +69,12 @@ def chosen_vr(tag: int, signed: bool = False) -> str:
     return vr if len(vr) == 2 else "OW" if "OW" in vr else "SS" if signed and "SS" in vr else "US"
 
 
+def little_endian(value: bytes, vr: str) -> bytes:
+    """A value from a big-endian data set. UN is little endian already (PS3.5 6.2.2)."""
+    width = _WORD_BYTES.get(vr, 0)
+    return np.frombuffer(value, f"u{width}").byteswap().tobytes() if width and len(value) % width == 0 else value
+
+
 def named(tag: int) -> str:
     """For messages. A tag that is not in the dictionary may be four bytes of a name, misread."""
     if tag >> 16 & 1 or not standard_vr(tag):
@@ -80,6 +96,28 @@ def usual_opening(head: bytes, position: int, encoding: Encoding) -> Opening | N
     if len(head) < 12:
         raise Damaged("it is cut short")
     return tag, vr, long.unpack_from(head, 8)[0], position + 12
+
+
+def short_elements(data: bytes, implicit: bool) -> tuple[list[RawDataElement], int]:
+    """The run of ordinary little-endian elements that `data` starts with, and its length.
+
+    Most of a header is such runs, and this tight loop reads them in a third of the general one's time.
+    """
+    elements, at, size = [], 0, len(data)
+    while at + 8 <= size:
+        group, element, written, length = _SHORT_OPENING(data, at)
+        vr, tag = VRS.get(written), group << 16 | element
+        if implicit:
+            if vr or length or standard_vr(tag) == "SQ":  # here `length` is the upper half of the real one
+                break
+            length = written[0] | written[1] << 8
+        elif vr is None or vr in LONG_VRS:
+            break
+        if not 0 < group < 0x7FE0 or length > MAX_KEPT_VALUE or (stop := at + 8 + length) > size:
+            break
+        elements.append(RawDataElement(BaseTag(tag), vr, length, data[at + 8 : stop], 0, implicit, True))
+        at = stop
+    return elements, at
 
 
 def likeliest_opening(stream: Stream, head: bytes, position: int, end: int, encoding: Encoding) -> Opening:

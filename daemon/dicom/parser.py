@@ -8,7 +8,6 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TypeVar
 
-import numpy as np
 from pydicom import Dataset
 from pydicom.dataelem import DataElement, RawDataElement
 from pydicom.tag import BaseTag
@@ -18,13 +17,16 @@ from .elements import (
     ITEM,
     ITEM_END,
     MARKERS,
+    MAX_KEPT_VALUE,
     PIXEL_DATA,
     SEQUENCE_END,
     UNDEFINED,
     Encoding,
     chosen_vr,
     likeliest_opening,
+    little_endian,
     named,
+    short_elements,
     standard_vr,
     usual_opening,
 )
@@ -37,14 +39,9 @@ from .values import integer
 MAX_ELEMENTS = 4_000_000
 MAX_DEPTH = 32
 END_OF_FILE = 1 << 62  # as the end of a container: wherever the bytes run out
-_MAX_KEPT_ELEMENTS, _MAX_KEPT_VALUE = 4096, 4096
+_MAX_KEPT_ELEMENTS = 4096
 _ANY_PIXEL_DATA = (PIXEL_DATA, 0x7FE00008, 0x7FE00009)
 _FILLER = b"\0\xff"
-_WORD_BYTES = {
-    **dict.fromkeys(("AT", "OW", "SS", "US"), 2),
-    **dict.fromkeys(("FL", "OF", "OL", "SL", "UL"), 4),
-    **dict.fromkeys(("FD", "OD", "OV", "SV", "UV"), 8),
-}
 
 Elements = dict[BaseTag, DataElement | RawDataElement]
 _Result = TypeVar("_Result")
@@ -117,6 +114,11 @@ class Parser:
                 tag, position = self._element(head, position, END_OF_FILE, encoding, 0, elements)
                 after_pixels |= tag in _ANY_PIXEL_DATA
                 self.hides_elements = after_item_end
+                if encoding.little and not after_pixels and len(elements) < _MAX_KEPT_ELEMENTS:
+                    run, length = short_elements(self._stream.read(position, MAX_KEPT_VALUE), encoding.implicit)
+                    elements.update({element.tag: element for element in run})
+                    self._tally(len(run))
+                    position += length
         return elements
 
     def _element(
@@ -142,9 +144,7 @@ class Parser:
             self.pixels = length
         if self._whole and (vr == "SQ" or (vr in (None, "UN") and standard_vr(tag) == "SQ")):
             self._defined_sequence(tag, vr, start, self._within(tag, stop, end), encoding, depth, into)
-        elif self._whole or (
-            depth == 0 and length <= _MAX_KEPT_VALUE and vr != "SQ" and len(into) < _MAX_KEPT_ELEMENTS
-        ):
+        elif self._whole or (depth == 0 and length <= MAX_KEPT_VALUE and vr != "SQ" and len(into) < _MAX_KEPT_ELEMENTS):
             self._keep(tag, vr, self._stream.read(start, self._within(tag, stop, end) - start), encoding, into)
         else:
             self._within(tag, stop, end)
@@ -156,12 +156,10 @@ class Parser:
         return first[:4] == ITEM and second < stop and self._stream.read(second, 4) == ITEM
 
     def _keep(self, tag: int, vr: str | None, value: bytes, encoding: Encoding, into: Elements) -> None:
-        if not encoding.little and tag == PIXEL_DATA and vr == "OB" and integer(Dataset(into), "BitsAllocated") > 8:
-            vr = "OW"
-        if not encoding.little:  # UN is always little endian (PS3.5 6.2.2)
-            width = _WORD_BYTES.get(vr or chosen_vr(tag), 0)
-            if width and len(value) % width == 0:
-                value = np.frombuffer(value, f"u{width}").byteswap().tobytes()
+        if not encoding.little:
+            if tag == PIXEL_DATA and vr == "OB" and integer(Dataset(into), "BitsAllocated") > 8:
+                vr = "OW"
+            value = little_endian(value, vr or chosen_vr(tag))
         key = BaseTag(tag)
         into[key] = RawDataElement(key, vr, len(value), value, 0, vr is None, True)
 
@@ -296,8 +294,8 @@ class Parser:
             raise Damaged(f"it is cut short in {named(tag)}")
         return stop
 
-    def _tally(self) -> None:
-        self._count += 1
+    def _tally(self, count: int = 1) -> None:
+        self._count += count
         if self._count > MAX_ELEMENTS:
             raise PastLimit(f"it has more than {MAX_ELEMENTS:,} elements")
 

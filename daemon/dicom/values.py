@@ -4,6 +4,7 @@ import logging
 import math
 import re
 import warnings
+from functools import lru_cache
 from typing import Any
 
 import pydicom.config
@@ -11,10 +12,13 @@ from pydicom import Dataset
 from pydicom.dataelem import DataElement, RawDataElement, convert_raw_data_element
 from pydicom.multival import MultiValue
 from pydicom.sequence import Sequence
+from pydicom.tag import Tag
 
 from .elements import standard_vr
 
 IDENTIFIERS = ("PatientName", "PatientID", "OtherPatientIDs", "OtherPatientNames", "AccessionNumber")
+_SHORT_TEXT_VRS = frozenset(("AE", "CS", "DS", "IS", "LO", "SH", "UI"))
+_tag = lru_cache(maxsize=1024)(Tag)
 
 
 def silence_pydicom() -> None:
@@ -28,10 +32,16 @@ def silence_pydicom() -> None:
 
 def texts(dataset: Dataset, keyword: str | int) -> list[str]:
     """The attribute's values without their padding; none if it is absent, empty or unreadable."""
-    element = dataset.get_item(keyword, keep_deferred=True)
+    element = dataset.get_item(_tag(keyword), keep_deferred=True)
     if isinstance(element, RawDataElement):
+        # Receiving reads some twenty values for each image, and the usual ones need none of pydicom's conversion.
+        vr, data = element.VR or standard_vr(int(element.tag)), value_bytes(element)
+        if vr in _SHORT_TEXT_VRS and data.isascii() and b"\x1b" not in data:
+            return [value.strip(" \0") for value in data.decode().split("\\")] if data.strip(b" \0") else []
+        if vr == "US" and len(data) == 2 and element.is_little_endian:
+            return [str(int.from_bytes(data, "little"))]
         try:
-            if element.VR in (None, "UN") and standard_vr(element.tag) == "US or SS":
+            if element.VR in (None, "UN") and standard_vr(int(element.tag)) == "US or SS":
                 element = element._replace(VR="SS" if integer(dataset, "PixelRepresentation") else "US")
             element = convert_raw_data_element(element, encoding=dataset.original_character_set, ds=dataset)
         except Exception:  # pydicom has a different exception for each way that a value can be malformed

@@ -156,6 +156,9 @@ def test_a_frame_that_lacks_some_of_its_stream_is_never_filled_in(uncompressed, 
         with pytest.raises(Damaged, match="cut short"):
             uncompressed(with_streams(dataset, syntax, [first, short]))
     if syntax != uid.RLELossless:
+        for filler in (bytes(9000), b"\x12" * 9000):
+            with pytest.raises(Damaged, match="cut short"):
+                uncompressed(with_streams(dataset, syntax, [first, second[: len(second) // 2] + filler]))
         with pytest.raises(Damaged, match="not of the size"):
             uncompressed(changed(with_streams(dataset, syntax, [first, second]), Rows=35, Columns=37))
 
