@@ -5,8 +5,8 @@ from collections.abc import Container
 from .elements import PIXEL_DATA, VRS, Encoding, is_convincing, standard_vr
 from .streams import Stream
 
-# Where writers put elements after the pixels: private groups, signatures and trailing padding.
-_LAST_GROUPS = (*range(0x7FE0, 0x7FFF), 0xFFFA, 0xFFFC)
+# Where writers put elements after the pixels. No pixel value is likely to look like the first, but -4 and -6 are common.
+_PRIVATE_GROUPS, _SIGNATURES_AND_PADDING = range(0x7FE0, 0x7FFF), (0xFFFA, 0xFFFC)
 _MAX_CREATOR_BYTES = 64
 
 
@@ -14,7 +14,8 @@ def continues_data_set(stream: Stream, position: int, end: int, encoding: Encodi
     """Whether an element starts here, whole or cut short. Leftover pixels often look like the start of one."""
     head = stream.read(position, 8)
     if len(head) < 4:
-        groups = (group.to_bytes(2, "little" if encoding.little else "big") for group in _LAST_GROUPS)
+        usual = (*_PRIVATE_GROUPS, *_SIGNATURES_AND_PADDING)
+        groups = (group.to_bytes(2, "little" if encoding.little else "big") for group in usual)
         return bool(head.strip(b"\xff")) and any(group.startswith(head[:2]) for group in groups)
     tag, length = encoding.tag_and_length(head.ljust(8, b"\0"))
     group, element = divmod(tag, 0x10000)
@@ -24,12 +25,14 @@ def continues_data_set(stream: Stream, position: int, end: int, encoding: Encodi
     if group & 1 and element > 0xFF:
         known = (group << 16 | element >> 8) in seen
     else:
-        known = bool(standard_vr(tag)) or (element == 0 and group in _LAST_GROUPS)
+        known = bool(standard_vr(tag))
     if head[4:6] in VRS and (known or (in_order and not encoding.implicit)):
         return True
-    if group & 1 and element <= 0xFF and encoding.implicit and length > _MAX_CREATOR_BYTES:
-        return False
-    if known and in_order and (encoding.implicit or len(head) < 8 or group in _LAST_GROUPS):
+    if in_order and (group in _PRIVATE_GROUPS or (known and group in _SIGNATURES_AND_PADDING)):
         return True
-    plausible = known or (in_order and bool(group & 1))
+    if group & 1 and element <= 0xFF and length > _MAX_CREATOR_BYTES:
+        return False
+    if known and in_order and encoding.implicit:
+        return True
+    plausible = known or (in_order and bool(group & 1)) or (element, length) == (0, 4)
     return plausible and len(head) == 8 and is_convincing(stream, (tag, None, length, position + 8), end, encoding)

@@ -57,24 +57,29 @@ def text(dataset: Dataset, keyword: str | int) -> str:
 
 
 def as_number(value: str) -> float | None:
-    """Software that follows its machine's locale writes a decimal comma, and Fortran writes D for the exponent."""
+    """For what a person types, where a comma may as well separate thousands or values."""
     try:
-        parsed = float(value.replace(",", ".").upper().replace("D", "E"))
+        parsed = float(value)
     except ValueError:
         return None
     return parsed if math.isfinite(parsed) else None
 
 
+def header_number(value: str) -> float | None:
+    """Software that follows its machine's locale writes a decimal comma, and Fortran writes D for the exponent."""
+    return as_number(value.replace(",", ".").upper().replace("D", "E"))
+
+
 def numbers(dataset: Dataset, keyword: str | int) -> list[float]:
     """All of the attribute's values; none if any of them is no number."""
-    parsed = [as_number(value) for value in texts(dataset, keyword)]
+    parsed = [header_number(value) for value in texts(dataset, keyword)]
     return [] if None in parsed else [value for value in parsed if value is not None]
 
 
 def number(dataset: Dataset, keyword: str | int) -> float | None:
     """The first value. None if it is absent, empty or no number; `text` tells the last from the others."""
     values = texts(dataset, keyword)
-    return as_number(values[0]) if values else None
+    return header_number(values[0]) if values else None
 
 
 def private_tags(dataset: Dataset, group: int, creator: str, offset: int) -> list[int]:
