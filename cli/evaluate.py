@@ -85,7 +85,7 @@ def _require_outputs(outputs: dict[str, Path | None], inputs: dict[str, Path | N
 
 
 def _discs(written: list[str]) -> list[tuple[float, float]]:
-    discs = {}
+    discs: dict[tuple[float, float], None] = {}
     for entry in written:
         diameter, contrast = (as_number(part) or 0 for part in entry.partition(":")[::2])
         if not (1 <= diameter <= 15 and 1 <= abs(contrast) <= 1000):

@@ -19,7 +19,7 @@ from quietscan.filters.ct.measures.findings import FINDINGS, Finding, Kept, inse
 from .frames import Frame
 
 INPUT = "input"
-STRENGTHS: tuple[Strength, ...] = get_args(Strength)
+STRENGTHS: tuple[str, ...] = get_args(Strength)
 VERSIONS = (INPUT, *STRENGTHS)
 # By tissue: the diameters in mm, and the contrasts in HU.
 LESIONS = {"soft tissue": ((3, 5, 8, 12), (-10, -25, 50, 100)), "lung": ((3, 5, 8), (100, 300))}

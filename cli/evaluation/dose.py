@@ -43,7 +43,7 @@ def _study(group: list[Figures]) -> Figures | None:
     for series in group:
         for task in series["phantom"]["tasks"]:
             by_task.setdefault((task["diameter_mm"], task["contrast_hu"]), []).append(task["versions"])
-    tasks = [
+    tasks: list[Figures] = [
         {"diameter_mm": diameter_mm, "contrast_hu": contrast_hu, "by_dose": points}
         | {"saving": {name: _saving(doses, points, name) for name in STRENGTHS}}
         for (diameter_mm, contrast_hu), points in by_task.items()

@@ -4,10 +4,12 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from typing import get_args
 
 import numpy as np
 from scipy import ndimage
 
+from quietscan.daemon.denoise.job import Strength
 from quietscan.daemon.denoise.nm import filtered_counts
 from quietscan.daemon.dicom.encoding import load, stored_frames, stored_range
 from quietscan.daemon.dicom.nm_layout import Stack, nm_type, read_layout
@@ -48,7 +50,9 @@ class NmSection:
 def measure_object(path: Path) -> NmSection:
     dataset = load(path)
     counts, stacks, maximum = stored_frames(dataset), read_layout(dataset), stored_range(dataset)[1]
-    filters: Filters = {name: partial(filtered_counts, dataset, method="adaptive", strength=name) for name in STRENGTHS}
+    filters: Filters = {
+        name: partial(filtered_counts, dataset, method="adaptive", strength=name) for name in get_args(Strength)
+    }
     filters[PAPER] = partial(filtered_counts, dataset, method="paper")
     results = {INPUT: counts} | {name: denoise(counts) for name, denoise in filters.items()}
     kind, spacing = nm_type(dataset), number(dataset, "PixelSpacing") or 0
@@ -156,14 +160,10 @@ def _curves(stack: Stack, results: Images) -> Iterator[Figures]:
     smooth = ndimage.gaussian_filter(summed(frames, results[INPUT]), 1.5)
     hottest = ndimage.binary_dilation(largest(smooth > 0.5 * smooth.max()), iterations=2)
     rest = (smooth > 0.03 * smooth.max()) & ~ndimage.binary_dilation(hottest, iterations=2)
+    axis, durations = "gate" if stack.kind == "gated" else "frame", np.ones(len(frames))
+    x: Array = np.cumsum(durations)
     if stack.starts_s is not None and stack.durations_s is not None:
         axis, x, durations = "seconds", stack.starts_s + stack.durations_s / 2, stack.durations_s
-    else:
-        axis, x, durations = (
-            "gate" if stack.kind == "gated" else "frame",
-            np.arange(len(frames)) + 1.0,
-            np.ones(len(frames)),
-        )
     for name, region in (("hottest organ", hottest), ("rest of the body", rest)):
         sums = {version: counts[:, region][frames].sum(axis=1, dtype=float) for version, counts in results.items()}
         if len(frames) < 2 or sums[INPUT].sum() < _FEWEST_TO_SPLIT:

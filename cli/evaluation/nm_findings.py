@@ -95,7 +95,9 @@ def _add_spots(
             added = sum(_at_z(z, blob, np.maximum(background, _FEWEST_COUNTS)) for blob in blobs)
             for frame, duration in zip(frames[times], durations[times], strict=True):
                 marked[frame] += rng.poisson(added * duration / durations[times].sum())
-            yield Group(name, len(blobs), width * pixel_mm, z, partial(summed, frames[times]), sum(blobs) > 0.5)
+            yield Group(
+                name, len(blobs), width * pixel_mm, z, partial(summed, frames[times]), np.sum(blobs, axis=0) > 0.5
+            )
 
 
 def _add_lesions(stack: Stack, counts: Array, marked: Array, pixel_mm: float, rng: np.random.Generator) -> list[Group]:

@@ -99,7 +99,7 @@ def measure_phantom(frames: list[Frame], most: int, tasks: list[Task], settings:
     if not study.spectra:
         return None
     numbers = [frames.index(frame) + 1 for frame in used]
-    inserts = [
+    inserts: list[Figures] = [
         {"insert": number, "slices": [numbers[index] for index in insert.slices]} | study.insert_figures(insert)
         for number, insert in enumerate(layout.inserts, start=1)
     ]

@@ -25,19 +25,19 @@ Reading = tuple[str, str, dict[str, Any]]  # a tolerance's key, what was measure
 class Tolerances(Section):
     """A key that starts with `min_` is a share, and the least that passes. For the others, either sign counts."""
 
-    min_ct_finding_kept: Share = Field(0.8, title="CT: contrast kept by fine findings")
-    max_ct_shift_hu: Size = Field(3, title="CT: change in a tissue's or an insert's CT number")
-    min_ct_f50_kept: Share = Field(0.8, title="CT phantom: an insert's TTF f50, after over before")
-    min_ct_d_prime_kept: Share = Field(0.9, title="CT phantom: a task's d′, after over before")
-    min_nm_finding_kept: Share = Field(0.8, title="NM: contrast kept by findings")
-    max_nm_frame_change_pct: Size = Field(0.1, title="NM: change in a frame's total counts")
-    max_nm_faint_change_pct: Size = Field(5, title="NM: change in the counts of faint regions")
-    max_nm_curve_change_pct: Size = Field(3, title="NM: change in a time-activity curve")
-    max_baseline_noise_pct: Size = Field(10, title="Baseline: change in noise or its mean frequency")
-    max_baseline_hu: Size = Field(4, title="Baseline: change in a CT number")
-    max_baseline_f50_pct: Size = Field(10, title="Baseline: change in an insert's TTF f50")
-    max_baseline_d_prime_pct: Size = Field(15, title="Baseline: change in a task's d′")
-    max_baseline_kept_fall_pct: Size = Field(10, title="Baseline: fall in the contrast kept by findings")
+    min_ct_finding_kept: Share = Field(default=0.8, title="CT: contrast kept by fine findings")
+    max_ct_shift_hu: Size = Field(default=3, title="CT: change in a tissue's or an insert's CT number")
+    min_ct_f50_kept: Share = Field(default=0.8, title="CT phantom: an insert's TTF f50, after over before")
+    min_ct_d_prime_kept: Share = Field(default=0.9, title="CT phantom: a task's d′, after over before")
+    min_nm_finding_kept: Share = Field(default=0.8, title="NM: contrast kept by findings")
+    max_nm_frame_change_pct: Size = Field(default=0.1, title="NM: change in a frame's total counts")
+    max_nm_faint_change_pct: Size = Field(default=5, title="NM: change in the counts of faint regions")
+    max_nm_curve_change_pct: Size = Field(default=3, title="NM: change in a time-activity curve")
+    max_baseline_noise_pct: Size = Field(default=10, title="Baseline: change in noise or its mean frequency")
+    max_baseline_hu: Size = Field(default=4, title="Baseline: change in a CT number")
+    max_baseline_f50_pct: Size = Field(default=10, title="Baseline: change in an insert's TTF f50")
+    max_baseline_d_prime_pct: Size = Field(default=15, title="Baseline: change in a task's d′")
+    max_baseline_kept_fall_pct: Size = Field(default=10, title="Baseline: fall in the contrast kept by findings")
 
     def allows(self, key: str, value: float) -> bool:
         limit: float = getattr(self, key)

@@ -12,7 +12,7 @@ import numpy as np
 from scipy import fft, ndimage, special
 
 from ..arrays import Floats, Mask
-from .intervals import SECTORS, T_95, jackknife_error
+from .intervals import SECTORS, T_95, log_error
 from .spectrum import NoiseSpectrum
 from .transfer import Transfer
 from .types import Curve, Image, Range
@@ -56,7 +56,7 @@ class Estimate:
 
     @property
     def log_error(self) -> float:
-        return jackknife_error(np.log(self.without_sector))
+        return log_error(self.without_sector)
 
     @property
     def interval(self) -> Range:
@@ -171,4 +171,4 @@ def observed_d_prime(
 def _correlated(image: Image, template: Curve) -> Image:
     """The template's score with its middle at each pixel. Near the border it wraps round."""
     spectrum = fft.rfft2(image) * fft.rfft2(template.astype(np.float32), image.shape).conj()
-    return np.roll(fft.irfft2(spectrum, image.shape), len(template) // 2, (0, 1))
+    return np.asarray(np.roll(fft.irfft2(spectrum, image.shape), len(template) // 2, (0, 1)))

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from .intervals import SECTORS
-from .types import Range
+from .types import Curve, Range
 
 _DRAWS = 4000
 _LEAST_EXPONENT = 0.2  # quantum noise alone gives 0.5
@@ -48,13 +48,11 @@ def dose_saving(
     # Repeated scans at one dose are averaged, and each point of the grid is a weighted mean of two doses.
     blend = np.array([np.interp(grid, levels, levels == levels[i]) / np.sum(level_of == i) for i in level_of])
 
-    def savings(slopes: ArrayLike, log_gains: ArrayLike) -> ArrayLike:
+    def savings(slopes: ArrayLike, log_gains: ArrayLike) -> Curve:
         slope = np.maximum(np.reshape(slopes, (-1, 1)), _LEAST_EXPONENT)
         margin = slope * grid + np.atleast_2d(log_gains) @ blend
         enough = np.logical_and.accumulate(margin >= 0, axis=1).sum(axis=1)
-        return 1 - np.exp(np.where(enough, grid[enough - 1], -margin[:, 0] / slope[:, 0]))
+        return np.asarray(1 - np.exp(np.where(enough, grid[enough - 1], -margin[:, 0] / slope[:, 0])))
 
-    low, high = np.percentile(np.asarray(savings(exponents, gains)), (2.5, 97.5))
-    return Saving(
-        float(np.ravel(savings(exponent, np.log(np.asarray(gain, float))))[0]), (float(low), float(high)), exponent
-    )
+    low, high = np.percentile(savings(exponents, gains), (2.5, 97.5))
+    return Saving(float(savings(exponent, np.log(gain))[0]), (float(low), float(high)), exponent)

@@ -13,12 +13,13 @@ from .types import Image
 
 SECTORS = 12
 T_95 = float(special.stdtrit(SECTORS - 1, 0.975))  # standard errors to either side, for a 95% interval
+_METHOD_ERROR = 0.01  # what every sector shares. Without it, intervals in simulation held the truth 3 times in 4.
 
 
 def sector_of(down: Image, across: Image) -> Indices:
     return np.asarray(np.floor(np.arctan2(down, across) / (2 * np.pi) * SECTORS).astype(np.intp) % SECTORS)
 
 
-def jackknife_error(estimates: ArrayLike) -> float:
-    """The standard error, from the estimates made without each sector in turn."""
-    return float(np.sqrt((SECTORS - 1) * np.var(np.asarray(estimates))))
+def log_error(estimates: ArrayLike) -> float:
+    """The standard error of a figure's logarithm, from the estimates made without each sector in turn."""
+    return float(np.sqrt((SECTORS - 1) * np.var(np.log(estimates)) + _METHOD_ERROR**2))

@@ -61,7 +61,7 @@ def uniform_regions(hu: Image, side: int = 32, most: int = 8) -> list[Square]:
     smooth = ndimage.gaussian_filter(image, 2)
 
     def variance(values: Image) -> Image:
-        return np.maximum(ndimage.uniform_filter(values**2, side) - ndimage.uniform_filter(values, side) ** 2, 0)
+        return np.asarray(ndimage.uniform_filter(values**2, side) - ndimage.uniform_filter(values, side) ** 2).clip(0)
 
     tissue = ndimage.minimum_filter((smooth > -200) & (smooth < 300), side, mode="constant")
     whole = variance(image)

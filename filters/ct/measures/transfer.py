@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from .intervals import SECTORS, jackknife_error, sector_of
+from .intervals import SECTORS, log_error, sector_of
 from .types import Curve, Image
 
 _BINS_PER_PIXEL = 5
@@ -44,15 +44,15 @@ def task_transfer(
     places, levels, sectors = outside[near], mean_image[near], sector_of(down[near], across[near])
     frequency = np.arange(129) / (128 * spacing_mm)
     without = [_response(places[sectors != one], levels[sectors != one], reach) for one in range(SECTORS)]
-    error = jackknife_error([Transfer(frequency, response).f50 for response in without])
-    return Transfer(frequency, _response(places, levels, reach), error)
+    f50s = [Transfer(frequency, response).f50 for response in without]
+    return Transfer(frequency, _response(places, levels, reach), float(np.mean(f50s)) * log_error(f50s))
 
 
 def _response(places: Curve, levels: Curve, reach: float) -> Curve:
     bins = ((places + reach) * _BINS_PER_PIXEL).astype(int)
     counts = np.bincount(bins)
-    binned = (np.bincount(bins, values)[counts > 0] / counts[counts > 0] for values in (places, levels))
-    line = np.diff(np.interp(np.arange(-reach, reach, 1 / _BINS_PER_PIXEL), *binned))
+    at, edge = (np.bincount(bins, values)[counts > 0] / counts[counts > 0] for values in (places, levels))
+    line = np.diff(np.interp(np.arange(-reach, reach, 1 / _BINS_PER_PIXEL), at, edge))
     taper = np.clip(2 - 2 * np.abs(np.linspace(-1, 1, len(line))), 0, 1)  # the tails hold only noise
     response = np.abs(np.fft.rfft(line * taper, 128 * _BINS_PER_PIXEL))[:129]
     return np.asarray(response / (response[0] or 1))
