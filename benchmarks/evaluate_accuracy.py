@@ -23,8 +23,8 @@ TASKS = [Task(8, -10), Task(5, -25), Task(2, 100)]
 DOSES, PIXEL_MM, SIDE, SMOOTHING_MM = (2, 8), 0.6, 256, 1.2
 
 
-def measured(scanner: Scanner, seed: int, slices: int, folder: Path) -> phantom.Phantom:
-    paths = sorted(write_all(scanner.series("Rods", slices, seed), folder).iterdir())
+def measured(scanner: Scanner, mgy: float, seed: int, slices: int, folder: Path) -> phantom.Phantom:
+    paths = sorted(write_all(scanner.series("Rods", slices, seed, CTDIvol=mgy), folder).iterdir())
     frames = [frame for path in paths for frame in inventory.examine(path, False).frames]
     return phantom.measure_phantom(frames, slices, TASKS, Settings("lc-nlm"))
 
@@ -62,12 +62,11 @@ def main() -> None:
             series = []
             for mgy in DOSES:
                 scanner, seed = Scanner(28 / mgy**0.5, pixel_mm=PIXEL_MM, side=SIDE), 10 * repeat + mgy
-                found = measured(scanner, seed, arguments.slices, Path(scratch, str(seed)))
+                found = measured(scanner, mgy, seed, arguments.slices, Path(scratch, str(seed)))
                 for name, *row in comparisons(scanner, found):
                     rows[name].append(row)
                 versions = {name: {"spectrum": spectrum} for name, spectrum in found.spectra.items()}
-                exposure = {"ctdi_vol_mgy": {"mean": mgy}, "mas": None}
-                series.append(dict(label="", technique={}, dose=exposure, phantom=found.figures, versions=versions))
+                series.append({"label": "", "technique": {}, "phantom": found.figures, "versions": versions})
             for task in dose.dose_studies(series)[0]["tasks"]:
                 before, after = (scanner.d_prime(task["diameter_mm"], 1, mm) for mm in (0, SMOOTHING_MM))
                 saving = task["saving"]["medium"]

@@ -32,7 +32,7 @@ class Baseline:
 def load_baseline(path: Path) -> Baseline:
     """Everything that the comparison will read is tried here, before the work starts."""
     try:
-        run = json.loads(path.read_bytes())
+        run = json.loads(path.read_bytes(), parse_constant=int)  # which refuses NaN
         if run.get("format", 1) > FORMAT:
             raise CommandError(f"{path}: written by a later release of quietscan; use that release")
         keys = ("date", "quietscan", "ct_method", "ct_database", "ct_algorithm", "nm_algorithm")
@@ -180,7 +180,7 @@ def _tracked(series: Figures, insert_names: dict[int, int]) -> Iterator[Reading]
         if row["diameter_mm"] == 3 and row["contrast_hu"] >= _LEAST_LESION_HU:
             yield "", f"Kept: 3 mm, {row['contrast_hu']:+g} HU in {row['tissue']}", row["contrast_kept"]
     versions = series["versions"]
-    yield _NOISE, "Noise (HU)", each(versions, "noise_hu")
+    yield _NOISE, "Node's noise estimate (HU)", each(versions, "noise_hu")
     yield "", "PSNR (dB)", each(versions, "psnr_db")
     if not (phantom := series.get("phantom")):
         return

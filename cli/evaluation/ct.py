@@ -24,6 +24,7 @@ from .workers import Failure, Job
 
 _ADDED_SLICES = 6
 _LEAST_AREA_MM2 = {"soft tissue": 100, "lung": 1000}
+_HEAD_PARTS, _TRUNK_PARTS = ("HEAD", "BRAIN", "SKULL"), ("CHEST", "THORAX", "ABD", "LIVER", "PELVIS")
 _WIDEST_BRAIN_WINDOW, _WIDEST_HEAD_FIELD_MM = 120, 280
 
 
@@ -37,10 +38,13 @@ class CtSection:
 
 def _is_head(series: CtSeries, frames: list[Frame]) -> bool:
     """By the body part; failing that by the anatomy; failing that by a brain window on a head's field of view."""
-    if series.says_head or any(measures.shows_brain(ct_jobs.source_of(f).hu, f.spacing_mm) for f in spread(frames, 5)):
+    part = series.first.body_part
+    if part in _HEAD_PARTS or part.startswith(_TRUNK_PARTS):
+        return part in _HEAD_PARTS
+    if any(measures.shows_brain(ct_jobs.source_of(frame).hu, frame.spacing_mm) for frame in spread(frames, 5)):
         return True
     is_small = max(frames[0].shape) * frames[0].spacing_mm <= _WIDEST_HEAD_FIELD_MM
-    return series.says_head is None and is_small and 0 < series.first.window_width <= _WIDEST_BRAIN_WINDOW
+    return not part and is_small and 0 < series.first.window_width <= _WIDEST_BRAIN_WINDOW
 
 
 class CtStudy:

@@ -33,10 +33,14 @@ def dose_studies(ct: list[Figures]) -> list[Figures]:
 
 
 def _study(group: list[Figures]) -> Figures | None:
-    """By CTDIvol, or by mAs if more of the series give that."""
-    measure = max(("ctdi_vol_mgy", "mas"), key=lambda name: sum(bool(series["dose"][name]) for series in group))
-    group = sorted((s for s in group if s["dose"][measure]), key=lambda series: series["dose"][measure]["mean"])
-    doses = [series["dose"][measure]["mean"] for series in group]
+    """By CTDIvol, or by mAs if more of the series give that. Each is that of the slices where noise was measured."""
+
+    def dose(series: Figures, measure: str) -> float:
+        return float((series["phantom"]["dose"][measure] or {"mean": 0})["mean"])
+
+    measure = max(("ctdi_vol_mgy", "mas"), key=lambda name: sum(bool(dose(series, name)) for series in group))
+    group = sorted((series for series in group if dose(series, measure)), key=lambda series: dose(series, measure))
+    doses = [dose(series, measure) for series in group]
     if not doses or doses[-1] < _LEAST_DOSE_RATIO * doses[0]:
         return None
     by_task: dict[tuple[float, float], list[Figures]] = {}

@@ -23,7 +23,6 @@ from .frames import Frame, digest_of, frames_of
 from .technique import Figures, ct_technique, equipment, numbered
 from .workers import Failure, Workers
 
-_HEAD_PARTS = ("HEAD", "BRAIN", "SKULL")
 _SERIES_NUMBER = 0x00200011
 
 
@@ -58,7 +57,7 @@ class File:
     body_part: str = ""
     window_width: float = 0
     frames: list[Frame] = field(default_factory=list)  # none in an NM object
-    digest: str = ""  # of its pixels, and where they belong
+    marks: tuple[str, ...] = ()  # a file of its series with any of the same marks is a duplicate
 
     def leave_out(self, kind: Kind, cause: str = "", reason: str = "") -> "File":
         self.kind, self.cause, self.reason = kind, cause, reason or _REASONS[kind]
@@ -77,11 +76,6 @@ class CtSeries:
         frame = self.frames[0]
         layout = {"matrix": f"{frame.shape[1]}×{frame.shape[0]}", "pixel_mm": f"{frame.spacing_mm:.3g}"}
         return self.first.technique | layout
-
-    @property
-    def says_head(self) -> bool | None:
-        """None if the header names no body part."""
-        return self.first.body_part in _HEAD_PARTS if self.first.body_part else None
 
 
 def _identify(file: File, attributes: Dataset) -> None:
@@ -116,14 +110,15 @@ def examine(path: Path, sampled: bool) -> File:
     if isinstance(dataset, SkipReason):
         return file.leave_out(Kind.PASSED_THROUGH, reason=dataset.explanation)
     if name != CT.name:
-        file.technique, file.digest = equipment(dataset), digest_of(stored_frames(dataset))
+        file.technique, file.marks = equipment(dataset), (digest_of(stored_frames(dataset)),)
         return file
     file.frames = frames_of(path, dataset, sampled)
     if not file.frames:
         return file.leave_out(Kind.NOT_MEASURED, "it has no pixel spacing", "it has no pixel spacing")
     file.technique, file.body_part = ct_technique(dataset), words(dataset, "BodyPartExamined")
     file.window_width = number(dataset, "WindowWidth") or 0
-    file.digest = digest_of(repr([(frame.digest, frame.position) for frame in file.frames]))
+    places, pixels = [frame.position for frame in file.frames], [frame.digest for frame in file.frames]
+    file.marks = digest_of(repr((places, pixels))), digest_of(repr((places, text(dataset, "SOPInstanceUID"))))
     return file
 
 
@@ -134,8 +129,9 @@ def take_inventory(source: Path, workers: Workers, sampled: bool) -> list[File]:
     seen: dict[tuple[str, str], Path] = {}
     for path, result in zip(paths, results, strict=True):
         file = _salvaged(path).leave_out(Kind.UNDECODABLE, result.cause) if isinstance(result, Failure) else result
-        if file.kind == Kind.ELIGIBLE and (first := seen.setdefault((file.series_uid, file.digest), path)) != path:
-            file.leave_out(Kind.DUPLICATE, f"it repeats {first}")
+        for mark in file.marks:
+            if (first := seen.setdefault((file.series_uid, mark), path)) != path:
+                file.leave_out(Kind.DUPLICATE, f"it repeats {first}")
         files.append(file)
     return files
 
@@ -166,6 +162,15 @@ def by_series(files: list[File], sections: list[tuple[str, File]]) -> dict[str, 
         others += not own
         labelled[", ".join(own) or (f"Other {others}" if series_uid else "No series")] = group
     return labelled
+
+
+def key(groups: dict[str, list[File]], sections: list[tuple[str, File]]) -> dict[str, list[File]]:
+    """The files behind each label. Sections that share a series are told apart by their own first file."""
+    shared = {label: [file] for label, file in sections if label not in groups}
+    measured = {file.series_uid for _, file in sections}
+    return {label: shared.get(label) or groups[label] for label, _ in sections} | {
+        label: group for label, group in groups.items() if group[0].series_uid not in measured
+    }
 
 
 def account(groups: dict[str, list[File]]) -> Figures:

@@ -28,7 +28,7 @@ from quietscan.filters.ct.measures.types import Square
 
 from .ct_jobs import INPUT, STRENGTHS, VERSIONS, Images, source_of, versions
 from .frames import Frame, spread
-from .technique import Figures
+from .technique import Figures, dose
 
 INSERT_TASK_MM = 5
 LEAST_TOTAL_CNR = 15  # TG-233's advice for a TTF that can be relied on
@@ -110,6 +110,7 @@ def measure_phantom(frames: list[Frame], most: int, tasks: list[Task], settings:
         "diameter_mm": float(np.median([section.diameter_mm for section in sections])),
         "slices": len(used),
         "noise_slices": [numbers[index] for index in study.plain],
+        "dose": dose([used[index].exposure for index in study.plain]),
         "inserts": inserts,
         "blur_from_insert": blur_from,
         "tasks": study.task_figures(tasks, blur),

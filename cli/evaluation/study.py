@@ -79,18 +79,21 @@ def evaluate(request: Request) -> Evaluation:
         kind: [(f"{kind.upper()} {number}", file, section) for number, (file, section) in enumerate(found, start=1)]
         for kind, found in (("ct", ct), ("nm", nm))
     }
-    key = inventory.by_series(files, [(label, file) for found in labelled.values() for label, file, _ in found])
+    sections = [(label, file) for found in labelled.values() for label, file, _ in found]
+    groups = inventory.by_series(files, sections)
     figures = _about(request) | {
         kind: [_plain({"label": label} | section.figures | {"baseline": None}) for label, _, section in found]
         for kind, found in labelled.items()
     }
     figures |= {
         "left_out": inventory.left_out(files),
-        "files": inventory.account(key),
+        "files": inventory.account(groups),
         "reference_files": reference_files,
     }
     _judge(figures, request)
-    return Evaluation(figures, [section for _, section in ct], [section for _, section in nm], key)
+    return Evaluation(
+        figures, [section for _, section in ct], [section for _, section in nm], inventory.key(groups, sections)
+    )
 
 
 def _warn_of(files: list[File]) -> None:

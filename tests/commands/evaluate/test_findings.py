@@ -102,6 +102,7 @@ def test_counts_that_are_not_poisson_are_said_to_be_and_get_no_error(run, nm_fil
     raw, rebinned = done.figures["nm"]
     assert raw["poisson"]["is_poisson"] and raw["methods"]["adaptive"]["splitting_error"] == pytest.approx(1, abs=0.1)
     assert rebinned["methods"]["adaptive"]["splitting_error"] is None and "NM 2 are not Poisson" in done.words
+    assert f"NM 2: {tmp_path}/in/00001.dcm" in done.out  # the two share a series
 
 
 def test_a_scan_with_no_room_for_findings_does_not_pass(run, nm_filter, tmp_path):

@@ -101,7 +101,7 @@ def test_an_upgrade_is_compared_with_the_first_releases_figures(run, ct_filter, 
     (tmp_path / "old.json").write_text(json.dumps({"quietscan": "0.1.0", "ct": [kept], "nm": [], "left_out": {}}))
     ct_filter(0.7)
     found = run(folder, task=["5:-25"], baseline=tmp_path / "old.json").figures["ct"][0]["baseline"]
-    noise = next(row for row in found["rows"] if row["what"] == "Noise (HU)")
+    noise = next(row for row in found["rows"] if row["what"] == "Node's noise estimate (HU)")
     assert found["match"] == "the same images" and noise["change"]["input"] == 0 and "medium" in noise["outside"]
 
 
