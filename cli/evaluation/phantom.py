@@ -103,8 +103,7 @@ def measure_phantom(frames: list[Frame], most: int, tasks: list[Task], settings:
         {"insert": number, "slices": [numbers[index] for index in insert.slices]} | study.insert_figures(insert)
         for number, insert in enumerate(layout.inserts, start=1)
     ]
-    sharpest = max(inserts, key=lambda entry: entry["total_cnr"], default=None)
-    blur_from = sharpest["insert"] if sharpest and sharpest["total_cnr"] >= LEAST_TOTAL_CNR else None
+    blur_from = _sharpest(inserts)
     blur = study.transfer(layout.inserts[blur_from - 1], INPUT) if blur_from else None
     figures = {
         "diameter_mm": float(np.median([section.diameter_mm for section in sections])),
@@ -118,6 +117,16 @@ def measure_phantom(frames: list[Frame], most: int, tasks: list[Task], settings:
     spectra = {name: spectrum_figures(study.spectra[name], study.regions[name]) for name in VERSIONS}
     shown = spread(layout.inserts[0].slices if layout.inserts else list(study.plain), 1)[0]
     return Phantom(figures, spectra, study.maps(numbers), used[shown], [used[index] for index in study.plain])
+
+
+def _sharpest(inserts: list[Figures]) -> int | None:
+    """The insert that best shows the scanner's own blur. A tapered one, or one with a wall, would look softer."""
+    least = max(LEAST_TOTAL_CNR, 0.5 * max((insert["total_cnr"] for insert in inserts), default=0))
+    clear = {insert["insert"]: insert["versions"][INPUT] for insert in inserts if insert["total_cnr"] >= least}
+    surely = {
+        number: np.nan_to_num(found["f50_per_mm"] - found["f50_margin_per_mm"]) for number, found in clear.items()
+    }
+    return max(surely, key=surely.__getitem__, default=None)
 
 
 class _Study:

@@ -54,6 +54,12 @@ def test_each_module_keeps_its_own_slices_and_noise_is_read_in_the_plain_one():
     assert set(layout.squares) >= set(range(13, 18)) and min(layout.squares) > 5
 
 
+def test_an_air_bubble_and_the_couch_do_not_hide_a_phantom():
+    hu = Scanner().scan(np.random.default_rng(0), shift_mm=(0, 0))
+    hu[:14], hu[181:] = -1000, 150
+    assert len(laid_out([hu], 0.8).inserts) == len(RODS)
+
+
 def test_a_square_block_is_no_insert():
     scanner, rng = Scanner(), np.random.default_rng(0)
     images = [scanner.scan(rng, ()) for _ in range(3)]

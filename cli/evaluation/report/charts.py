@@ -75,7 +75,7 @@ def lines(
 
 def spectrum(versions: Figures) -> Chart:
     power = {name: found["spectrum"]["power_hu2_mm2"] for name, found in versions.items()}
-    return lines(versions["input"]["spectrum"]["frequency_per_mm"], power, "cycles per mm", "noise power (HU² mm²)")
+    return lines(versions["input"]["spectrum"]["frequency_per_mm"], power, "cycles per mm", "HU² mm²")
 
 
 def transfer(insert: Figures) -> Chart:

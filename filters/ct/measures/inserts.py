@@ -11,7 +11,7 @@ from .section import Section, robust_sd, smoothing_pixels
 from .spectrum import central_squares
 from .types import Curve, Image, Square
 
-DIAMETERS_MM = (7.5, 60.0)
+DIAMETERS_MM = (9.0, 60.0)
 _SLABS_MM = (8, 30, np.inf)  # a faint insert shows only in a thick slab, and a short one only in a thin slab
 _EDGE_REACH_MM, _SQUARE_MM, _MARGIN_MM = 8, 24, 1.5
 _LEAST_SD_HU = 0.25  # so that a simulation without noise has a threshold too

@@ -114,8 +114,8 @@ def _asymmetry(outline: Mask, centre: tuple[float, float]) -> float:
     used = whole if whole.sum() >= 20 else np.ones(90, bool)
     difference, design = (radii[:90] - radii[90:])[used], rays.T[:90][used]
     residual = np.zeros_like(difference)
-    for _ in range(3):  # an air bubble or the couch spoils a few directions
-        kept = np.abs(residual) <= 3 * np.median(np.abs(residual)) + 0.5
+    for _ in range(5):  # an air bubble or the couch spoils a few directions
+        kept = np.abs(residual) <= np.percentile(np.abs(residual), 70)
         residual = difference - design @ np.linalg.lstsq(design[kept], difference[kept])[0]
     return float(max(np.percentile(np.abs(residual), 70) - 0.5, 0) / radii.mean())
 
