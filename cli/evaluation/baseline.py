@@ -8,10 +8,10 @@ from pathlib import Path
 from typing import Any
 
 from ..terminal import CommandError
-from .ct_jobs import INPUT, STRENGTHS, VERSIONS
 from .phantom import LEAST_TOTAL_CNR
 from .technique import Figures
 from .tolerances import FEWEST_FINDINGS, Reading, Tolerances, task_name
+from .versions import INPUT, STRENGTHS, VERSIONS
 
 FORMAT = 2  # of the JSON. Release 0.1.0 wrote no number, and every key that it wrote is still there.
 SAME_IMAGES, SAME_PROTOCOL = "the same images", "the same protocol"
@@ -77,10 +77,7 @@ def _likeness(now: Figures, then: Figures) -> tuple[float, ...] | None:
 def _had_same_images(now: Figures, then: Figures) -> bool:
     """For 0.1.0's figures, which hold no digest."""
     same = all(now["technique"].get(key) == value for key, value in then["technique"].items())
-    if "counts" in then:
-        return same and now["counts"] == then["counts"]
-    noise = [series["versions"][INPUT]["noise_hu"] for series in (now, then)]
-    return same and now["slices"] == then["slices"] and math.isclose(*noise, rel_tol=0.02)
+    return same and all(now.get(key) == then.get(key) for key in ("counts", "slices"))
 
 
 def compare(figures: Figures, baseline: Baseline, tolerances: Tolerances) -> Figures:
@@ -103,8 +100,9 @@ def compare(figures: Figures, baseline: Baseline, tolerances: Tolerances) -> Fig
                 doses = {"then": _dose(then), "now": _dose(now)}
                 now["baseline"] = {"label": str(then["label"])[:16], "match": match, "dose": doses, "rows": rows}
         missing += [str(then["label"])[:16] for theirs, then in enumerate(earlier) if theirs not in taken]
-    compared = [series["label"] for series in figures["ct"] + figures["nm"] if series["baseline"]]
-    return baseline.about | {"compared": compared, "missing": missing}
+    compared = {series["label"]: series["baseline"] for series in figures["ct"] + figures["nm"] if series["baseline"]}
+    unjudged = [label for label, found in compared.items() if not any(row["tolerance"] for row in found["rows"])]
+    return baseline.about | {"compared": list(compared), "not_judged": unjudged, "missing": missing}
 
 
 def readings(series: Figures) -> Iterator[Reading]:

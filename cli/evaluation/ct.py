@@ -14,12 +14,13 @@ from quietscan.filters.ct.measures.detectability import Task
 from quietscan.filters.ct.measures.findings import FINDINGS, Kept
 
 from . import ct_jobs
-from .ct_jobs import INPUT, LESIONS, STRENGTHS, VERSIONS, FindingResult, Images, LesionResult, SliceResult
+from .ct_jobs import LESIONS, FindingResult, LesionResult, SliceResult
 from .frames import Frame, digest_of, spread
 from .inventory import CtSeries
 from .phantom import Map, Phantom, measure_phantom, spectrum_figures
 from .references import Matches
 from .technique import Figures, dose
+from .versions import INPUT, STRENGTHS, VERSIONS, Images
 from .workers import Failure, Job
 
 _ADDED_SLICES = 6

@@ -3,29 +3,25 @@
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy import ndimage
 
 from quietscan.daemon.denoise.ct import patch_database
-from quietscan.daemon.denoise.job import Settings, Strength
+from quietscan.daemon.denoise.job import Settings
 from quietscan.daemon.dicom.ct_slices import Slice, slices
 from quietscan.daemon.dicom.encoding import load
 from quietscan.filters.ct import estimate_noise, lc_nlm, measures
 from quietscan.filters.ct.measures.findings import FINDINGS, Finding, Kept, insert_findings, kept
 
 from .frames import Frame
+from .versions import INPUT, STRENGTHS, Images, close_up
 
-INPUT = "input"
-STRENGTHS: tuple[str, ...] = get_args(Strength)
-VERSIONS = (INPUT, *STRENGTHS)
 # By tissue: the diameters in mm, and the contrasts in HU.
 LESIONS = {"soft tissue": ((3, 5, 8, 12), (-10, -25, 50, 100)), "lung": ((3, 5, 8), (100, 300))}
-EXAMPLE_MM = 30
-
-Images = dict[str, NDArray[Any]]  # by version
+EXAMPLE_MM = 24
 
 
 @dataclass(frozen=True)
@@ -62,7 +58,7 @@ def source_of(frame: Frame) -> Slice:
     return _slices(frame.path)[frame.index]
 
 
-def versions(source: Slice, settings: Settings, added: NDArray[Any] | None = None) -> Images:
+def filtered(source: Slice, settings: Settings, added: NDArray[Any] | None = None) -> Images:
     """The slice with anything added, and its result at each strength, after the rounding that a derived image gets."""
     hu, padding = source.hu if added is None else source.hu + added.astype(np.float32), source.padding
     database, images = patch_database(settings.database, settings.method), {INPUT: hu}
@@ -73,12 +69,12 @@ def versions(source: Slice, settings: Settings, added: NDArray[Any] | None = Non
 
 
 def to_show(frame: Frame, reference: Frame | None, settings: Settings) -> Images:
-    return versions(source_of(frame), settings) | ({"reference": source_of(reference).hu} if reference else {})
+    return filtered(source_of(frame), settings) | ({"reference": source_of(reference).hu} if reference else {})
 
 
 def measure_slice(frame: Frame, reference: Frame | None, settings: Settings) -> SliceResult:
     source = source_of(frame)
-    images, padding, reference_noise = versions(source, settings), source.padding, None
+    images, padding, reference_noise = filtered(source, settings), source.padding, None
     figures = {name: {"noise_hu": estimate_noise(hu, padding)} for name, hu in images.items()}
     if reference and min(frame.shape) >= 7:
         truth = source_of(reference)
@@ -100,7 +96,7 @@ def measure_added(
 ) -> tuple[list[LesionResult], list[FindingResult]]:
     """Add round lesions and fine findings to one tissue of a slice, or to a phantom's material, and filter it."""
     source, rng = source_of(frame), np.random.default_rng(seed)
-    plain = versions(source, settings)
+    plain = filtered(source, settings)
     lesions, findings = [], []
     diameters, contrasts = LESIONS[tissue]
     for diameter in diameters:
@@ -110,7 +106,7 @@ def measure_added(
         count = int(ndimage.label(shapes > 0.5 * shapes.max())[1])
         for contrast in contrasts if count else ():
             added = contrast * shapes
-            marked = versions(source, settings, added)
+            marked = filtered(source, settings, added)
             shares = {
                 name: float(np.vdot(marked[name] - plain[name], added) / np.vdot(added, added)) for name in STRENGTHS
             }
@@ -119,19 +115,12 @@ def measure_added(
         placed = replace(finding, tissue_hu=material_hu) if material_hu else finding
         added = insert_findings(plain[INPUT], frame.spacing_mm, placed, rng)
         if added.any():
-            marked = versions(source, settings, added)
+            marked = filtered(source, settings, added)
             by_strength = {name: kept(added, marked[name] - plain[name]) for name in STRENGTHS}
-            findings.append(FindingResult(finding, by_strength, _example(marked, added, frame.spacing_mm)))
+            example = close_up(marked, added > added.max() / 2, max(round(EXAMPLE_MM / 2 / frame.spacing_mm), 4))
+            findings.append(FindingResult(finding, by_strength, example))
     return lesions, findings
 
 
 def tissue_of(finding: Finding) -> str:
     return "lung" if finding.tissue_hu[1] < 0 else "soft tissue"
-
-
-def _example(images: Images, added: NDArray[Any], spacing_mm: float) -> Images:
-    labels, count = ndimage.label(added > added.max() / 2, np.ones((3, 3)))
-    reach = max(round(EXAMPLE_MM / 2 / spacing_mm), 4)
-    row, column = (round(at) for at in ndimage.center_of_mass(labels == (count + 1) // 2))
-    square = np.s_[row : row + 2 * reach + 1, column : column + 2 * reach + 1]
-    return {name: np.pad(hu, reach, "edge")[square].copy() for name, hu in images.items()}

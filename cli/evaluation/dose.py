@@ -4,8 +4,8 @@ import math
 
 from quietscan.filters.ct.measures.dose import dose_saving
 
-from .ct_jobs import INPUT, STRENGTHS
 from .technique import Figures
+from .versions import INPUT, STRENGTHS
 
 _SAME_PROTOCOL = ("manufacturer", "model", "kernel", "thickness_mm", "kv", "matrix", "pixel_mm")
 _LEAST_DOSE_RATIO = 1.15

@@ -17,11 +17,11 @@ from quietscan.daemon.dicom.values import number
 from quietscan.filters.ct.measures.tissues import largest
 from quietscan.filters.nm import measures
 
-from .ct_jobs import INPUT, STRENGTHS, VERSIONS, Images
 from .frames import digest_of, spread
 from .nm_counts import poisson_figures
 from .nm_findings import Array, Group, add_findings, reconstructed, summed
 from .technique import Figures, equipment
+from .versions import INPUT, STRENGTHS, Images, close_up
 
 PAPER, DEFAULT = "paper", "medium"
 CURVE_PARTS = 5
@@ -113,25 +113,8 @@ def _findings(
             for group in (group for group in groups if group.view is view):
                 sums = {name: float(image[group.core].sum()) for name, image in change.items()}
                 measured.setdefault(group.name, []).append((group, sums))
-                examples.setdefault(group.name, _close_up(seen, group.core, round(3 * group.width_mm / pixel_mm)))
+                examples.setdefault(group.name, close_up(seen, group.core, round(3 * group.width_mm / pixel_mm)))
     return [row for found in measured.values() if (row := _pooled(found))], examples
-
-
-def _close_up(images: Images, cores: Array, reach: int) -> Images:
-    """Around the finding whose surroundings are plainest."""
-    labels, count = ndimage.label(cores)
-    centres = np.rint(ndimage.center_of_mass(cores, labels, range(1, count + 1))).astype(int)
-
-    def around(image: Array, centre: Array) -> Array:
-        *level, row, column = centre
-        return np.pad(image[tuple(level)], reach, "edge")[row : row + 2 * reach + 1, column : column + 2 * reach + 1]
-
-    def unevenness(centre: Array) -> float:
-        square = around(images[INPUT], centre)
-        return float(ndimage.gaussian_filter(square, reach / 3).std() / np.sqrt(square.mean() + 1e-9))
-
-    plainest = min(centres, key=unevenness)
-    return {name: around(images[name], plainest).copy() for name in VERSIONS}
 
 
 def _pooled(found: list[tuple[Group, dict[str, float]]]) -> Figures | None:

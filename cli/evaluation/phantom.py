@@ -26,9 +26,10 @@ from quietscan.filters.ct.measures.intervals import T_95
 from quietscan.filters.ct.measures.section import LEAST_DIAMETER_MM, Section, phantom_section
 from quietscan.filters.ct.measures.types import Square
 
-from .ct_jobs import INPUT, STRENGTHS, VERSIONS, Images, source_of, versions
+from .ct_jobs import filtered, source_of
 from .frames import Frame, spread
 from .technique import Figures, dose
+from .versions import INPUT, STRENGTHS, VERSIONS, Images
 
 INSERT_TASK_MM = 5
 LEAST_TOTAL_CNR = 15  # TG-233's advice for a TTF that can be relied on
@@ -146,7 +147,7 @@ class _Study:
         self.plain: dict[int, Images] = {}
         self._means: dict[Insert, dict[str, Any]] = {insert: dict.fromkeys(VERSIONS, 0.0) for insert in layout.inserts}
         for index in sorted({*noise_slices, *(index for insert in layout.inserts for index in insert.slices)}):
-            images = versions(sources[index], settings)
+            images = filtered(sources[index], settings)
             if index in noise_slices:
                 self.plain[index] = images
             for insert in (insert for insert in layout.inserts if index in insert.slices):
@@ -201,7 +202,7 @@ class _Study:
             for disc, own in zip(discs, sites, strict=True):
                 for site in own:
                     added[square_at(site, len(disc) // 2)] += disc
-            for name, hu in versions(self._sources[index], self._settings, added).items() if added.any() else ():
+            for name, hu in filtered(self._sources[index], self._settings, added).items() if added.any() else ():
                 absent, present = self.plain[index][name] - surface, hu - surface
                 for task, own in zip(tasks, sites, strict=True):
                     squares = [square_at(site, task.reach(spacing)) for site in own]

@@ -10,9 +10,9 @@ from pydantic import Field, ValidationError
 from quietscan.daemon.config.fields import Problem, Section
 
 from ..terminal import CommandError
-from .ct_jobs import INPUT, STRENGTHS
 from .phantom import LEAST_TOTAL_CNR
 from .technique import Figures
+from .versions import INPUT, STRENGTHS
 
 PASS, FAIL, INCOMPLETE = "pass", "fail", "incomplete"
 FEWEST_FINDINGS = 4  # of one kind; fewer are reported, but are too few to judge by

@@ -5,11 +5,12 @@ from functools import cache
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from ..ct_jobs import EXAMPLE_MM, STRENGTHS, VERSIONS
+from ..ct_jobs import EXAMPLE_MM
 from ..nm import CURVE_PARTS
 from ..phantom import INSERT_TASK_MM, LEAST_TOTAL_CNR
 from ..study import Evaluation
 from ..tolerances import FEWEST_FINDINGS, Tolerances, task_name, worst
+from ..versions import STRENGTHS, VERSIONS
 from . import charts, formats, panels
 
 

@@ -15,9 +15,9 @@ from quietscan.filters.ct.measures.tissues import filled
 
 from ...pictures import BONE, BRAIN, LUNG, SOFT_TISSUE, Window, count_window, greyscale
 from ..ct import CtSection
-from ..ct_jobs import INPUT, Images
-from ..nm import DEFAULT, PAPER, NmView
+from ..nm import DEFAULT, PAPER, NmSection, NmView
 from ..technique import Figures
+from ..versions import INPUT
 
 _DETAIL_PIXELS = 160
 
@@ -95,10 +95,16 @@ def _detail(hu: NDArray[Any], window: Window) -> tuple[slice, slice]:
     return slice(top, top + _DETAIL_PIXELS), slice(left, left + _DETAIL_PIXELS)
 
 
-def ct_example(finding: Figures, images: Images) -> list[Panel]:
+def ct_examples(series: Figures, section: CtSection) -> dict[str, list[Panel]]:
     """In a window narrow enough to show a faint finding."""
-    level, contrast = float(np.median(images[INPUT])), finding["contrast_hu"]
-    return [panel(name, hu, (level - contrast, level + 1.5 * contrast)) for name, hu in images.items()]
+    rows = {}
+    for finding in series["findings"]:
+        images, contrast = section.examples[finding["finding"]], finding["contrast_hu"]
+        level = float(np.median(images[INPUT]))
+        rows[finding["finding"]] = [
+            panel(name, hu, (level - contrast, level + 1.5 * contrast)) for name, hu in images.items()
+        ]
+    return rows
 
 
 def nm_view(view: NmView) -> list[Panel]:
@@ -114,7 +120,11 @@ def nm_view(view: NmView) -> list[Panel]:
     return [first, panel("after, medium", after, window), removed, panel("paper method", view.images[PAPER], window)]
 
 
-def nm_example(images: Images) -> list[Panel]:
+def nm_examples(series: Figures, section: NmSection) -> dict[str, list[Panel]]:
     """In the window that just holds the input."""
-    lowest, highest = np.percentile(images[INPUT], (1, 99.5))
-    return [panel(name, image, (lowest, max(highest, lowest + 1e-6))) for name, image in images.items()]
+    rows = {}
+    for finding in series["findings"]:
+        images = section.examples[finding["finding"]]
+        lowest, highest = np.percentile(images[INPUT], (1, 99.5))
+        rows[finding["finding"]] = [panel(name, image, (lowest, highest + 1e-6)) for name, image in images.items()]
+    return rows
