@@ -8,7 +8,6 @@ from pathlib import Path
 from . import VERSION
 from .commitment.scp import CommitmentScp
 from .commitment.scu import CommitmentScu
-from .config.advice import warnings_about
 from .config.load import ConfigError, load_config
 from .config.peers import asks_commitment
 from .config.schema import Config
@@ -55,7 +54,6 @@ class Node:
 
     def start(self) -> None:
         self._note("start", f"quietscan {VERSION}, with {self._summary()}")
-        self._warn_of_config()
         self._fit_destinations(self._shared.config)
         for stage in self._fixed:
             stage.start()
@@ -87,7 +85,6 @@ class Node:
             self._fit_destinations(old)
             logs.info("reloaded", rules=len(new.rules), destinations=len(new.destinations))
             self._note("reload", f"applied, with {self._summary()}")
-            self._warn_of_config()
         self._shared.metrics.reloads.labels("failed" if self._watched.reload_failed else "applied").inc()
 
     def stop(self) -> None:
@@ -116,10 +113,6 @@ class Node:
     def _note(self, event: str, detail: str) -> None:
         with suppress(sqlite3.Error):  # the verdict tells of a spool that cannot be written; a reload may be its cure
             self._shared.spool.history.note(event, detail)
-
-    def _warn_of_config(self) -> None:
-        for warning in warnings_about(self._shared.config):
-            logs.warning("doubtful configuration", detail=warning)
 
     def _is_making_headway(self) -> bool:
         stages = (delivery for delivery, *_ in self._outgoing.values())

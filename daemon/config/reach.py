@@ -7,14 +7,16 @@ way as soon as its claims contradict each other.
 
 import fnmatch
 from collections.abc import Iterator, Sequence
+from functools import cache
 from typing import NamedTuple
 
 from pydicom.datadict import dictionary_VM
 
-from ..dicom.values import as_number
+from ..dicom.values import header_number
 from .rules import CALLED, CALLING, Choice, Range, Rule, fits, folded
 
-_MAX_STEPS = 5000
+_MAX_STEPS = 200
+_MAX_TOGETHER = 20  # of the earlier rules, only the nearest are tried in combination
 
 
 class _Claim(NamedTuple):
@@ -28,28 +30,32 @@ _Way = tuple[_Claim, ...]
 
 def hidden_by(rule: Rule, earlier: Sequence[Rule]) -> list[Rule] | None:
     """None if the rule may be reached. Else earlier rules that between them take all that it matches."""
-    if _is_reachable(rule, earlier):
+    if not _is_reachable(rule, []):
+        return []
+    if alone := next((other for other in earlier if not _is_reachable(rule, [other])), None):
+        return [alone]
+    needed = list(earlier[-_MAX_TOGETHER:])
+    if _is_reachable(rule, needed):
         return None
-    needed = list(earlier)
-    for candidate in reversed(earlier):
+    for candidate in needed[::-1]:
         if not _is_reachable(rule, others := [other for other in needed if other is not candidate]):
             needed = others
     return needed
 
 
 def _is_reachable(rule: Rule, earlier: Sequence[Rule]) -> bool:
-    demands = [*_ways_to_match(rule), *sorted(map(_ways_to_miss, earlier), key=len)]
-    open_ways: list[tuple[int, _Way]] = [(0, ())]
+    """Each demand is a choice of ways. The one with the fewest left comes next, so a dead end shows early."""
+    open_ways: list[tuple[_Way, list[list[_Way]]]] = [((), [*_ways_to_match(rule), *map(_ways_to_miss, earlier)])]
     for _ in range(_MAX_STEPS):
         if not open_ways:
             return False
-        met, claims = open_ways.pop()
-        if met == len(demands):
+        claims, demands = open_ways.pop()
+        made = set(claims)
+        unmet = [ways for ways in demands if not any(map(made.issuperset, ways))]
+        if not unmet:
             break
-        possible = [way for way in demands[met] if _is_possible(claims, way)]
-        # A way that claims nothing new can only be better than the others.
-        settled = [()] if any(set(way) <= set(claims) for way in possible) else possible
-        open_ways += [(met + 1, claims + way) for way in settled]
+        ways, *rest = sorted(([way for way in ways if _is_possible(claims, way)] for ways in unmet), key=len)
+        open_ways += [(claims + way, rest) for way in ways]
     return True
 
 
@@ -90,11 +96,15 @@ def _is_covered(choice: Choice, others: Sequence[Choice]) -> bool:
     """Whether one of the others fits whatever this choice fits."""
     if not isinstance(choice, str):
         return "*" in others or _is_within(choice, [other for other in others if not isinstance(other, str)])
-    if _is_literal(choice) and as_number(choice) is not None and any(fits(other, [choice]) for other in others):
+    if _is_literal(choice) and header_number(choice) is not None and any(fits(other, [choice]) for other in others):
         return True
-    # Read as text, its own `*` must be taken by a `*`, and its `?` by either wildcard.
-    patterns = (folded(other).replace("[", "[[]").replace("?", "[!*]") for other in others if isinstance(other, str))
-    return any(fnmatch.fnmatchcase(folded(choice), pattern) for pattern in patterns)
+    return any(_pattern_covers(other, choice) for other in others if isinstance(other, str))
+
+
+@cache
+def _pattern_covers(wider: str, narrower: str) -> bool:
+    """Read as text, the narrower one's `*` must be taken by a `*`, and its `?` by either wildcard."""
+    return fnmatch.fnmatchcase(folded(narrower), folded(wider).replace("[", "[[]").replace("?", "[!*]"))
 
 
 def _is_within(inner: Range, ranges: Sequence[Range]) -> bool:
@@ -107,6 +117,7 @@ def _is_within(inner: Range, ranges: Sequence[Range]) -> bool:
     return False
 
 
+@cache
 def _are_apart(one: Choice, other: Choice) -> bool:
     """Whether no single value fits both."""
     if isinstance(one, str):

@@ -12,7 +12,7 @@ from pydicom.datadict import dictionary_VR, keyword_dict
 from ..denoise.job import Method, Settings, Strength
 from ..denoise.naming import MAX_IS, check_description
 from ..denoise.table import FILTERS
-from ..dicom.values import as_number
+from ..dicom.values import as_number, header_number
 from .fields import AnyCase, FilePath, Name, Problem, Section, one_or_many, suggestion
 
 CALLING, CALLED = "CallingAETitle", "CalledAETitle"
@@ -41,7 +41,7 @@ def fits(choice: Choice, values: Sequence[str]) -> bool:
     """For any one of an attribute's values, or for all of them joined by backslashes."""
     if isinstance(choice, str):
         return any(wildcard_matches(choice, value) for value in {*values, "\\".join(values)})
-    return any(choice[0] <= number <= choice[1] for value in values if (number := as_number(value)) is not None)
+    return any(choice[0] <= number <= choice[1] for value in values if (number := header_number(value)) is not None)
 
 
 @dataclass(frozen=True)

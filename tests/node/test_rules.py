@@ -102,6 +102,15 @@ def test_an_unreachable_rule_is_found_with_the_rules_that_hide_it(earlier, last,
     assert (found and [rules.index(other) for other in found]) == culprits
 
 
+def test_a_repeated_rule_is_found_among_many():
+    *rules, again = rules_of(*({"CallingAETitle": f"CT{n % 40}", "StationName": f"*{n}x"} for n in (*range(200), 3)))
+    assert hidden_by(again, rules) == [rules[3]] and hidden_by(rules[-1], rules[:-1]) is None
+
+
+def test_a_scanners_decimal_comma_meets_a_range():
+    assert rules_of({"SliceThickness": {"max": "2"}})[0].match[0].holds(["1,25"])
+
+
 def choices(*values):
     plain = st.sampled_from(values)
     return st.lists(plain | plain.map(lambda value: {"not": value}), min_size=1, max_size=2)
