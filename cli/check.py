@@ -1,6 +1,6 @@
 """`quietscan check`: is the configuration valid, do the destinations answer, and what would become of a file?"""
 
-import os
+import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from pathlib import Path
@@ -16,7 +16,6 @@ from quietscan.daemon.config.schema import Config
 from quietscan.daemon.deliver.channel import Unavailable
 from quietscan.daemon.deliver.stage import open_channel
 from quietscan.daemon.denoise.job import Derived
-from quietscan.daemon.denoise.table import FILTERS
 from quietscan.daemon.dicom.header import Damaged, decoded_bytes
 from quietscan.daemon.dicom.values import text
 from quietscan.daemon.dimse.proxy import plain_address
@@ -113,11 +112,12 @@ def _explain(path: Path, config: Config, origin: Origin, worker: Worker) -> tupl
     if isinstance(outcome, Filtering):
         settings, timeout_s = outcome.settings, job_timeout_s(decoded_bytes(header.attributes))
         try:
-            result = worker.denoise(path, Path(os.devnull), settings, timeout_s)
+            with tempfile.TemporaryDirectory(prefix="quietscan-check-") as scratch:
+                result = worker.denoise(path, Path(scratch, "derived.dcm"), settings, timeout_s)
         except (JobFailed, WorkerLost) as error:
             return f"{rule}would be held ({error}); original to {_listed(original_to + outcome.fallback_to)}", True
         if isinstance(result, Derived):
-            has_strength = "strength" in FILTERS[settings.filter].options
+            has_strength = "strength" in result.identity
             how = f"{settings.method}, {settings.strength}" if has_strength else settings.method
             derived = f"denoised by {settings.filter} ({how}) to {_listed(outcome.derived_to)}"
             return f"{rule}{derived}; original to {_listed(original_to)}", False
