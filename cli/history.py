@@ -22,13 +22,15 @@ from quietscan.daemon.spool.spool import Spool
 
 from .terminal import DEFAULT_CONFIG, CommandError, ConfigOption, counted, say
 
-_SHOWN = 100
+_SHOWN, _BATCH = 100, 500
 _UNITS = {"s": 1, "m": 60, "min": 60, "minute": 60, "h": 3600, "hour": 3600, "d": 86400, "day": 86400}
 _UNITS |= {"w": 7 * 86400, "week": 7 * 86400}
 _NOWHERE = Delivery("", Outcome.NOT_SENT, None, *[0] * 8)
-_HEADINGS = ("SERIES", "RECEIVED", "SENDER", "ACCESSION", "MODALITY", "IMAGES", "RULE", "FILTER", "NOISE")
-_HEADINGS_AFTER = ("DESTINATION", "ORIGINALS", "DERIVED", "DELIVERED", "OUTCOME")
-
+_HEADINGS = (
+    *("SERIES", "RECEIVED", "SENDER", "ACCESSION", "MODALITY", "IMAGES", "RULE", "FILTER", "NOISE"),
+    *("DESTINATION", "ORIGINALS", "DERIVED", "DELIVERED", "OUTCOME"),
+)
+_UID_HEADINGS = ("STUDY UID", "SERIES UID", "DERIVED SERIES UID")
 _WHEN = "A date, a date and time, today, yesterday, or an age such as 30d, 12h or 15m."
 
 
@@ -54,20 +56,32 @@ def history(
 ) -> None:
     """Show each series that arrived, and what became of it at each destination. The latest come first."""
     period = Query(since=_moment("--since", since), before=_moment("--before", before))
-    texts = {"accession": accession, "study": study, "series": series, "rule": rule, "sender": sender}
-    query = replace(period, ids=tuple(ids or ()), **{key: _as_stored(value) for key, value in texts.items()})  # type: ignore[arg-type]
+    query = replace(
+        period,
+        ids=tuple(ids or ()),
+        accession=_as_stored(accession),
+        study=_as_stored(study),
+        series=_as_stored(series),
+        rule=_as_stored(rule),
+        sender=_as_stored(sender),
+    )
     most = (None if as_json else _SHOWN) if limit is None else limit or None
     loaded = load_config(config, check_databases=False)
     with closing(Spool.visit(loaded.spool.path)) as spool:
         if events:
-            _print_events(_events(spool.history, query, period, most), as_json)
+            chosen = period if query == period else [entry.id for entry in spool.history.find(query)]
+            _print_events(_events(spool.history, chosen, most), as_json)
         elif as_json:
             _print_array(_records(spool.history, spool.history.find(query, most)))
         else:
-            found = list(spool.history.find(query, most and most + 1))
-            _print_table(found[:most], uids, loaded.history.keep_days, is_cut=len(found) > len(found[:most]))
-            shown = Query(ids=tuple(entry.id for entry in found[:most]))
-            if related := _events(spool.history, period if query == period else shown, period, most) if found else []:
+            found = spool.history.find(query, most and most + 1)
+            shown = _print_table(itertools.islice(found, most), uids)
+            if not shown:
+                days = counted(loaded.history.keep_days, "day")
+                say(f"No series matches. The history keeps {days}, and leaves out what was refused.")
+            else:
+                say(f"{len(shown):,} series" + ("; there are more, which --limit 0 shows" if next(found, None) else ""))
+            if related := _events(spool.history, period if query == period else shown, most):
                 say("")
                 _print_events(related, as_json=False)
 
@@ -94,12 +108,11 @@ def _moment(option: str, typed: str | None) -> float | None:
         raise CommandError(f'{option}: "{typed}" is not a time; {fix}') from None
 
 
-def _events(past: History, query: Query, period: Query, most: int | None) -> list[Event]:
-    """Those of the period, or if the query picks out series, all of theirs."""
-    if query == period:
-        return past.events(period, most)
-    ids = tuple(series.id for series in past.find(query))
-    return past.events(Query(ids=ids), most) if ids else []
+def _events(past: History, chosen: Query | list[int], most: int | None) -> list[Event]:
+    """Those of a period, or those of some series."""
+    if isinstance(chosen, Query):
+        return past.events(chosen, most)
+    return past.events(Query(ids=tuple(chosen)), most) if chosen else []
 
 
 def _local(moment: float | None) -> str:
@@ -110,10 +123,13 @@ def _iso(moment: float | None) -> str | None:
     return datetime.fromtimestamp(moment).astimezone().isoformat(timespec="milliseconds") if moment else None
 
 
-def _print_columns(rows: Iterable[Sequence[object]]) -> None:
+def _print_columns(rows: Iterable[Sequence[object]], least_widths: Sequence[int] = ()) -> list[int]:
+    """Returns the widths that it used."""
     cells = [[printable(str(cell)) or "-" for cell in row] for row in rows]
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    needed = (max(map(len, column)) for column in zip(*cells, strict=True))
+    widths = list(map(max, itertools.zip_longest(needed, least_widths, fillvalue=0)))
     print("\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells))
+    return widths
 
 
 def _print_array(records: Iterable[dict[str, object]]) -> None:
@@ -124,16 +140,18 @@ def _print_array(records: Iterable[dict[str, object]]) -> None:
     sys.stdout.write("]\n")
 
 
-def _print_table(found: Sequence[Series], uids: bool, keep_days: int, is_cut: bool) -> None:
-    if not found:
-        say(f"No series matches. The history keeps {counted(keep_days, 'day')}, and leaves out what was refused.")
-        return
-    rows = [[*_HEADINGS, *_HEADINGS_AFTER, *(("STUDY", "SOURCE SERIES", "DERIVED SERIES") if uids else ())]]
-    for series in found:
-        for delivery in series.deliveries or [_NOWHERE]:
-            rows.append(_row(series, delivery) + ([series.study, series.series, series.derived_series] if uids else []))
-    _print_columns(rows)
-    say(f"These are the latest {len(found):,} series; --limit 0 shows all" if is_cut else f"{len(found):,} series")
+def _print_table(found: Iterator[Series], uids: bool) -> list[int]:
+    """A batch at a time, like the array. Returns the numbers of the series."""
+    rows = [[*_HEADINGS, *(_UID_HEADINGS if uids else ())]]
+    shown: list[int] = []
+    widths: list[int] = []
+    while batch := list(itertools.islice(found, _BATCH)):
+        for series in batch:
+            more = [series.study, series.series, series.derived_series] if uids else []
+            rows += [_row(series, delivery) + more for delivery in series.deliveries or [_NOWHERE]]
+            shown.append(series.id)
+        rows, widths = [], _print_columns(rows, widths)
+    return shown
 
 
 def _row(series: Series, delivery: Delivery) -> list[str]:
@@ -171,7 +189,7 @@ def _event_record(event: Event) -> dict[str, object]:
 
 
 def _records(past: History, found: Iterator[Series]) -> Iterator[dict[str, object]]:
-    while batch := list(itertools.islice(found, 500)):
+    while batch := list(itertools.islice(found, _BATCH)):
         events: dict[int | None, list[Event]] = {}
         for event in past.events(Query(ids=tuple(series.id for series in batch))):
             events.setdefault(event.series_id, []).append(event)

@@ -2,6 +2,7 @@
 
 import sqlite3
 import sys
+from importlib import import_module
 from pathlib import Path
 from typing import Annotated
 
@@ -13,21 +14,34 @@ from quietscan.daemon.dicom.values import silence_pydicom
 from quietscan.daemon.spool.database import damaged
 from quietscan.daemon.spool.records import SpoolError
 
-from . import check, database, denoise, evaluate, history, queue, run
-from .demo.command import demo
 from .terminal import CommandError, say, warn
 
-app = typer.Typer(
-    no_args_is_help=True, pretty_exceptions_enable=False, context_settings={"help_option_names": ["-h", "--help"]}
-)
-app.command()(run.run)
-app.command()(demo)
-app.command()(denoise.denoise)
-app.command()(check.check)
-app.command()(history.history)
-app.command()(evaluate.evaluate)
-app.add_typer(queue.app, name="queue")
-app.add_typer(database.app, name="database")
+# Each command's module, and its function or its group of subcommands there.
+_COMMANDS = {
+    "run": (".run", "run"),
+    "demo": (".demo.command", "demo"),
+    "denoise": (".denoise", "denoise"),
+    "check": (".check", "check"),
+    "history": (".history", "history"),
+    "evaluate": (".evaluate", "evaluate"),
+    "queue": (".queue", "app"),
+    "database": (".database", "app"),
+}
+
+
+def program(first_argument: str = "") -> typer.Typer:
+    """If the first argument names a command, only that one is loaded: the others would slow its start."""
+    help_options = {"help_option_names": ["-h", "--help"]}
+    app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, context_settings=help_options)
+    app.callback()(_quietscan)
+    for name in [first_argument] if first_argument in _COMMANDS else _COMMANDS:
+        module, attribute = _COMMANDS[name]
+        command = getattr(import_module(module, __package__), attribute)
+        if isinstance(command, typer.Typer):
+            app.add_typer(command, name=name)
+        else:
+            app.command(name)(command)
+    return app
 
 
 def _print_version(wanted: bool) -> None:
@@ -36,7 +50,6 @@ def _print_version(wanted: bool) -> None:
         raise typer.Exit
 
 
-@app.callback()
 def _quietscan(
     version: Annotated[bool, typer.Option("--version", callback=_print_version, help="Print the version.")] = False,
 ) -> None:
@@ -46,7 +59,7 @@ def _quietscan(
 
 def main() -> None:
     try:
-        app()
+        program(*sys.argv[1:2])()
     except (CommandError, ConfigError, SpoolError) as error:
         for line in str(error).splitlines():
             warn(line)

@@ -29,8 +29,9 @@ def counted(count: int, noun: str) -> str:
 
 
 def strength(series: Series) -> str:
-    """Empty for a filter that has none."""
-    return series.strength if series.filter in FILTERS and "strength" in FILTERS[series.filter].options else ""
+    """Empty for a filter or a method that has none. Once there is an identity, that has the last word."""
+    options = FILTERS[series.filter].options if series.filter in FILTERS else ()
+    return series.strength if "strength" in (series.identity or options) else ""
 
 
 def settings(series: Series) -> str:

@@ -80,7 +80,7 @@ class Mark(StrEnum):
     DROPPED = "dropped"
 
 
-_UNDONE = (Mark.QUEUED, Mark.NOT_NEEDED, Mark.MOVED, Mark.DROPPED)
+_DONE = (Mark.DENOISED, Mark.DELIVERED, Mark.COMMITTED)
 
 
 def received(sql: sqlite3.Connection, stored: Stored, plan: Plan) -> int:
@@ -131,24 +131,24 @@ def delivered(sql: sqlite3.Connection, stored: Stored, destination: str) -> None
 
 
 def committed(sql: sqlite3.Connection, stored: Stored, destination: str) -> None:
-    _settle(sql, stored, destination, Mark.COMMITTED, (*_UNDONE, Mark.DELIVERED))
+    _settle(sql, stored, destination, Mark.COMMITTED, kept=(Mark.COMMITTED,))
 
 
 def not_committed(sql: sqlite3.Connection, stored: Stored, destination: str) -> None:
     """The destination stored it but does not answer for it, so it is to be sent again or is held."""
-    _settle(sql, stored, destination, Mark.QUEUED, (Mark.DELIVERED, Mark.COMMITTED))
+    _settle(sql, stored, destination, Mark.QUEUED, kept=(Mark.QUEUED,))
 
 
 def not_needed(sql: sqlite3.Connection, stored: Stored, queue: str) -> None:
     """It will not be sent or filtered, because the destination has it already or gets a later version."""
-    _settle(sql, stored, queue, Mark.NOT_NEEDED, (Mark.QUEUED,))
+    _settle(sql, stored, queue, Mark.NOT_NEEDED)
 
 
 def dropped(sql: sqlite3.Connection, items: Iterable[Item]) -> None:
     """An operator gave these items up."""
     items = list(items)
     for item in items:
-        _settle(sql, item.stored, destination_of(item.queue), Mark.DROPPED, (Mark.QUEUED,))
+        _settle(sql, item.stored, destination_of(item.queue), Mark.DROPPED)
     _note_items(sql, "drop", items, "")
 
 
@@ -157,7 +157,7 @@ def retried(sql: sqlite3.Connection, items: Iterable[Item], to: str | None) -> N
     items = list(items)
     for item in items:
         if to and destination_of(item.queue) not in (FILTER_QUEUE, to):
-            _settle(sql, item.stored, destination_of(item.queue), Mark.MOVED, (Mark.QUEUED,))
+            _settle(sql, item.stored, destination_of(item.queue), Mark.MOVED)
             queued(sql, item.stored, to)
     _note_items(sql, "retry", items, f"to {to}" if to else "")
 
@@ -247,27 +247,27 @@ def _begin(sql: sqlite3.Connection, entry: int, stored: Stored, queue: str, stat
     """A resend undoes nothing that is done, but a later version starts afresh. Returns whether the mark is new."""
     key = _key(entry, stored, queue)
     old = _mark_of(sql, key)
-    if _may_move(old, stored, _UNDONE):
+    if _may_move(old, stored, _DONE):
         _move(sql, key, old[0] if old else None, state, stored.version)
     return old is None
 
 
-def _settle(sql: sqlite3.Connection, stored: Stored, queue: str, state: str, before: tuple[str, ...] = _UNDONE) -> bool:
-    """Returns whether the mark moved."""
+def _settle(sql: sqlite3.Connection, stored: Stored, queue: str, state: str, kept: tuple[str, ...] = _DONE) -> bool:
+    """A mark in one of the `kept` states stays as it is. Returns whether it moved."""
     if stored.entry is None:
         return False
     key = _key(stored.entry, stored, queue)
     old = _mark_of(sql, key)
-    if not _may_move(old, stored, before):
+    if not _may_move(old, stored, kept):
         return False
     _move(sql, key, old[0] if old else None, state, stored.version)
     _to_log(sql, stored.entry)
     return True
 
 
-def _may_move(old: tuple[str, int] | None, stored: Stored, before: tuple[str, ...]) -> bool:
+def _may_move(old: tuple[str, int] | None, stored: Stored, kept: tuple[str, ...]) -> bool:
     """Only the latest version of an instance decides its mark."""
-    return old is None or stored.version > old[1] or (stored.version == old[1] and old[0] in before)
+    return old is None or stored.version > old[1] or (stored.version == old[1] and old[0] not in kept)
 
 
 def _move(sql: sqlite3.Connection, key: _Key, old: str | None, new: str, version: int) -> None:

@@ -10,7 +10,7 @@ import pytest
 from typer.testing import CliRunner
 
 from needs import ROOT
-from quietscan.cli.main import app
+from quietscan.cli.main import program
 from quietscan.daemon.spool.spool import Spool
 from rig.catalogue import ct, ct_series, other, source_of, write
 from rig.node import CT_RULE
@@ -20,7 +20,7 @@ from rig.scripted import send
 
 def invoke(node, *arguments):
     """In this process, which spares a start for each question."""
-    return CliRunner().invoke(app, [*map(str, arguments), "--config", str(node.config_path)])
+    return CliRunner().invoke(program(arguments[0]), [*map(str, arguments), "--config", str(node.config_path)])
 
 
 def rows(node, *options):
@@ -112,6 +112,19 @@ def test_holds_drops_retries_and_reloads_are_recorded_and_old_series_are_forgott
                 assert sql.execute("SELECT count(*) FROM history_marks").fetchone() == (marks,)
             assert len(rows(node)) == outcomes
     assert fields(rows(node), "outcome") == [("held",)] and rows(node, "--events") == []
+
+
+def test_a_resend_under_a_changed_rule_shows_what_was_made_of_it_each_time(stand):
+    node = stand.node(stand.pacs().start(), rules=[CT_RULE | {"filter": "none"}]).start()
+    for rule in (CT_RULE, CT_RULE | {"strength": "high"}, None):
+        send(node, ct_series(2))
+        node.settle()
+        node.reload(rules=rule and [rule])
+    found = rows(node)
+    assert fields(found, "strength", "received", "denoised", "derived_delivered", "passed_through", "outcome") == [
+        (strength, 2, 2, 2, {}, "delivered") for strength in ("high", "medium")
+    ]
+    assert found[0]["derived_series"] != found[1]["derived_series"]
 
 
 def test_what_was_waiting_before_there_was_a_history_has_its_row_when_it_is_delivered(stand):

@@ -74,7 +74,13 @@ def test_metrics_are_clean_documented_and_fill_every_dashboard_query(stand):
 
 def test_each_problem_that_is_more_than_a_notice_has_an_alert_and_every_problem_is_documented():
     alerted = {kind for rule in ALERTS for kind in re.findall(r'problem="(\w+)"', rule["expr"])}
-    assert set(Kind) - alerted == {"starting", "stopping", "paused", "awaiting_commitment"} and alerted <= set(Kind)
+    assert set(Kind) - alerted == {
+        "starting",
+        "stopping",
+        "paused",
+        "filter_slow",
+        "awaiting_commitment",
+    } and alerted <= set(Kind)
     assert all(f"`{kind}`" in (ROOT / "docs/monitoring.md").read_text() for kind in Kind)
 
 
