@@ -87,7 +87,7 @@ def retry(
         say(f"{counted(outdated, 'item')} will not be sent, since a later version has gone to the destination")
     if stale:
         say(
-            f"{counted(len(stale), 'superseded item')} left held, since a later version has arrived; drop, or retry by number"
+            f"{counted(len(stale), 'superseded item')} left held, lest a correction be undone; drop, or retry by number"
         )
 
 

@@ -1,6 +1,5 @@
 """Answering a sender. It deletes its copy on our word, so "committed" means that the archive holds the image."""
 
-from ..dicom.values import integer
 from ..dimse.association import SUCCESS, Association, Message, Service
 from ..dimse.connection import DimseError
 from ..dimse.negotiate import Peer
@@ -25,7 +24,7 @@ _MAX_RETRY_S = 300
 
 def take_request(shared: Shared, association: Association, message: Message, origin: Origin, address: str) -> None:
     request = read_transaction(association, message)
-    if request is None or not request.references or integer(message.command, "ActionTypeID") != 1:
+    if request is None or not request.references or message.command.number("ActionTypeID") != 1:
         association.respond(message, INVALID_ARGUMENT, "the request is malformed")
         return
     shared.spool.commitments.requested(request.uid, origin.calling, address, origin.called, request.references)

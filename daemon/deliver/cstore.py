@@ -8,7 +8,6 @@ from pydicom.uid import UID, ImplicitVRLittleEndian
 from .. import MB
 from ..config.peers import DicomDestination
 from ..config.schema import Config
-from ..dicom.values import text
 from ..dimse.association import VERIFICATION, Association, Service
 from ..dimse.connection import DimseError, NetworkError
 from ..dimse.negotiate import Congested, Peer, associate
@@ -67,7 +66,7 @@ class DimseChannel:
             time_to_write = 1 + file.tell() / (64 * MB)
             association.connection.set_timeout(self._peer.timeout_s * time_to_write)
             response = association.response()
-        if error := store_failure(response.status, text(response.command, "ErrorComment")):
+        if error := store_failure(response.status, response.command.text("ErrorComment")):
             raise error
         return response.status
 

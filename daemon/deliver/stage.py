@@ -70,7 +70,7 @@ class DeliveryStage(Stage):
         super().stop()
         for sender in self._senders:
             sender.transcoder.kill()
-        self._queues.wake()
+        self._queues.wake(self.queue)
 
     def close(self) -> None:
         for sender in self._senders:
@@ -144,7 +144,7 @@ class DeliveryStage(Stage):
             job()
         finally:
             self._free(sender)
-            self._queues.wake()
+            self._queues.wake(self.queue)
 
     def _free(self, sender: Sender) -> None:
         with self._lock:
@@ -194,7 +194,7 @@ class DeliveryStage(Stage):
                 with self.contact.attempt():
                     sender.channel.prepare(instance)
                 sender.is_opening = False
-                self._queues.wake()
+                self._queues.wake(self.queue)
             status = sender.send(item, replace(instance, offset=offset), self._backoff.has_failed(item))
         except Unavailable as error:
             self._failed(sender, item, error)

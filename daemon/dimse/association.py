@@ -8,12 +8,9 @@ from enum import IntEnum
 from io import BytesIO
 from typing import BinaryIO
 
-from pydicom import Dataset
-from pynetdicom.dsutils import decode, encode
-
 from .. import MB
-from ..dicom.values import integer, new_item, number, text
-from .connection import MAX_PDU_BYTES, Connection, DimseError, Oversized, Pdu, framed
+from .command import Command, encode_command
+from .connection import MAX_PDU_BYTES, Connection, DimseError, Oversized, Pdu
 
 VERIFICATION = "1.2.840.10008.1.1"
 SUCCESS = 0x0000
@@ -21,6 +18,7 @@ _RESPONSE = 0x8000
 _NO_DATA_SET = 0x0101
 _IS_COMMAND, _IS_LAST = 1, 2
 _MAX_COMMAND_BYTES = 65536
+_BLOCK_BYTES = MB // 4  # read and written at a time
 
 
 class Service(IntEnum):
@@ -44,15 +42,15 @@ class Context:
 @dataclass(frozen=True)
 class Message:
     context: Context
-    command: Dataset
+    command: Command
 
     @property
     def service(self) -> int:
-        return integer(self.command, "CommandField")
+        return self.command.number("CommandField") or 0
 
     @property
     def status(self) -> int:
-        return integer(self.command, "Status")
+        return self.command.number("Status") or 0
 
 
 class Association:
@@ -78,11 +76,8 @@ class Association:
             encoded += fragment
         if context_id not in self._contexts:
             raise DimseError("the peer used a presentation context that was not accepted")
-        try:
-            command = decode(BytesIO(encoded), True, True)
-            self._data_follows = command.CommandDataSetType != _NO_DATA_SET
-        except Exception:  # pydicom has a different exception for each way that bytes can be malformed
-            raise DimseError("the peer sent a malformed command") from None
+        command = Command(bytes(encoded))
+        self._data_follows = command.number("CommandDataSetType") != _NO_DATA_SET
         return Message(self._contexts[context_id], command)
 
     def data(self, limit: int) -> Iterator[memoryview]:
@@ -92,29 +87,29 @@ class Association:
                 yield fragment
 
     def respond(self, request: Message, status: int, comment: str = "") -> None:
-        asked, response = request.command, Dataset()
-        response.AffectedSOPClassUID = request.context.sop_class
-        response.CommandField = request.service | _RESPONSE
-        response.MessageIDBeingRespondedTo = integer(asked, "MessageID")
-        response.Status = status
-        if instance := text(asked, "AffectedSOPInstanceUID") or text(asked, "RequestedSOPInstanceUID"):
-            response.AffectedSOPInstanceUID = instance[:64]
+        asked = request.command
+        response: dict[str, object] = {
+            "AffectedSOPClassUID": request.context.sop_class,
+            "CommandField": request.service | _RESPONSE,
+            "MessageIDBeingRespondedTo": asked.number("MessageID") or 0,
+            "Status": status,
+        }
+        if instance := asked.text("AffectedSOPInstanceUID") or asked.text("RequestedSOPInstanceUID"):
+            response["AffectedSOPInstanceUID"] = instance[:64]
         if comment:
-            response.ErrorComment = comment[:64]
+            response["ErrorComment"] = comment[:64]
         self._send(request.context, response, None)
 
     def request(self, context: Context, service: Service, data: BinaryIO | None = None, **fields: object) -> None:
-        command = new_item(**fields)
-        command.CommandField = int(service)
-        command.MessageID = self._message_id = self._message_id % 0xFFFF + 1
-        self._send(context, command, data)
+        self._message_id = self._message_id % 0xFFFF + 1
+        self._send(context, fields | {"CommandField": service, "MessageID": self._message_id}, data)
 
     def is_response(self, message: Message) -> bool:
         """Whether it answers our latest request. An answer to anything else, or one with no status, is an error."""
         if not message.service & _RESPONSE:
             return False
-        answered = integer(message.command, "MessageIDBeingRespondedTo")
-        if answered != self._message_id or number(message.command, "Status") is None:
+        answered = message.command.number("MessageIDBeingRespondedTo")
+        if answered != self._message_id or message.command.number("Status") is None:
             raise DimseError("the peer's response has no status, or is for another request")
         return True
 
@@ -156,20 +151,23 @@ class Association:
             raise DimseError(f"the peer sent {kind.name} out of turn")
         return body
 
-    def _send(self, context: Context, command: Dataset, data: BinaryIO | None) -> None:
-        command.CommandDataSetType = _NO_DATA_SET if data is None else 0
-        elements = encode(command, True, True) or b""
-        group_length = struct.pack("<HHLL", 0, 0, 4, len(elements))
-        pending = bytearray()
-        for kind, source in ((_IS_COMMAND, BytesIO(group_length + elements)), (0, data)):
-            following = source.read(self._fragment_bytes) if source else b""
-            while source and (fragment := following):
-                following = source.read(self._fragment_bytes)
-                if len(fragment) % 2:  # as a deflated or careless data set may; DCMTK would abort on it for ever
-                    fragment += b"\0"
-                control = kind if following else kind | _IS_LAST
-                pending += framed(Pdu.DATA, struct.pack(">LBB", len(fragment) + 2, context.id, control) + fragment)
-                if len(pending) > MB // 4:
-                    self.connection.write(pending)
+    def _send(self, context: Context, fields: dict[str, object], data: BinaryIO | None) -> None:
+        command = encode_command(fields | {"CommandDataSetType": _NO_DATA_SET if data is None else 0})
+        size = self._fragment_bytes
+        block_bytes, pending = size * min(max(_BLOCK_BYTES // size, 1), 256), list[bytes | memoryview]()
+        for kind, source in ((_IS_COMMAND, BytesIO(command)), (0, data)):
+            following = source.read(block_bytes) if source else b""
+            while source and (block := following):
+                following = source.read(block_bytes)
+                # A deflated or careless data set may have an odd length. DCMTK would abort on that for ever.
+                view = memoryview(block + b"\0" if len(block) % 2 else block)
+                for start in range(0, len(view), size):
+                    fragment = view[start : start + size]
+                    control = kind if following or start + size < len(view) else kind | _IS_LAST
+                    lengths = len(fragment) + 6, len(fragment) + 2
+                    pending += struct.pack(">BxLLBB", Pdu.DATA, *lengths, context.id, control), fragment
+                if kind != _IS_COMMAND:
+                    self.connection.write(b"".join(pending))
                     pending.clear()
-        self.connection.write(pending)
+        if pending:
+            self.connection.write(b"".join(pending))

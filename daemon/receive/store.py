@@ -69,7 +69,7 @@ def _require_space(shared: Shared) -> None:
 
 def _write(shared: Shared, association: Association, request: Message, path: Path, limit: int) -> bytes:
     digest, unchecked = hashlib.sha256(), 0
-    instance = text(request.command, "AffectedSOPInstanceUID")[:64] or "0"
+    instance = request.command.text("AffectedSOPInstanceUID")[:64] or "0"
     with path.open("wb") as file:
         file.write(file_opening(request.context.sop_class, instance, request.context.syntax))
         for fragment in association.data(limit):
@@ -87,7 +87,7 @@ def _admit(shared: Shared, request: Message, caller: Caller, path: Path, digest:
     stored = Stored(
         file=path.name,
         sop_class=text(attributes, "SOPClassUID") or request.context.sop_class,
-        sop_instance=text(attributes, "SOPInstanceUID") or text(request.command, "AffectedSOPInstanceUID"),
+        sop_instance=text(attributes, "SOPInstanceUID") or request.command.text("AffectedSOPInstanceUID"),
         syntax=request.context.syntax,
         study=text(attributes, "StudyInstanceUID"),
         series=text(attributes, "SeriesInstanceUID"),

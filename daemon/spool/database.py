@@ -3,7 +3,7 @@
 import os
 import sqlite3
 import threading
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -40,7 +40,8 @@ def run_script(sql: sqlite3.Connection, script: str) -> None:
 
 class Database:
     def __init__(self, files: Files, may_create: bool) -> None:
-        self.changed = threading.Condition()  # also the lock on the connection
+        self.lock = threading.RLock()
+        self._changes: dict[str, threading.Condition] = {}  # by queue
         self._files, self._is_cramped, path = files, False, files.database
         if may_create:
             os.close(os.open(path, os.O_CREAT | os.O_RDWR, 0o600))  # SQLite gives its other files the same mode
@@ -68,13 +69,13 @@ class Database:
 
     @contextmanager
     def reading(self) -> Iterator[sqlite3.Connection]:
-        with self.changed:
+        with self.lock:
             yield self._connection
 
     @contextmanager
-    def transaction(self) -> Iterator[sqlite3.Connection]:
-        """On disk once the block ends, or not at all."""
-        with self.changed:
+    def transaction(self, wakes: Collection[str] | None = None) -> Iterator[sqlite3.Connection]:
+        """On disk once the block ends, or not at all. `wakes` names the queues that it adds to, if not any."""
+        with self.lock:
             if self._files.give_up_ballast_if_full() != self._is_cramped:
                 self._set_cramped(not self._is_cramped)
             self._connection.execute("BEGIN IMMEDIATE")
@@ -86,7 +87,18 @@ class Database:
                 with suppress(sqlite3.Error):
                     self._connection.execute("PRAGMA wal_checkpoint")
                 raise
-            self.changed.notify_all()
+            self.wake(*self._changes if wakes is None else wakes)
+
+    def wait(self, queue: str, timeout_s: float) -> bool:
+        """With the lock held, wait until the queue may have changed. Returns whether it may have."""
+        if queue not in self._changes:
+            self._changes[queue] = threading.Condition(self.lock)
+        return self._changes[queue].wait(timeout_s)
+
+    def wake(self, *queues: str) -> None:
+        with self.lock:
+            for queue in self._changes.keys() & queues:
+                self._changes[queue].notify_all()
 
     def _set_cramped(self, cramped: bool) -> None:
         """After a checkpoint the log is written over from its start, so with one at each commit it needs no room."""
@@ -97,5 +109,5 @@ class Database:
             self._connection.execute("PRAGMA wal_checkpoint")
 
     def close(self) -> None:
-        with self.changed:
+        with self.lock:
             self._connection.close()

@@ -37,6 +37,7 @@ class Files:
         self._high_water = root / "last-item"
         self._ballast = root / "ballast.reserved"
         self._lock: int | None = None
+        self._high_water_file: int | None = None
 
     def take(self) -> None:
         """Make the folder if need be, private to this user, and lock it until the process ends however it does."""
@@ -59,9 +60,10 @@ class Files:
         return self._lock is not None
 
     def release(self) -> None:
-        if self._lock is not None:
-            os.close(self._lock)
-            self._lock = None
+        for descriptor in (self._high_water_file, self._lock):
+            if descriptor is not None:
+                os.close(descriptor)
+        self._high_water_file = self._lock = None
 
     def path(self, file: str) -> Path:
         return self._objects / file
@@ -94,9 +96,9 @@ class Files:
         orphans. The note needs no sync: should it be lost, all that goes with it is this check.
         """
         with suppress(OSError):
-            self._high_water.touch(mode=0o600)
-            with self._high_water.open("r+b") as file:
-                file.write(last_item.to_bytes(8))
+            if self._high_water_file is None:
+                self._high_water_file = os.open(self._high_water, os.O_CREAT | os.O_WRONLY, 0o600)
+            os.pwrite(self._high_water_file, last_item.to_bytes(8), 0)
 
     def high_water_mark(self) -> int:
         return int.from_bytes(self._high_water.read_bytes()) if self._high_water.exists() else 0

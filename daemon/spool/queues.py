@@ -33,11 +33,11 @@ class Queues:
 
     def admit(self, stored: Stored, plan: Plan, arrival: Arrival) -> Admitted:
         """Take charge of a received file; it is safe on return."""
-        path = self._files.path(stored.file)
-        if plan.original_to or not isinstance(plan.treatment, SkipReason):
+        path, is_filtered = self._files.path(stored.file), not isinstance(plan.treatment, SkipReason)
+        if plan.original_to or is_filtered:
             self._files.make_durable(path)
         stored = replace(stored, size=path.stat().st_size)
-        with self._adding() as sql:
+        with self._adding((*plan.original_to, FILTER_QUEUE) if is_filtered else plan.original_to) as sql:
             admitted = intake.admit(sql, stored, plan, arrival)
         if not admitted.items:
             self._files.remove(stored.file)
@@ -65,7 +65,7 @@ class Queues:
         while True:
             with self._database.reading() as sql:
                 item = self._next(sql, queue, capacity())
-                if item is None and wait_s and self._database.changed.wait(wait_s):
+                if item is None and wait_s and self._database.wait(queue, wait_s):
                     item = self._next(sql, queue, capacity())
             if item is None or queue == FILTER_QUEUE:
                 return item
@@ -100,15 +100,15 @@ class Queues:
         self.keep_turn(item, was_tried=False)
         self._release(item)
 
-    def wake(self) -> None:
+    def wake(self, queue: str) -> None:
         """Make whoever waits in `take` look again."""
-        with self._database.changed:
-            self._database.changed.notify_all()
+        self._database.wake(queue)
 
     def _release(self, item: Item) -> None:
-        with self._database.changed:
+        with self._database.lock:
             self._scheduler.release(item)
-            self._database.changed.notify_all()
+            later = (*item.filtering.derived_to, *item.filtering.fallback_to) if item.filtering else ()
+            self._database.wake(item.queue, *later)
 
     def _next(self, sql: sqlite3.Connection, queue: str, capacity: Capacity | None) -> Item | None:
         if capacity is None:
@@ -192,7 +192,7 @@ class Queues:
             self._files.make_durable(path)
             made = fingerprint(path, data_set_offset(path), derived.syntax)
             derived = replace(derived, size=path.stat().st_size)
-        with self._adding() as sql:
+        with self._adding(wakes=()) as sql:
             if now := current(sql, item):
                 assert now.filtering
                 to = now.filtering.derived_to if derived else now.filtering.fallback_to
@@ -280,7 +280,7 @@ class Queues:
         except sqlite3.OperationalError as error:
             if error.sqlite_errorcode == sqlite3.SQLITE_ERROR:  # a bug
                 raise
-            with self._database.changed:
+            with self._database.lock:
                 self._unrecorded[item.id] = write
                 self._scheduler.set_aside.add(item.id)
             return False
@@ -291,7 +291,7 @@ class Queues:
             return
         try:
             while True:
-                with self._database.changed:
+                with self._database.lock:
                     if not self._unrecorded:
                         return
                     number, write = next(iter(self._unrecorded.items()))
@@ -302,15 +302,15 @@ class Queues:
             self._record_at = time.monotonic() + 1
 
     def _commit(self, write: _Write) -> None:
-        with self._database.transaction() as sql:
+        with self._database.transaction(wakes=()) as sql:  # the end of the item's claim does that
             unneeded = write(sql)
         self._files.remove(*unneeded or ())
 
     @contextmanager
-    def _adding(self) -> Iterator[sqlite3.Connection]:
+    def _adding(self, wakes: Collection[str]) -> Iterator[sqlite3.Connection]:
         """A transaction that takes charge of a new file."""
-        with self._database.changed:
-            with self._database.transaction() as sql:
+        with self._database.lock:
+            with self._database.transaction(wakes) as sql:
                 yield sql
                 latest = last_item(sql)
             self._files.set_high_water_mark(latest)

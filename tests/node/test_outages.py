@@ -6,11 +6,13 @@ import threading
 import time
 from collections import Counter
 from contextlib import suppress
+from dataclasses import replace
 
 import pytest
 from pydicom import uid
 from pynetdicom import evt
 
+from quietscan.daemon.dimse.command import Command, encode_command
 from quietscan.daemon.dimse.connection import Connection, DimseError
 from quietscan.daemon.dimse.negotiate import accept, read_request
 from rig.catalogue import assert_twins, ct, ct_series, other, tomo
@@ -88,8 +90,8 @@ def stop_reading(association):
 def answer_another_request(association):
     message = association.receive()
     list(association.data(2**30))
-    message.command.MessageID += 7
-    association.respond(message, 0)
+    command = Command(encode_command({"CommandField": 1, "MessageID": 77, "CommandDataSetType": 0}))
+    association.respond(replace(message, command=command), 0)
 
 
 @pytest.mark.parametrize(

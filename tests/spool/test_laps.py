@@ -16,7 +16,7 @@ ALTERATIONS = {
 
 
 def loop(spool, archive, lap_s, alter, route_back=lambda image: True, **how):
-    """The PACS routes the whole study to the node whenever anything of it has been stored. Returns each lap's stores."""
+    """The PACS routes the whole study to the node whenever anything of it is stored. Returns each lap's stores."""
     laps = []
     while len(laps) < 30:
         spool.clock.now += lap_s
