@@ -100,9 +100,6 @@ class Backoff:
     def pause_s(self) -> float:
         return max(self._resume_at - time.monotonic(), 0)
 
-    def has_failed(self, item: Item) -> bool:
-        return item.id in self._suspects or item.transient_failures > 0
-
     def succeeded(self, item: Item, began: float) -> Resumption | None:
         now, was_crowded = time.monotonic(), item.id in self._crowded
         self._crowded.discard(item.id)
@@ -136,7 +133,7 @@ class Backoff:
 
     def failed(self, item: Item, error: Unavailable, others: int) -> Retry | None:
         """`others` is how many sends were under way beside it. Returns None if the image is to be held."""
-        now, is_first = time.monotonic(), not self.has_failed(item)
+        now, is_first = time.monotonic(), item.id not in self._suspects and not item.transient_failures
         is_explained = not is_first or any(suspect.batch == item.batch for suspect in self._suspects.values())
         if others and (isinstance(error, Unreachable) or not is_explained):
             # One such failure may be chance. After a second, the image is tried in ever less company.

@@ -59,7 +59,7 @@ class DimseChannel:
             raise Refused(f"it does not accept {name}, compressed or not")
         if context.syntax != instance.syntax:
             raise NeedsSyntax(context.syntax)
-        with instance.path.open("rb") as file, self._discarding_on_error(association):
+        with instance.path.open("rb", buffering=0) as file, self._discarding_on_error(association):
             file.seek(instance.offset)
             uids = {"AffectedSOPClassUID": instance.sop_class, "AffectedSOPInstanceUID": instance.sop_instance}
             association.request(context, Service.C_STORE, file, Priority=0, **uids)

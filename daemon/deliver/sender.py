@@ -3,15 +3,15 @@
 import os
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from queue import Empty, SimpleQueue
 
-from pydicom.uid import UID
+from pydicom.uid import UID, ExplicitVRBigEndian
 
 from .. import MB
-from ..dicom.header import Damaged, NotDicom, read_header
+from ..dicom.syntaxes import is_decoded
 from ..observe.contact import Contact
 from ..process.worker import JobFailed, Worker, job_timeout_s
 from ..spool.files import data_set_offset
@@ -54,19 +54,16 @@ class Sender(Stage):
         self.channel.close()
         self.transcoder.close()
 
-    def send(self, item: Item, instance: OutgoingInstance, has_failed: bool) -> int:
-        """Byte for byte if the destination will have that. Else transcoded, or with its framing mended."""
-        if not (has_failed and _is_flawed(instance.path)):
-            try:
-                return self._send(item, instance)
-            except NeedsSyntax as needed:
-                return self._send_transcoded(item, instance, needed.syntax)
-            except Refused:
-                if not _is_flawed(instance.path):
-                    raise
-        is_written = UID(instance.syntax).is_transfer_syntax and UID(instance.syntax).is_little_endian
-        syntaxes = (instance.syntax,) if is_written else instance.other_syntaxes
-        return self._send_transcoded(item, instance, syntaxes[0]) if syntaxes else self._send(item, instance)
+    def send(self, item: Item, instance: OutgoingInstance, mend: bool) -> int:
+        """Byte for byte, unless its framing is to be mended or the destination needs another syntax."""
+        if mend:
+            is_rewritten = is_decoded(instance.syntax) and instance.syntax != ExplicitVRBigEndian
+            if syntaxes := (instance.syntax,) if is_rewritten else instance.other_syntaxes:
+                return self._send_transcoded(item, instance, syntaxes[0])
+        try:
+            return self._send(item, instance)
+        except NeedsSyntax as needed:
+            return self._send_transcoded(item, instance, needed.syntax)
 
     def _send(self, item: Item, instance: OutgoingInstance) -> int:
         with self._contact.attempt(item.stored.size or item.stored.decoded_bytes):
@@ -108,9 +105,3 @@ class Sender(Stage):
             yield copy
         finally:
             copy.unlink(missing_ok=True)
-
-
-def _is_flawed(path: Path) -> bool:
-    with suppress(Damaged, NotDicom):
-        return read_header(path).flawed
-    return False

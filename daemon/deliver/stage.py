@@ -15,12 +15,12 @@ from ..observe import logs
 from ..observe.contact import Contact
 from ..process.worker import WorkerLost
 from ..spool.files import data_set_offset
-from ..spool.records import Cause, Item
+from ..spool.records import Cause, Framing, Item, framing_of
 from ..spool.scheduler import Capacity
 from ..spool.versions import Withheld
 from ..stage import POLL_S, Shared, Stage
 from .backoff import Backoff
-from .channel import AlreadyStored, Channel, OutgoingInstance, Refused, Unavailable
+from .channel import AlreadyStored, Channel, OutgoingInstance, Refused, Unavailable, Unreachable
 from .cstore import DimseChannel, peer_of
 from .sender import Sender
 from .stow import StowChannel
@@ -51,7 +51,7 @@ class DeliveryStage(Stage):
         self._backoff = Backoff(self.destination.connections, self.destination.retry_max_s)
         self._senders: list[Sender] = []
         self._lock = threading.Lock()  # for `_backoff` and the senders' flags; never held while using the spool
-        self._probe_at, self._is_recording = 0.0, True
+        self._probe_at, self._is_recording, self._mends_flaws = 0.0, True, False
 
     @property
     def is_healthy(self) -> bool:
@@ -185,8 +185,8 @@ class DeliveryStage(Stage):
 
     def _try(self, sender: Sender, item: Item, instance: OutgoingInstance) -> None:
         shared, began = self.shared, time.monotonic()
-        offset = self._offset_if_whole(item, instance)
-        if offset is None:
+        offset, framing = self._inspect(item, instance)
+        if not offset:
             shared.hold(item, Cause.UNREADABLE, "its file in the spool is missing or damaged")
             return
         try:
@@ -195,7 +195,7 @@ class DeliveryStage(Stage):
                     sender.channel.prepare(instance)
                 sender.is_opening = False
                 self._queues.wake(self.queue)
-            status = sender.send(item, replace(instance, offset=offset), self._backoff.has_failed(item))
+            status = self._send(sender, item, replace(instance, offset=offset), framing)
         except Unavailable as error:
             self._failed(sender, item, error)
         except AlreadyStored as error:
@@ -215,15 +215,30 @@ class DeliveryStage(Stage):
         else:
             self._delivered(item, began, status)
 
+    def _send(self, sender: Sender, item: Item, instance: OutgoingInstance, framing: int) -> int:
+        """A scanner that frames one image wrongly frames all so. Once that has upset the destination, all are mended."""
+        mend = framing == Framing.HIDES_ELEMENTS or (framing == Framing.FLAWED and self._mends_flaws)
+        try:
+            return sender.send(item, instance, mend)
+        except (Refused, Unavailable) as error:
+            if mend or framing == Framing.SOUND or isinstance(error, Unreachable):
+                raise
+        self._mends_flaws = True
+        return sender.send(item, instance, mend=True)
+
     @staticmethod
-    def _offset_if_whole(item: Item, instance: OutgoingInstance) -> int | None:
-        """The file was proved whole when it came, so its size tells whether it still is."""
+    def _inspect(item: Item, instance: OutgoingInstance) -> tuple[int, int]:
+        """Where its data set starts, or zero if the file is damaged, and its framing.
+
+        It was proved whole when it came, so its size tells whether it still is.
+        """
         with suppress(Damaged, NotDicom, FileNotFoundError):
             if not item.stored.size:
-                return read_header(instance.path).offset
+                header = read_header(instance.path)
+                return header.offset, framing_of(header)
             if instance.path.stat().st_size == item.stored.size > (offset := data_set_offset(instance.path)):
-                return offset
-        return None
+                return offset, item.stored.framing
+        return 0, Framing.SOUND
 
     def _delivered(self, item: Item, began: float, status: int) -> None:
         # A crash before this commit sends the image again. The destination then sees the same UID and bytes twice.

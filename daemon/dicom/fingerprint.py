@@ -1,7 +1,7 @@
 """What an object says, apart from how it is encoded, so that a copy which an archive has re-encoded is recognised."""
 
 import hashlib
-import mmap
+import os
 import struct
 import zlib
 from dataclasses import dataclass
@@ -12,7 +12,7 @@ from pydicom.uid import ExplicitVRLittleEndian, ImplicitVRLittleEndian
 from pydicom.valuerep import EXPLICIT_VR_LENGTH_32, STANDARD_VR
 
 _UNDEFINED, _ITEM, _PIXEL_DATA = 0xFFFFFFFF, 0xFFFEE000, 0x7FE00010
-_MAX_ELEMENTS = 200_000
+_MAX_HEADER_BYTES = 4 << 20
 _VRS = frozenset(vr.encode() for vr in STANDARD_VR)
 _LONG_VRS = frozenset(vr.encode() for vr in EXPLICIT_VR_LENGTH_32)
 _SEQUENCES = frozenset(tag for tag, entry in DicomDictionary.items() if entry[0] == "SQ")
@@ -54,44 +54,40 @@ def hashed(*parts: str | bytes) -> int:
 def fingerprint(path: Path, offset: int, syntax: str) -> Fingerprint:
     """`offset` is where the data set starts. What cannot be walked, such as deflated data, counts byte for byte."""
     attributes = hashlib.blake2b(digest_size=8)
-    with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
-        start, end = _hash_attributes(data, offset, syntax != ImplicitVRLittleEndian, attributes)
-        pixels = 0
-        for block in range(start, end, 1 << 18):
-            file.seek(block)
-            pixels = zlib.crc32(file.read(min(1 << 18, end - block)), pixels)
+    with path.open("rb", buffering=0) as file:
+        data = file.read(min(os.fstat(file.fileno()).st_size, _MAX_HEADER_BYTES))
+        start, length = _hash_attributes(data, offset, syntax != ImplicitVRLittleEndian, attributes)
+        pixels = zlib.crc32(memoryview(data)[start : start + length])
+        left = start + length - len(data) if len(data) == _MAX_HEADER_BYTES else 0
+        while left > 0 and (block := file.read(min(left, _MAX_HEADER_BYTES))):
+            pixels, left = zlib.crc32(block, pixels), left - len(block)
     encoding = 0 if syntax in (ExplicitVRLittleEndian, ImplicitVRLittleEndian) else hashed(syntax)
     return Fingerprint(int.from_bytes(attributes.digest(), signed=True), encoding, pixels)
 
 
-def _hash_attributes(data: mmap.mmap, at: int, explicit: bool, digest: hashlib.blake2b) -> tuple[int, int]:
-    """Returns where the pixels start and end. It steps into sequences, so their lengths and delimiters do not count."""
+def _hash_attributes(data: bytes, at: int, explicit: bool, digest: hashlib.blake2b) -> tuple[int, int]:
+    """Returns the start and length of the pixels, or of whatever it cannot walk.
+
+    It steps into sequences, so that their lengths and delimiters do not count.
+    """
     size, ignoring = len(data), 0  # how deep it is within an element of undefined length that does not count
-    for _ in range(_MAX_ELEMENTS):
-        if at + 12 > size:
-            return size, size
+    while at + 12 <= size:
         group, element, vr, length = _opening(data, at)
         tag, start = group << 16 | element, at + 8
         if not explicit or group == 0xFFFE or vr not in _VRS:
             (length,) = _length(data, at + 4)
         elif vr in _LONG_VRS:
             (length,), start = _length(data, start), at + 12
+        if tag == _PIXEL_DATA and not ignoring:
+            return start, length
         if length != _UNDEFINED and start + length > size:
             break
         if group == 0xFFFE and tag != _ITEM:
             ignoring, at = max(ignoring - 1, 0), start
         elif ignoring or group & 1 or not element or tag in _BOOKKEEPING:
             ignoring, at = (ignoring + 1, start) if length == _UNDEFINED else (ignoring, start + length)
-        elif tag == _PIXEL_DATA:
-            return start, min(start + length, size)
         elif tag == _ITEM or tag in _SEQUENCES or vr == b"SQ" or length == _UNDEFINED:
             at = start
-        elif length > 1 << 20:
-            digest.update(b"%d" % tag)
-            for block in range(start, at := start + length, 1 << 20):
-                digest.update(data[block : min(block + (1 << 20), at)])
         elif value := data[start : (at := start + length)].rstrip(b" \0"):
             digest.update(b"%d:%d:%b" % (tag, len(value), value))
-    for block in range(at, size, 1 << 20):
-        digest.update(data[block : block + (1 << 20)])
-    return size, size
+    return at, _UNDEFINED

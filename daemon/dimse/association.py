@@ -129,7 +129,7 @@ class Association:
         total, control = 0, 0
         while not control & _IS_LAST:
             while not self._unread:
-                self._unread = memoryview(self._data_pdu())
+                self._unread = self._data_pdu()
             if len(self._unread) < 6:
                 raise DimseError("the peer sent a malformed PDU")
             length, context_id, control = struct.unpack_from(">LBB", self._unread)
@@ -142,8 +142,8 @@ class Association:
             self._data_follows = not kind and not control & _IS_LAST
             yield context_id, fragment
 
-    def _data_pdu(self) -> bytes:
-        kind, body = self.connection.read_pdu()
+    def _data_pdu(self) -> memoryview:
+        kind, body = self.connection.view_pdu()
         if kind == Pdu.RELEASE_RQ:
             self.connection.write_pdu(Pdu.RELEASE_RP)
             raise Released("the peer released the association")

@@ -12,6 +12,7 @@ from enum import IntEnum
 from .. import MB
 
 MAX_PDU_BYTES = MB
+_READ_BYTES = MB // 4
 _QUICKACK = getattr(socket, "TCP_QUICKACK", None)
 
 
@@ -64,7 +65,7 @@ def is_readable(connected: socket.socket, wait_s: float = 0) -> bool:
 class Connection:
     def __init__(self, connected: socket.socket, timeout_s: float) -> None:
         self._socket = connected
-        self._buffer = bytearray()
+        self._buffer = memoryview(b"")  # received and not yet read
         self._waiting_since: float | None = None
         self.set_timeout(timeout_s)
         connected.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
@@ -107,30 +108,42 @@ class Connection:
 
     def read(self, size: int, ahead: bool = True) -> bytes:
         """With `ahead` false it takes no byte more than `size` from the socket, as needed before TLS starts."""
+        return bytes(self._view(size, ahead))
+
+    def _view(self, size: int, ahead: bool = True) -> memoryview:
+        """Pixel data mostly goes from the socket's own result to the file, with no copy in between."""
+        pieces: list[bytes | memoryview] = [self._buffer] if self._buffer else []
+        missing = size - len(self._buffer)
         try:
-            while len(self._buffer) < size:
+            while missing > 0:
                 if _QUICKACK:  # or a peer without TCP_NODELAY stalls 40 ms per image; the kernel keeps clearing it
                     self._socket.setsockopt(socket.IPPROTO_TCP, _QUICKACK, 1)
-                more = self._socket.recv(MB // 4 if ahead else size - len(self._buffer))
+                more = memoryview(self._socket.recv(_READ_BYTES if ahead else missing))
                 if not more:
-                    raise (DimseError if self._buffer else Closed)("the peer closed the connection")
-                self._buffer += more
+                    raise (DimseError if pieces else Closed)("the peer closed the connection")
+                pieces.append(more[:missing])
+                self._buffer, missing = more[missing:], missing - len(more)
+                if missing <= 0:
+                    return memoryview(pieces[0] if len(pieces) == 1 else b"".join(pieces))
         except OSError as error:
             raise described(error) from None
-        data = bytes(memoryview(self._buffer)[:size])
-        del self._buffer[:size]
+        data, self._buffer = self._buffer[:size], self._buffer[size:]
         return data
 
     def read_pdu(self) -> tuple[Pdu, bytes]:
+        kind, body = self.view_pdu()
+        return kind, bytes(body)
+
+    def view_pdu(self) -> tuple[Pdu, memoryview]:
         self._waiting_since = time.monotonic()
-        kind, length = struct.unpack(">BxL", self.read(6))
+        kind, length = struct.unpack(">BxL", self._view(6))
         if not Pdu.ASSOCIATE_RQ <= kind <= Pdu.ABORT:
             if kind in (0x15, 0x16):
                 raise TlsError("the peer speaks TLS here")
             raise DimseError("the peer does not speak DICOM")
         if length > MAX_PDU_BYTES:
             raise Oversized(f"a PDU of {length:,} bytes is past the limit of {MAX_PDU_BYTES:,}")
-        body = self.read(length)
+        body = self._view(length)
         self._waiting_since = None
         if kind == Pdu.ABORT:
             raise DimseError("the peer aborted the association")

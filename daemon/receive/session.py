@@ -147,7 +147,7 @@ class Session(threading.Thread):
 
     def _store(self, association: Association, message: Message, caller: Caller) -> None:
         try:
-            store(self._shared, association, message, caller)
+            queues = store(self._shared, association, message, caller)
         except NotStored as refusal:
             self._counts["refused"] += 1
             self._refused(refusal.label, str(refusal), calling=caller.origin.calling)
@@ -160,4 +160,5 @@ class Session(threading.Thread):
         else:
             self._counts["stored"] += 1
             association.respond(message, SUCCESS)
+            self._shared.spool.queues.wake(*queues)  # only now, or their threads would delay the answer
             self._shared.refusals.note_stored(self._address, caller.origin.calling)

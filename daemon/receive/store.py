@@ -15,7 +15,7 @@ from ..dimse.association import Association, Message
 from ..observe import logs
 from ..route import Filtering, Plan, route
 from ..spool.intake import Admitted
-from ..spool.records import Stored
+from ..spool.records import Stored, framing_of
 from ..spool.versions import Arrival
 from ..stage import Shared
 from .admission import Caller
@@ -32,16 +32,19 @@ class NotStored(Exception):
         self.status, self.label = status, label
 
 
-def store(shared: Shared, association: Association, request: Message, caller: Caller) -> None:
-    """When this returns, the object is safe. Raises NotStored, or DimseError if the transfer broke off."""
+def store(shared: Shared, association: Association, request: Message, caller: Caller) -> tuple[str, ...]:
+    """When this returns, the object is safe, and it gives the queues that have gained an item.
+
+    Raises NotStored, or DimseError if the transfer broke off.
+    """
     limit, path = shared.config.limits.object_mb * MB, None
     try:
         try:
             _require_space(shared)
             path = shared.spool.files.new()
             digest = _write(shared, association, request, path, limit)
-            _admit(shared, request, caller, path, digest)
-            path = None
+            admitted, path = _admit(shared, request, caller, path, digest), None
+            return admitted.queues
         except Damaged as error:
             raise NotStored(CANNOT_UNDERSTAND, "damaged", str(error)) from None
         except (OSError, sqlite3.Error) as error:
@@ -81,7 +84,7 @@ def _write(shared: Shared, association: Association, request: Message, path: Pat
     return digest.digest()[:16]
 
 
-def _admit(shared: Shared, request: Message, caller: Caller, path: Path, digest: bytes) -> None:
+def _admit(shared: Shared, request: Message, caller: Caller, path: Path, digest: bytes) -> Admitted:
     header = read_header(path)
     attributes, config, origin = header.attributes, shared.config, caller.origin
     stored = Stored(
@@ -97,6 +100,7 @@ def _admit(shared: Shared, request: Message, caller: Caller, path: Path, digest:
         decoded_bytes=min(max(decoded_bytes(attributes), 0), 1 << 62),
         received_at=time.time(),
         digest=digest,
+        framing=framing_of(header),
     )
     require_sendable(stored.sop_class, stored.sop_instance)
     plan = route(header, origin, config.rules, config.destinations)
@@ -112,6 +116,7 @@ def _admit(shared: Shared, request: Message, caller: Caller, path: Path, digest:
     if isinstance(plan.treatment, SkipReason):
         shared.note_passed(stored, plan.treatment)
     _report_loops(shared, caller, arrival, admitted)
+    return admitted
 
 
 def _require_share(shared: Shared, plan: Plan) -> None:
@@ -126,8 +131,8 @@ def _report_loops(shared: Shared, caller: Caller, arrival: Arrival, admitted: Ad
     calling = caller.origin.calling
     shared.metrics.not_needed.labels("took_lately").inc(admitted.spared)
     if admitted.held:
-        shared.note_held(*admitted.held, admitted.items, calling=calling, address=caller.address)
-    elif admitted.is_looping and admitted.items:
+        shared.note_held(*admitted.held, len(admitted.queues), calling=calling, address=caller.address)
+    elif admitted.is_looping and admitted.queues:
         detail = "it keeps arriving again unchanged, so only a destination that lacks it will get it"
         logs.warning("routing loop ended", calling=calling, address=caller.address, detail=detail)
     if arrival.is_own_output and not arrival.destinations:

@@ -25,7 +25,7 @@ def sync(path: Path) -> None:
 
 def data_set_offset(path: Path) -> int:
     """Of a file that the node wrote, whose file meta opens with its own length."""
-    with path.open("rb") as file:
+    with path.open("rb", buffering=0) as file:
         return 144 + int.from_bytes(file.read(144)[140:], "little")
 
 

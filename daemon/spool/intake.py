@@ -17,7 +17,7 @@ STALE_REASON = "it is a copy of an earlier version, and would undo a correction"
 
 @dataclass(frozen=True)
 class Admitted:
-    items: int
+    queues: tuple[str, ...]  # one for each of its items
     held: tuple[Cause, str] | None  # if they are held
     is_looping: bool  # it has been round so often that only a destination which lacks it will get it
     spared: int = 0  # derived images that need not be made and sent again
@@ -37,7 +37,7 @@ def admit(sql: sqlite3.Connection, stored: Stored, plan: Plan, arrival: Arrival)
     if stored.superseded and not lap.comes_from:  # whoever sent it may not know, so it is not dropped in silence
         held = held or (Cause.SUPERSEDED, STALE_REASON)
     if not plan.original_to and not filtering:
-        return Admitted(0, None, lap.is_over_limit, spared)
+        return Admitted((), None, lap.is_over_limit, spared)
     if not arrival.from_archive and not stored.superseded:  # the archive's own copy does not outdate what it holds
         supersede(sql, stored)
     add_object(sql, stored)
@@ -49,7 +49,9 @@ def admit(sql: sqlite3.Connection, stored: Stored, plan: Plan, arrival: Arrival)
         since = {name: lap.unless_taken_since(name) for name in (*filtering.derived_to, *filtering.fallback_to)}
         rows = ((last_item(sql), name, at) for name, at in since.items() if at is not None)
         sql.executemany("INSERT INTO returning_to VALUES (?, ?, ?)", list(rows))
-    return Admitted(len(plan.original_to) + bool(filtering), held, lap.is_over_limit, spared)
+    return Admitted(
+        (*plan.original_to, FILTER_QUEUE) if filtering else plan.original_to, held, lap.is_over_limit, spared
+    )
 
 
 def _needs_filtering(sql: sqlite3.Connection, lap: Lap, filtering: Filtering) -> bool:

@@ -15,7 +15,7 @@ from . import history, intake, versions
 from .database import Database, last_item
 from .files import Files, data_set_offset
 from .intake import Admitted
-from .records import FILTER_QUEUE, Cause, Item, Stored, commitment_queue
+from .records import FILTER_QUEUE, Cause, Framing, Item, Stored, commitment_queue
 from .rows import add_object, current, delete_items, forget_asks, not_before, note_archived, select_items, supersede
 from .scheduler import Capacity, Scheduler
 from .summary import Summary
@@ -32,14 +32,14 @@ class Queues:
         self._record_at = 0.0
 
     def admit(self, stored: Stored, plan: Plan, arrival: Arrival) -> Admitted:
-        """Take charge of a received file; it is safe on return."""
+        """Take charge of a received file; it is safe on return. Answer its sender, and then `wake` its queues."""
         path, is_filtered = self._files.path(stored.file), not isinstance(plan.treatment, SkipReason)
         if plan.original_to or is_filtered:
             self._files.make_durable(path)
         stored = replace(stored, size=path.stat().st_size)
-        with self._adding((*plan.original_to, FILTER_QUEUE) if is_filtered else plan.original_to) as sql:
+        with self._adding() as sql:
             admitted = intake.admit(sql, stored, plan, arrival)
-        if not admitted.items:
+        if not admitted.queues:
             self._files.remove(stored.file)
         return admitted
 
@@ -100,9 +100,9 @@ class Queues:
         self.keep_turn(item, was_tried=False)
         self._release(item)
 
-    def wake(self, queue: str) -> None:
+    def wake(self, *queues: str) -> None:
         """Make whoever waits in `take` look again."""
-        self._database.wake(queue)
+        self._database.wake(*queues)
 
     def _release(self, item: Item) -> None:
         with self._database.lock:
@@ -115,10 +115,16 @@ class Queues:
             return None
         self._summary.refresh(sql)
         due = "queue = ? AND state = 'waiting' AND not_before > 0 AND not_before <= ?", (queue, time.monotonic())
-        if sql.execute(f"SELECT 1 FROM items WHERE {due[0]} LIMIT 1", due[1]).fetchone():
+        # Most looks find nothing, and this one statement shows it.
+        is_due, has_others = sql.execute(
+            f"SELECT EXISTS (SELECT 1 FROM items WHERE {due[0]}), EXISTS (SELECT 1 FROM batches INDEXED BY "
+            "batches_by_age WHERE queue = ? AND ready > 0 AND batch NOT IN (SELECT value FROM json_each(?)))",
+            (*due[1], queue, json.dumps(self._scheduler.occupied(queue))),
+        ).fetchone()
+        if is_due:
             with suppress(sqlite3.OperationalError), self._database.transaction():  # the rest can go on a full disk
                 sql.execute(f"UPDATE items SET not_before = 0 WHERE {due[0]}", due[1])
-        return self._scheduler.claim(sql, queue, capacity)
+        return self._scheduler.claim(sql, queue, capacity) if is_due or has_others else None
 
     def _may_send(self, item: Item, on_withheld: Callable[[Item, Withheld], None]) -> bool:
         with self._database.reading() as sql:
@@ -158,7 +164,7 @@ class Queues:
             unneeded = self._stored(sql, item)
             if archived:
                 note_archived(sql, item.stored)
-            return unneeded + delete_items(sql, [item] if current(sql, item) else [])
+            return unneeded + delete_items(sql, [item])
 
         self._record(item, write)
 
@@ -191,8 +197,8 @@ class Queues:
             path = self._files.path(derived.file)
             self._files.make_durable(path)
             made = fingerprint(path, data_set_offset(path), derived.syntax)
-            derived = replace(derived, size=path.stat().st_size)
-        with self._adding(wakes=()) as sql:
+            derived = replace(derived, size=path.stat().st_size, framing=Framing.SOUND)
+        with self._adding() as sql:
             if now := current(sql, item):
                 assert now.filtering
                 to = now.filtering.derived_to if derived else now.filtering.fallback_to
@@ -307,10 +313,10 @@ class Queues:
         self._files.remove(*unneeded or ())
 
     @contextmanager
-    def _adding(self, wakes: Collection[str]) -> Iterator[sqlite3.Connection]:
+    def _adding(self) -> Iterator[sqlite3.Connection]:
         """A transaction that takes charge of a new file."""
         with self._database.lock:
-            with self._database.transaction(wakes) as sql:
+            with self._database.transaction(wakes=()) as sql:
                 yield sql
                 latest = last_item(sql)
             self._files.set_high_water_mark(latest)

@@ -1,9 +1,10 @@
 """What the spool holds. An item is one thing still to do for an object: `waiting`, or `held` for a person."""
 
 from dataclasses import dataclass
-from enum import StrEnum
+from enum import IntEnum, StrEnum
 from typing import Literal
 
+from ..dicom.header import Header
 from ..route import Filtering
 
 FILTER_QUEUE = "filter"
@@ -38,6 +39,18 @@ class Cause(StrEnum):
     SUPERSEDED = "superseded"
 
 
+class Framing(IntEnum):
+    """How well an object's lengths and delimiters follow the standard. The values are stored."""
+
+    SOUND = 0
+    FLAWED = 1  # some archives take it as it is, and others abort or hang
+    HIDES_ELEMENTS = 2  # archives would store a part of it and report success
+
+
+def framing_of(header: Header) -> Framing:
+    return Framing.HIDES_ELEMENTS if header.hides_elements else Framing(header.flawed)
+
+
 @dataclass(frozen=True)
 class Stored:
     """A DICOM file in the spool."""
@@ -60,6 +73,7 @@ class Stored:
     size: int = 0  # of the file; zero if it is from a spool that did not note it
     version: int = 0  # higher for each later content under one UID; for a derived object, its source's
     correction: bool = False  # an earlier version of it is known
+    framing: int = Framing.SOUND
 
 
 @dataclass(frozen=True)

@@ -23,8 +23,9 @@ def select_items(sql: sqlite3.Connection, clauses: str, values: Sequence[object]
 
 
 def _item(row: tuple[Any, ...]) -> Item:
-    *own, derived, superseded, entry, size, version, correction = row[13:]
-    stored = Stored(*own, bool(derived), bool(superseded), entry, size, version, bool(correction))  # type: ignore[call-arg]
+    derived, superseded, entry, size, version, correction, framing = row[25:]
+    later = bool(derived), bool(superseded), entry, size, version, bool(correction), framing
+    stored = Stored(*row[13:25], *later)
     return Item(*row[:12], decode_plan(row[12]) if row[12] else None, stored)  # type: ignore[call-arg]
 
 
@@ -65,10 +66,13 @@ def add_item(
 
 
 def delete_items(sql: sqlite3.Connection, items: Iterable[Item]) -> list[str]:
-    """Returns the files that no item needs any more. The caller removes them once the transaction is committed."""
+    """Returns the files that no item needs any more. The caller removes them once the transaction is committed.
+
+    An item that an operator has moved to another queue meanwhile stays there.
+    """
     unneeded = []
     for item in items:
-        sql.execute("DELETE FROM items WHERE id = ?", (item.id,))
+        sql.execute("DELETE FROM items WHERE id = ? AND +queue = ?", (item.id, item.queue))
         last = "DELETE FROM objects WHERE file = :file AND NOT EXISTS (SELECT 1 FROM items WHERE file = :file)"
         if sql.execute(last, {"file": item.stored.file}).rowcount:
             unneeded.append(item.stored.file)

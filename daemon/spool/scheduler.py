@@ -62,11 +62,18 @@ class Scheduler:
             self._claims[item.id] = item, time.monotonic()
         return item
 
+    def occupied(self, queue: str) -> list[int]:
+        """The batches that can give no further item until the one in hand is done."""
+        return [item.batch for item, _ in self._claims.values() if item.queue == queue != FILTER_QUEUE]
+
     def served(self, sql: sqlite3.Connection, item: Item) -> None:
         """The item is done, so its series is started."""
         self._turns_of(sql, item).served(item)
-        started = "UPDATE batches SET started = ifnull(started, ?), served_at = ? WHERE queue = ? AND batch = ?"
-        sql.execute(started, (last_item(sql), time.time(), item.queue, item.batch))
+        sql.execute(
+            "UPDATE batches SET started = ifnull(started, (SELECT max(seq) FROM sqlite_sequence)), served_at = ? "
+            "WHERE queue = ? AND batch = ?",
+            (time.time(), item.queue, item.batch),
+        )
 
     def keep_turn(self, sql: sqlite3.Connection, item: Item, was_tried: bool) -> None:
         self._turns_of(sql, item).given_back(item, was_tried)

@@ -8,7 +8,7 @@ CREATE TABLE objects (
     study TEXT NOT NULL, series TEXT NOT NULL, accession TEXT NOT NULL, modality TEXT NOT NULL,
     sender TEXT NOT NULL, decoded_bytes INTEGER NOT NULL, received_at REAL NOT NULL, digest BLOB NOT NULL,
     derived INTEGER NOT NULL, superseded INTEGER NOT NULL, entry INTEGER, size INTEGER NOT NULL DEFAULT 0,
-    version INTEGER NOT NULL DEFAULT 0, correction INTEGER NOT NULL DEFAULT 0
+    version INTEGER NOT NULL DEFAULT 0, correction INTEGER NOT NULL DEFAULT 0, framing INTEGER NOT NULL DEFAULT 0
 ) WITHOUT ROWID;
 CREATE INDEX objects_by_instance ON objects (sop_instance);
 CREATE INDEX objects_by_entry ON objects (entry);

@@ -38,7 +38,7 @@ def study():
 def test_a_known_pacs_gets_each_derived_image_once_and_nothing_is_filtered_twice(spool, lap_s, altering):
     how = {"filtered": True, "comes_from": ("pacs",)}
     assert loop(spool, archive := study(), lap_s, ALTERATIONS[altering], **how) == [series("A", 2, derived=True)]
-    assert spool.receive(archive["A.1"], sender="ROUTER", **how).items == 0 and spool.items() == []
+    assert spool.receive(archive["A.1"], sender="ROUTER", **how).queues == () and spool.items() == []
 
 
 @pytest.mark.parametrize("lap_s", [1, 125, 3600, 10 * DAY_S])
@@ -98,7 +98,7 @@ def test_another_strength_or_destination_is_no_repeat(spool):
     spool.deliver_all()
     spool.receive(Image("A"), to=("pacs", "viewer"), **how)
     assert spool.deliver_all() == [] and len(spool.deliver_all("viewer")) == 2
-    assert spool.receive(Image("A"), method="paper", **how).items == 1
+    assert spool.receive(Image("A"), method="paper", **how).queues == ("filter",)
 
 
 def test_what_is_remembered_is_forgotten_but_for_a_correction_whose_first_version_still_waits(spool):
