@@ -216,7 +216,7 @@ class DeliveryStage(Stage):
             self._delivered(item, began, status)
 
     def _send(self, sender: Sender, item: Item, instance: OutgoingInstance, framing: int) -> int:
-        """A scanner that frames one image wrongly frames all so. Once that has upset the destination, all are mended."""
+        """A scanner frames all its images alike. Once one flaw has upset the destination, all are mended."""
         mend = framing == Framing.HIDES_ELEMENTS or (framing == Framing.FLAWED and self._mends_flaws)
         try:
             return sender.send(item, instance, mend)

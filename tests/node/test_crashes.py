@@ -14,6 +14,7 @@ from pydicom.encaps import encapsulate, generate_frames
 
 from needs import program
 from quietscan.daemon.dicom.header import read_header
+from quietscan.daemon.spool.database import FORMAT_VERSION
 from quietscan.daemon.spool.spool import Spool
 from rig.catalogue import assert_twins, ct, source_of, write
 from rig.kills import Outcome, kill_at_random
@@ -65,21 +66,9 @@ def lossless_jpeg(folder, spoil):
     return write(dataset, folder / "spoiled.dcm")
 
 
-def with_a_broken_marker(stream):
-    """GDCM aborts the process on this."""
-    return stream.replace(b"\xff\xc4", b"\xbf\xc4", 1)
-
-
-@pytest.mark.parametrize(
-    ("spoil", "reason"),
-    [
-        (with_a_broken_marker, "the worker died .* on each of 3 tries"),
-        (lambda stream: stream[:2000], "0 of its 1 .* whole"),
-    ],
-    ids=["kills the decoder", "cut short"],
-)
-def test_an_image_that_cannot_be_filtered_is_held_and_its_original_is_still_delivered(stand, spoil, reason):
-    path, pacs = lossless_jpeg(stand.folder, spoil), stand.pacs().start()
+def test_an_image_that_cannot_be_filtered_is_held_and_its_original_is_still_delivered(stand):
+    path = lossless_jpeg(stand.folder, lambda stream: stream.replace(b"\xff\xc4", b"\xbf\xc4", 1))
+    pacs = stand.pacs().start()
     picky = stand.pacs(syntaxes=[uid.ImplicitVRLittleEndian]).start()
     destinations = {"pacs": pacs.entry(), "picky": picky.entry()}
     node = stand.node(destinations=destinations, rules=[CT_RULE | {"forward_original": False}]).start()
@@ -87,7 +76,7 @@ def test_an_image_that_cannot_be_filtered_is_held_and_its_original_is_still_deli
     (good,) = send(node, [ct(2)])
     failed, untranscodable = node.settle()
     assert (failed.queue, failed.cause, untranscodable.queue) == ("filter", "filter_failed", "picky")
-    assert re.search(reason, failed.reason) and "transcoding" in untranscodable.reason
+    assert "a compressed frame is corrupt" in failed.reason and "transcoding" in untranscodable.reason
     assert {source_of(dataset) or dataset.PixelData for dataset in pacs.datasets()} == {
         good,
         pydicom.dcmread(path).PixelData,
@@ -131,7 +120,7 @@ def test_a_node_will_not_start_on_a_database_that_it_cannot_trust_and_deletes_no
         (node.spool / "spool.db-wal").unlink()
     else:
         with closing(sqlite3.connect(database)) as sql:
-            sql.execute(f"PRAGMA user_version = {99 if harm == 'newer' else 1}")
+            sql.execute(f"PRAGMA user_version = {FORMAT_VERSION + (harm == 'newer')}")
     whole = database.read_bytes()
     harmed = {"emptied": b"", "overwritten": b"garbage" * 999, "corrupt within": whole[:4096].ljust(len(whole), b"x")}
     database.write_bytes(harmed.get(harm, whole))

@@ -1,70 +1,16 @@
 """STOW-RS destinations: Orthanc's DICOMweb plugin, and a server that fails as told."""
 
-import json
-import ssl
-import threading
-import time
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from io import BytesIO
 
-import pydicom
 import pytest
 from pydicom import uid
 
+from rig.archive import Archive, accepting, receipt
 from rig.catalogue import assert_twins, ct, ct_series, tomo
 from rig.certificates import Authority
 from rig.processes import HOST, until
 from rig.scripted import Scanner, send
 
 SECRET = "s3cret-Token"
-
-
-def receipt(instance, failure=None):
-    entry = {"00081155": {"vr": "UI", "Value": [instance]}}
-    if failure:
-        entry["00081197"] = {"vr": "US", "Value": [failure]}
-    return json.dumps({"00081198" if failure else "00081199": {"vr": "SQ", "Value": [entry]}}).encode()
-
-
-class Archive(ThreadingHTTPServer):
-    """`answer(dataset)` gives a status, a body and headers, or None to hang up."""
-
-    def __init__(self, answer, tls=None):
-        super().__init__((HOST, 0), self.Handler)
-        self.answer, self.requests = answer, []
-        if tls:
-            context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-            context.load_cert_chain(tls["certificate"], tls["key"])
-            self.socket = context.wrap_socket(self.socket, server_side=True)
-        self.url = f"http{'s' * bool(tls)}://{HOST}:{self.server_port}/dicom-web"
-        threading.Thread(target=self.serve_forever, daemon=True).start()
-
-    def kill(self):
-        self.shutdown()
-        self.server_close()
-
-    class Handler(BaseHTTPRequestHandler):
-        protocol_version = "HTTP/1.1"
-
-        def do_POST(self):
-            body = self.rfile.read(int(self.headers["Content-Length"]))
-            dataset = pydicom.dcmread(BytesIO(body.partition(b"\r\n\r\n")[2].rpartition(b"\r\n--")[0]))
-            self.server.requests.append((time.monotonic(), self.path, self.headers["Authorization"], dataset))
-            if (answer := self.server.answer(dataset)) is None:
-                self.close_connection = True
-                return
-            self.send_response(answer[0])
-            for header in [("Content-Length", len(answer[1])), *answer[2:]]:
-                self.send_header(*header)
-            self.end_headers()
-            self.wfile.write(answer[1])
-
-        def log_message(self, *_):
-            pass
-
-
-def accepting(dataset):
-    return 200, receipt(dataset.SOPInstanceUID)
 
 
 @pytest.mark.parametrize("source", ["file", "environment"])
@@ -132,3 +78,15 @@ def test_https_is_verified_and_carries_a_bearer_token(stand):
     assert archive.requests == [] and "TLS" in node.events("destination down")[0]["reason"]
     node.reload(destinations={"cloud": cloud | {"tls": {"ca": authority.certificate}}})
     assert node.settle() == [] and [request[2] for request in archive.requests] == [f"Bearer {SECRET}"]
+
+
+def test_what_azure_already_has_is_delivered_unless_it_is_a_correction(stand):
+    reasons = [272, 45071, 45070]
+    archive = stand.keep(Archive(lambda ds: (409, receipt(ds.SOPInstanceUID, reasons.pop(0) if reasons else 45070))))
+    node = stand.node(destinations={"cloud": {"url": archive.url, "retry_max_s": 0.05}}, rules=[]).start()
+    send(node, [ct(), ct(), ct(PatientID="CORRECTED")])
+    (held,) = node.settle()
+    assert "it is a correction" in held.reason and node.metric("delivered_total") == 2 and len(archive.requests) == 5
+    archive.answer = accepting
+    node.run("queue", "retry", held.id)
+    assert node.settle() == [] and archive.requests[-1][3].PatientID == "CORRECTED"

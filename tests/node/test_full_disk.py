@@ -1,40 +1,20 @@
 """A spool on a real, small filesystem."""
 
 import itertools
-import subprocess
-from pathlib import Path
 
 import pytest
+from pydicom import uid
 
-from needs import missing, program
 from rig.catalogue import assert_twins, ct
-from rig.node import Node
+from rig.cramped import CrampedNode
+from rig.node import CT_RULE
 from rig.processes import until
-from rig.scripted import Scanner
+from rig.scripted import Scanner, send
 
 
-class CrampedNode(Node):
-    """Its spool is a 40 MB tmpfs in a mount namespace of its own, which goes when the node does."""
-
-    def command(self):
-        private = [program("unshare"), "--map-root-user", "--mount"]
-        if subprocess.run([*private, "mount", "-t", "tmpfs", "none", self.folder], capture_output=True).returncode:
-            missing("needs permission to mount a tmpfs in a private namespace")
-        self.spool.mkdir()
-        script = 'mount -t tmpfs -o size=40m none "$0" && exec "$@"'
-        return [*private, "sh", "-c", script, self.spool, *super().command()]
-
-    @property
-    def disk(self):
-        return Path(f"/proc/{self.process.pid}/root{self.spool}")
-
-    def drained(self):
-        return not self.metric("queue_length") and not list((self.disk / "objects").iterdir())
-
-
-def send_until_refused(scanner, first=1):
+def send_until_refused(scanner):
     acknowledged = set()
-    for number in range(first, first + 200):
+    for number in range(1, 200):
         if status := scanner.send(image := ct(number, size=512)):
             assert status == 0xA700
             return acknowledged
@@ -59,20 +39,56 @@ def test_a700_comes_before_the_disk_is_full_nothing_is_evicted_and_it_recovers_u
     assert_twins(pacs.datasets(), acknowledged | {late.SOPInstanceUID})
 
 
+def fill(path):
+    """As another program would, to the last byte."""
+    with path.open("ab", buffering=0) as file, pytest.raises(OSError, match="No space"):
+        for size in itertools.repeat(4096, 20000):
+            file.write(bytes(size))
+
+
 @pytest.mark.failing_disk
-def test_a_disk_that_something_else_fills_to_the_last_byte_loses_nothing(stand):
-    pacs = stand.storescp()
-    node = stand.add(CrampedNode, pacs).start()
+@pytest.mark.parametrize("takes", [uid.ExplicitVRLittleEndian, uid.ImplicitVRLittleEndian], ids=["as is", "transcoded"])
+def test_deliveries_make_room_on_a_disk_that_something_else_has_filled(stand, takes):
+    pacs = stand.pacs(syntaxes=[takes])
+    node = stand.add(CrampedNode, pacs, rules=[]).start()
+    sent = send(node, [ct(number, size=128) for number in range(30)])
+    fill(node.disk / "filler")
     with Scanner(node) as scanner:
-        images = [ct(number, size=512) for number in range(1, 9)]
-        assert [scanner.send(image) for image in images] == [0] * 8
-        with (node.disk / "ballast").open("wb", buffering=0) as ballast, pytest.raises(OSError, match="No space"):
-            for _ in itertools.repeat(None, 20000):
-                ballast.write(bytes(4096))
         assert scanner.send(ct(50)) == 0xA700
     pacs.start()
-    until(pacs.files)
-    assert node.get("/healthz")[0] == 200
-    (node.disk / "ballast").unlink()
     until(node.drained)
-    assert_twins(pacs.datasets(), {image.SOPInstanceUID for image in images})
+    assert pacs.uids() == sent and pacs.tries == 30 and node.get("/healthz")[0] == 200
+
+
+@pytest.mark.failing_disk
+def test_nothing_is_sent_twice_while_another_program_takes_every_byte_that_comes_free(stand):
+    pacs = stand.pacs(lambda event: fill(node.disk / "filler") or 0)
+    node = stand.add(CrampedNode, pacs, rules=[]).start()
+    sent = send(node, [ct(number, size=16) for number in range(12)])
+    (node.disk / "ballast.reserved").unlink()
+    fill(node.disk / "filler")
+    pacs.start()
+    until(lambda: pacs.uids() == sent)
+    (node.disk / "filler").unlink()
+    until(node.drained)
+    assert pacs.tries == 12
+
+
+def test_a_dead_destination_gets_only_its_share_and_images_for_the_others_are_still_taken(stand):
+    pacs, research = stand.storescp().start(), stand.storescp()
+    rules = [
+        CT_RULE | {"match": {"CalledAETitle": "TRIAL"}, "to": "research"},
+        {"name": "rest", "match": {}, "to": "pacs"},
+    ]
+    node = stand.add(CrampedNode, destinations={"pacs": pacs.entry(), "research": research.entry()}, rules=rules)
+    with Scanner(node.start(), called="TRIAL") as trial:
+        acknowledged = send_until_refused(trial)
+        until(lambda: not node.metric("queue_length", queue="filter"))
+        assert len(acknowledged) >= 10 and node.metric("refused_total", reason="destination_full") == 1
+        for number in range(1, 4):
+            send(node, [ct(number, "Routine", size=512)])
+        assert trial.send(ct(999)) == 0xA700 and node.get("/readyz")[0] == 200
+        research.start()
+        until(node.drained)
+        assert_twins(research.datasets(), acknowledged)
+        assert trial.send(ct(999)) == 0

@@ -1,30 +1,54 @@
 """An archive that sends everything back."""
 
 import pytest
+from pydicom import uid
 
 from rig.catalogue import assert_twins, ct, ct_series, source_of
 from rig.processes import until
 from rig.scripted import send
 
+ON_STABLE_STUDY = "function OnStableStudy(id) SendToModality(id, 'quietscan') end"
+
+
+def at_rest(node, orthanc, received):
+    """Orthanc has stored nothing since it last routed, and the node has nothing to send, so no lap can follow."""
+
+    def is_at_rest():
+        before = node.metric("received_total"), orthanc.rest("/changes?last")["Last"]
+        is_stable = all(study["IsStable"] for study in orthanc.rest("/studies?expand"))
+        is_busy = any(job["State"] in ("Pending", "Running") for job in orthanc.rest("/jobs?expand"))
+        is_idle = is_stable and not is_busy and not node.metric("queue_length", state="waiting")
+        return before[0] >= received and is_idle and before == (node.metric("received_total"), before[1])
+
+    until(lambda: all(is_at_rest() for _ in range(5)), 120, every_s=0.2)
+
 
 @pytest.mark.parametrize("recognised", [True, False], ids=["by its AE title", "under another AE title"])
-def test_an_orthanc_that_routes_everything_back_settles_with_one_derived_series(stand, recognised):
-    orthanc = stand.orthanc()
+def test_an_orthanc_that_overwrites_and_routes_everything_back_comes_to_rest(stand, recognised):
+    orthanc = stand.orthanc(OverwriteInstances=True, IngestTranscoding=uid.JPEGLSLossless)
     node = stand.node(destinations={"pacs": orthanc.entry(ae_title="ORTHANC" if recognised else "ARCHIVE")})
     orthanc.forward_everything_to("quietscan", node)
     orthanc.start()
     sent = send(node.start().ready(), ct_series(3))
-    history = []
-
-    def is_quiet():
-        history.append(node.metric("received_total"))
-        busy = any(job["State"] in ("Pending", "Running") for job in orthanc.rest("/jobs?expand"))
-        return history[-1] >= 9 and history[-10:] == history[-1:] * 10 and not busy
-
-    until(is_quiet, 120, every_s=0.2)
+    at_rest(node, orthanc, received=9)
     assert_twins(orthanc.datasets(), sent)
-    assert {item.cause for item in node.settle()} <= (set() if recognised else {"loop"})
-    assert node.metric("passed_through_total", reason="own_output") >= 3
+    assert ("sends_from" in node.log) != recognised
+    assert node.metric("delivered_total") == 6 if recognised else node.metric("delivered_total") <= 40
+    assert {item.cause for item in node.items()} <= (set() if recognised else {"loop"})
+
+
+def test_an_orthanc_that_routes_each_stable_study_gets_the_derived_images_once_and_a_resend_again(stand):
+    orthanc = stand.orthanc(OverwriteInstances=True, StableAge=1)
+    node = stand.node(orthanc)
+    orthanc.know("quietscan", node)
+    orthanc.lua = ON_STABLE_STUDY
+    node.start().ready()
+    sent = send(orthanc.start(), ct_series(3))
+    at_rest(node, orthanc, received=9)
+    assert (node.metric("denoised_total"), node.metric("delivered_total"), node.items()) == (3, 3, [])
+    send(node, ct_series(3))
+    until(lambda: node.metric("delivered_total") == 9)
+    assert_twins(orthanc.datasets(), sent)
 
 
 def test_nothing_goes_back_where_it_came_from_but_its_derived_twin_does(stand):

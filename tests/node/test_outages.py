@@ -1,5 +1,6 @@
 """A PACS that is down, slow or difficult."""
 
+import itertools
 import json
 import socket
 import threading
@@ -18,6 +19,7 @@ from quietscan.daemon.dimse.negotiate import accept, read_request
 from rig.catalogue import assert_twins, ct, ct_series, other, tomo
 from rig.processes import HOST, until
 from rig.scripted import send, status
+from rig.tuned import TunedNode
 
 
 def test_everything_arrives_once_a_stopped_pacs_starts_and_no_other_destination_waits_for_it(stand):
@@ -194,21 +196,47 @@ def test_a_resend_fills_a_held_images_gap_and_a_retry_does_not_undo_a_correction
     assert [item.stored.superseded for item in stale] == [True, True]
     assert "2 superseded items left held" in node.run("queue", "retry", "--all").stdout
     assert node.settle() == stale and "WRONG" not in {dataset.PatientID for dataset in pacs.datasets()}
-    node.run("queue", "retry", stale[0].id)
-    assert node.settle() == stale[1:]
+    assert "1 item will not be sent" in node.run("queue", "retry", stale[0].id).stdout
+    assert node.settle() == stale[1:] and "WRONG" not in {dataset.PatientID for dataset in pacs.datasets()}
+    node.run("queue", "retry", stale[1].id, "--force")
+    assert node.settle() == [] and pacs.datasets()[-1].PatientID == "WRONG"
+
+
+def test_a_first_version_that_is_moved_from_a_dead_destination_does_not_undo_its_correction(stand):
+    pacs = stand.pacs().start()
+    rules = [{"name": "old", "match": {"PatientID": "WRONG"}, "to": "old"}, {"name": "rest", "match": {}, "to": "pacs"}]
+    node = stand.node(destinations={"pacs": pacs.entry(), "old": stand.pacs().entry()}, rules=rules).start()
+    send(node, [ct(1, PatientID="WRONG"), ct(2, PatientID="WRONG"), ct(1, PatientID="RIGHT")])
+    until(lambda: pacs.kept)
+    assert node.run("queue", "retry", "--queue", "old", "--to", "pacs").returncode == 0
+    assert node.settle() == [] and node.metric("not_needed_total", reason="has_later") == 1
+    assert [(image.InstanceNumber, image.PatientID) for image in pacs.datasets()] == [(1, "RIGHT"), (2, "WRONG")]
+
+
+def test_a_processing_failure_holds_nothing_in_an_outage_but_holds_an_image_that_fails_among_successes(stand):
+    pacs = stand.pacs(lambda event: 0x0110).start()
+    hasty = {"deliver.backoff._TRYING_AFTER_STRIKE_S": 0.01}
+    node = stand.add(TunedNode, destinations={"pacs": pacs.entry(retry_max_s=0.02)}, rules=[], constants=hasty).start()
+    send(node, ct_series(3))
+    until(lambda: pacs.tries > 40)
+    assert node.items(state="held") == [] and node.metric("destination_up") == 0
+    pacs.answer = lambda event: {2: 0x0110, 3: 0x0111}.get(event.dataset.InstanceNumber, 0)
+    numbers = itertools.count(4)
+    (held,) = until(lambda: send(node, [ct(next(numbers))]) and node.items(state="held"), every_s=0.1)
+    assert node.settle() == [held] and held.stored.sop_instance == ct(2).SOPInstanceUID and "0110" in held.reason
 
 
 def test_a_slow_pacs_slows_no_other_and_its_backlog_does_not_starve_a_fresh_scan(stand):
     slow, quick = stand.pacs(lambda event: time.sleep(0.2) or 0).start(), stand.pacs().start()
-    node = stand.node(destinations={"slow": slow.entry(), "quick": quick.entry()}, rules=[]).start()
-    send(node, ct_series(150, "Backlog", size=16))
-    until(lambda: len(quick.kept) == 150)
+    node = stand.node(destinations={"slow": slow.entry(connections=1), "quick": quick.entry()}, rules=[]).start()
+    send(node, ct_series(80, "Backlog", size=16))
+    until(lambda: len(quick.kept) == 80)
     for calling in ("SCANNER", "ANOTHER"):
         fresh = send(node, ct_series(3, calling), calling=calling)
         before = len(slow.kept)
         until(lambda: fresh <= slow.uids())  # noqa: B023
         assert len(slow.kept) - before <= 12
-    assert len(slow.kept) < 100 and 2 in [dataset.InstanceNumber for dataset in slow.datasets()]
+    assert len(slow.kept) < 70 and 2 in [dataset.InstanceNumber for dataset in slow.datasets()]
 
 
 def test_a_corrected_resend_reaches_the_pacs_after_the_first_version(stand):
