@@ -5,7 +5,7 @@ from collections.abc import Container
 from .elements import PIXEL_DATA, VRS, Encoding, is_convincing, standard_vr
 from .streams import Stream
 
-# Where writers put elements after the pixels. No pixel value is likely to look like the first, but -4 and -6 are common.
+# Where writers put elements after the pixels. Pixel values seldom look like the first, but -4 and -6 are common.
 _PRIVATE_GROUPS, _SIGNATURES_AND_PADDING = range(0x7FE0, 0x7FFF), (0xFFFA, 0xFFFC)
 _MAX_CREATOR_BYTES = 64
 
@@ -22,10 +22,8 @@ def continues_data_set(stream: Stream, position: int, end: int, encoding: Encodi
     if tag in seen or tag == PIXEL_DATA or not 0x0008 <= group < 0xFFFE:
         return False
     in_order = tag > PIXEL_DATA
-    if group & 1 and element > 0xFF:
-        known = (group << 16 | element >> 8) in seen
-    else:
-        known = bool(standard_vr(tag))
+    is_private_data = group & 1 and element > 0xFF
+    known = (group << 16 | element >> 8) in seen if is_private_data else bool(standard_vr(tag))
     if head[4:6] in VRS and (known or (in_order and not encoding.implicit)):
         return True
     if in_order and (group in _PRIVATE_GROUPS or (known and group in _SIGNATURES_AND_PADDING)):
