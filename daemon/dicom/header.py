@@ -112,19 +112,21 @@ def _require_length(length: int, attributes: Dataset) -> None:
     if text(attributes, "PhotometricInterpretation").endswith("_422"):
         expected = expected * 2 // 3
     if length < expected:
-        raise Damaged(f"its pixel data has {length:,} of {_counted(expected)} bytes")
+        raise Damaged(_shortfall(length, expected, "bytes"))
 
 
 def _require_frames(fragments: Fragments, attributes: Dataset, syntax: UID) -> None:
     frames = 1 if syntax in uid.MPEGTransferSyntaxes else frame_count(attributes)
     if fragments.count < frames:
-        raise Damaged(f"its pixel data has {fragments.count:,} of {_counted(frames)} compressed frames")
+        raise Damaged(_shortfall(fragments.count, frames, "compressed frames"))
     # With no delimiter, only the frames themselves can show that nothing is missing.
     closed = syntax == uid.RLELossless or (fragments.frame_starts >= frames and fragments.ends_in_marker)
     if not fragments.delimited and not closed:
         raise Damaged("it is cut short in its compressed pixel data")
 
 
-def _counted(expected: int) -> str:
+def _shortfall(found: int, expected: int, unit: str) -> str:
     """An absurd figure is most likely text that was misread, and is not repeated."""
-    return f"{expected:,}" if expected < 1 << 32 else "far more"
+    if expected >= 1 << 32:
+        return f"its pixel data has {found:,} {unit}, far fewer than its header says"
+    return f"its pixel data has {found:,} of {expected:,} {unit}"

@@ -32,8 +32,8 @@ from .elements import (
 )
 from .errors import Damaged, PastLimit
 from .fragments import END_OF_IMAGE, encapsulated, starts_frame
+from .leftovers import after_zeros, continues_data_set
 from .streams import Stream
-from .trailer import continues_data_set
 from .values import integer
 
 MAX_ELEMENTS = 4_000_000
@@ -97,8 +97,8 @@ class Parser:
 
     def _top_level(self, encoding: Encoding) -> Elements:
         elements: Elements = {}
-        position, after_pixels, after_item_end = 0, False, False
-        self.pixels, self.hides_elements = 0, False
+        position, tag, after_pixels, after_item_end = 0, 0, False, False
+        self.pixels, self.hides_elements, self.ends_in_filler = 0, False, False
         while head := self._stream.read(position, 12):
             if (marker := MARKERS.get(head[:4], ITEM)) != ITEM:
                 after_item_end |= marker == ITEM_END
@@ -107,9 +107,9 @@ class Parser:
                 self.flawed = True
                 break
             elif not head[:8].strip(_FILLER):
-                self._require_filler(position, END_OF_FILE)
-                self.ends_in_filler = True
-                break
+                resumed = after_zeros(self._stream, position, END_OF_FILE, encoding, tag)
+                position = resumed or self._require_filler(position, END_OF_FILE)
+                self.flawed, self.ends_in_filler = True, not resumed
             else:
                 tag, position = self._element(head, position, END_OF_FILE, encoding, 0, elements)
                 after_pixels |= tag in _ANY_PIXEL_DATA
@@ -118,7 +118,7 @@ class Parser:
                     run, length = short_elements(self._stream.read(position, MAX_KEPT_VALUE), encoding.implicit)
                     elements.update({element.tag: element for element in run})
                     self._tally(len(run))
-                    position += length
+                    position, tag = position + length, run[-1].tag if run else tag
         return elements
 
     def _element(

@@ -181,6 +181,16 @@ def test_a_file_cut_anywhere_is_refused_unless_no_reader_could_tell(tmp_path, sy
         assert whole[length:] == marker(SEQUENCE_END, syntax) if has_pixels else whole[length : length + 4] in openings
 
 
+@SYNTAXES
+def test_a_few_zeros_may_stand_between_elements_but_not_in_place_of_them(read, syntax):
+    sound = data_set(ct(size=8), syntax)
+    at = sound.index(b"\x00\x20\x00\x0d" if syntax == BIG else b"\x20\x00\x0d\x00")
+    for count in (8, 10, 64):
+        assert read(sound[:at] + bytes(count) + sound[at:], syntax) == (True, read(sound, syntax)[1])
+    with pytest.raises(Damaged, match="filler"):
+        read(sound[:at] + bytes(32) + sound[at + 32 :], syntax)
+
+
 def test_filler_may_end_a_report_but_not_an_image_that_has_lost_its_pixels(read):
     report = data_set(nested(new_item(SOPClassUID=uid.BasicTextSRStorage, file_meta=ct().file_meta)), EXPLICIT)
     for filler in (b"\0", bytes(6), bytes(999), b"\xff" * 64):

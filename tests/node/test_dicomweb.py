@@ -1,6 +1,5 @@
 """STOW-RS destinations: Orthanc's DICOMweb plugin, and a server that fails as told."""
 
-
 import pytest
 from pydicom import uid
 

@@ -1,17 +1,17 @@
-"""What follows the pixel data: more elements, which must be whole, or leftover bytes, which mean nothing."""
+"""Telling elements, which must be whole, from leftover bytes, which mean nothing."""
 
 from collections.abc import Container
 
-from .elements import PIXEL_DATA, VRS, Encoding, is_convincing, standard_vr
+from .elements import PIXEL_DATA, VRS, Encoding, is_convincing, standard_vr, usual_opening
 from .streams import Stream
 
 # Where writers put elements after the pixels. Pixel values seldom look like the first, but -4 and -6 are common.
 _PRIVATE_GROUPS, _SIGNATURES_AND_PADDING = range(0x7FE0, 0x7FFF), (0xFFFA, 0xFFFC)
-_MAX_CREATOR_BYTES = 64
+_MAX_CREATOR_BYTES, _MAX_ZEROS = 64, 256
 
 
 def continues_data_set(stream: Stream, position: int, end: int, encoding: Encoding, seen: Container[int]) -> bool:
-    """Whether an element starts here, whole or cut short. Leftover pixels often look like the start of one."""
+    """After the pixel data, whether an element starts here, whole or cut short. Leftover pixels can look like one."""
     head = stream.read(position, 8)
     if len(head) < 4:
         usual = (*_PRIVATE_GROUPS, *_SIGNATURES_AND_PADDING)
@@ -34,3 +34,14 @@ def continues_data_set(stream: Stream, position: int, end: int, encoding: Encodi
         return True
     plausible = known or (in_order and bool(group & 1)) or (element, length) == (0, 4)
     return plausible and len(head) == 8 and is_convincing(stream, (tag, None, length, position + 8), end, encoding)
+
+
+def after_zeros(stream: Stream, position: int, end: int, encoding: Encoding, previous_tag: int) -> int | None:
+    """Where the elements go on after a few zeros between two of them. A longer run is a hole in the file."""
+    data = stream.read(position, _MAX_ZEROS)
+    zeros = (len(data) - len(data.lstrip(b"\0"))) & ~1  # a tag may start with one
+    if not zeros or len(head := data[zeros : zeros + 12]) < 12:
+        return None
+    opening = usual_opening(head, position + zeros, encoding)
+    goes_on = opening and opening[0] > previous_tag and is_convincing(stream, opening, end, encoding)
+    return position + zeros if goes_on else None
