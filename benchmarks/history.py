@@ -37,24 +37,19 @@ LOOK_UPS = [
     "--accession A7919",
     "--study 1.2.840.113619.2.55.3.604688119.7919",
     "--rule pilot",
-    "--rule ct",
     "--rule ct --since 30d",
-    "--rule nothing",
-    "--since 90d",
     "--since 60d --before 30d",
-    "--sender CT1 --before 89d",
     "--sender CT1 --rule nothing",
     "--since 1h --json",
 ]
 
 
-def seconds(*command):
-    def once():
-        started = time.monotonic()
-        subprocess.run([Path(sys.executable).with_name("quietscan"), *command], check=True, capture_output=True)
-        return time.monotonic() - started
-
-    return statistics.median(once() for _ in range(3))
+def seconds(config, options):
+    """The whole command, with Python's start."""
+    command = [Path(sys.executable).with_name("quietscan"), "history", "--config", config, *options.split()]
+    started = time.monotonic()
+    subprocess.run(command, check=True, capture_output=True)
+    return time.monotonic() - started
 
 
 def cost_of_an_image(spool, images=20_000):
@@ -94,8 +89,10 @@ if __name__ == "__main__":
                 )
             )
         print(f"{series:,} series take {spool.files.database.stat().st_size / 2**20:,.0f} MB")
-        start_s = seconds("--version")
-        print(f"{start_s:.2f} s  quietscan --version")
+        empty = config.parent / "empty" / config.name
+        Spool.take(empty.parent / "spool").close()
+        empty.write_text(config.read_text())
         for options in LOOK_UPS:
-            look_up_s = seconds("history", "--config", config, *options.split())
-            print(f"{look_up_s:.2f} s  {look_up_s / start_s:.2f} times that  history {options}")
+            pairs = [[seconds(path, options) for path in (config, empty)] for _ in range(3)]
+            full_s, empty_s = map(statistics.median, zip(*pairs, strict=True))
+            print(f"{full_s:.2f} s, {full_s / empty_s:.2f} times as long as with no series: history {options}")

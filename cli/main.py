@@ -1,5 +1,6 @@
 """The `quietscan` program."""
 
+import gc
 import sqlite3
 import sys
 from importlib import import_module
@@ -59,7 +60,9 @@ def _quietscan(
 
 def main() -> None:
     try:
-        program(*sys.argv[1:2])()
+        app = program(*sys.argv[1:2])
+        gc.freeze()  # the imports live to the end, and collecting them there would take longer than a look-up
+        app()
     except (CommandError, ConfigError, SpoolError) as error:
         for line in str(error).splitlines():
             warn(line)

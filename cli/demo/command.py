@@ -62,7 +62,7 @@ def demo(
         rows = _report(arrived, sources)
     if rows:
         contact_sheet(rows).save(picture, "PNG")
-    say(f"Before and after: {picture}" if rows else "Nothing was fit for a filter, so there is no picture.")
+    say(f"Before and after: {picture}" if rows else "Nothing was eligible for a filter, so there is no picture.")
     if held:
         raise CommandError(
             f"{counted(held, 'item')} held; `quietscan denoise` on the folder names the files and the causes"

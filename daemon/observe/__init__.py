@@ -1,1 +1,1 @@
-"""Metrics, health, the status page and logs. It reads; it never decides."""
+"""The health verdict, metrics, the status page and logs. Nothing here decides what becomes of an image."""

@@ -28,7 +28,7 @@ def test_it_echoes_each_destination_and_explains_each_file(stand):
     assert node.run("check", "--no-echo").returncode == 0 and not node.spool.exists()
 
 
-def test_it_knows_what_the_door_would_do(stand):
+def test_it_knows_who_would_be_rejected(stand):
     node = stand.node(stand.pacs(), senders=[{"ae_title": "PACS", "address": "127.0.0.1"}])
     folder = write_all([ct(), ct(SOPInstanceUID="1" * 70)], stand.folder / "files")
     for options in (["--calling", "STRANGER"], ["--called", "WRONG"], ["--calling", "PACS", "--address", "127.0.0.2"]):
