@@ -1,8 +1,10 @@
-"""Twenty scanners at once, and a backlog of 20,000 items."""
+"""Ten scanners at once, a backlog of 10,000 items, and the cost of a claim among resends."""
 
 import argparse
 import subprocess
+import tempfile
 import time
+from contextlib import closing
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +14,8 @@ from rig.catalogue import ct_series, other
 from rig.peers import storescu_command
 from rig.processes import until
 from rig.scripted import Scanner, encoded, send
+from rig.simulation import SimulatedSpool
+from rig.simulation import series as series_of
 
 
 def scanners(series: Path, count: int) -> None:
@@ -51,6 +55,22 @@ def fill(node: Any, count: int) -> None:
                 print(f"receiving tenth {part + 1}: {each_ms:.2f} ms each, {ratio:.2f} of the first; {memory:.0f} MB")
 
 
+def claims(slices: int, resends: int) -> None:
+    """On the spool alone, in CPU time."""
+    for count, times in ((200, 1), (slices, resends)):
+        with tempfile.TemporaryDirectory() as folder, closing(SimulatedSpool(Path(folder))) as spool:
+            for image in series_of("A", count) * times:
+                spool.receive(image)
+            spent_s = 0.0
+            for _ in range(200):
+                started = time.process_time()
+                item = spool.take("pacs")
+                spent_s += time.process_time() - started
+                with spool.queues.holding(item):
+                    spool.queues.delivered(item, archived=False)
+            print(f"a claim with {count:,} slices waiting {times} times: {spent_s / 200 * 1000:.2f} ms")
+
+
 def backlog(count: int) -> None:
     with stand() as made:
         pacs = made.storescp("--ignore")
@@ -84,8 +104,13 @@ def backlog(count: int) -> None:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, default=DATA)
-    parser.add_argument("--scanners", type=int, default=20)
-    parser.add_argument("--backlog", type=int, default=20_000)
+    parser.add_argument("--scanners", type=int, default=10)
+    parser.add_argument("--backlog", type=int, default=10_000)
+    parser.add_argument("--only", choices=["scanners", "backlog", "claims"])
     arguments = parser.parse_args()
-    scanners(arguments.data / "ct/series", arguments.scanners)
-    backlog(arguments.backlog)
+    if arguments.only in (None, "scanners"):
+        scanners(arguments.data / "ct/series", arguments.scanners)
+    if arguments.only in (None, "backlog"):
+        backlog(arguments.backlog)
+    if arguments.only in (None, "claims"):
+        claims(5000, 5)

@@ -1,11 +1,12 @@
-"""A real series from storescu to a stock storescp: through quietscan, and through Orthanc. Also latency and memory."""
+"""A real series from storescu to storescp: through quietscan, and through Orthanc. Also latency and memory."""
 
 import argparse
+import os
 import statistics
 import subprocess
 import time
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
 from node_rig import DATA, copies, stand
 
@@ -15,33 +16,37 @@ from rig.processes import until
 from rig.scripted import Scanner
 
 
-def seconds_to_arrive(middle: Any, pacs: Any, series: Path, objects: int) -> float:
-    expected, started = len(pacs.files()) + objects, time.monotonic()
-    storescu(middle, series)
-    until(lambda: len(pacs.files()) >= expected, 300, every_s=0.02)
-    return time.monotonic() - started
-
-
-def throughput(series: Path, rounds: int) -> None:
+def rate(series: Path, middle: str) -> float:
+    """Slices a second, to the last file. Each run starts afresh, as Orthanc slows when its jobs pile up."""
     slices = len(list(series.iterdir()))
     with stand() as made:
-        ours, theirs = made.storescp().start(), made.storescp().start()
-        node, orthanc = made.node(ours, workers=None).start().ready(), made.orthanc()
-        orthanc.forward_everything_to("pacs", theirs)
-        orthanc.start()
-        rates: dict[str, list[float]] = {"quietscan, originals and derived": [], "Orthanc, originals alone": []}
-        for copy in copies(series, rounds, made.folder):
-            for found, (middle, pacs, each) in zip(
-                rates.values(), ((node, ours, 2), (orthanc, theirs, 1)), strict=True
-            ):
-                found.append(slices / seconds_to_arrive(middle, pacs, copy, each * slices))
-        # Orthanc's script opens an association for each image. A job for a whole series opens one.
+        pacs = made.storescp().start()
+        if middle == "Orthanc":
+            target = made.orthanc(SaveJobs=False)
+            target.forward_everything_to("pacs", pacs)
+            target.start()
+        else:
+            target = made.node(pacs, workers=None, **({"rules": []} if middle == "relay" else {})).start().ready()
         started = time.monotonic()
-        orthanc.rest("/modalities/pacs/store", orthanc.rest("/series")[:1])
-        rates["Orthanc, only sending a stored series"] = [slices / (time.monotonic() - started)]
-    medians = {name: statistics.median(found) for name, found in rates.items()}
-    for name, rate in medians.items():
-        print(f"{name}: {rate:.1f} slices/s; quietscan is {next(iter(medians.values())) / rate:.2f} times that")
+        storescu(target, series)
+        until(lambda: len(os.listdir(pacs.received)) >= slices * (2 if middle == "filter" else 1), 300, 0.02)  # noqa: PTH208
+        return slices / (time.monotonic() - started)
+
+
+def throughput(series: Path, rounds: int, no_delay: bool) -> None:
+    """DCMTK, and so Orthanc, reads TCP_NODELAY from the environment. Without it each image waits 40 ms for TCP."""
+    os.environ["TCP_NODELAY"] = str(int(no_delay))
+    rates: dict[str, list[float]] = {"Orthanc": [], "relay": [], "filter": []}
+    for _ in range(rounds):
+        for middle, found in rates.items():
+            found.append(rate(series, middle))
+    del os.environ["TCP_NODELAY"]
+    for middle, found in rates.items():
+        ratios = sorted(ours / theirs for ours, theirs in zip(found, rates["Orthanc"], strict=True))
+        print(
+            f"{'TCP_NODELAY=1' if no_delay else 'stock'}, {middle}: {statistics.median(found):.1f} slices/s, "
+            f"{statistics.median(ratios):.2f} times Orthanc ({ratios[0]:.2f} to {ratios[-1]:.2f})"
+        )
 
 
 def start_and_latency() -> None:
@@ -66,7 +71,7 @@ def start_and_latency() -> None:
 def memory(series: Path) -> None:
     with stand() as made:
         node = made.node(made.storescp("--ignore").start(), workers=None).start().ready()
-        first, *rest = copies(series, 10, made.folder)
+        first, *rest = copies(series, 5, made.folder)
         for folders in ([first], rest):
             peak_mb = 0.0
             with subprocess.Popen(storescu_command(node, *folders)) as scanner:
@@ -80,7 +85,14 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, default=DATA)
     parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--only", choices=["stock", "nodelay", "idle", "memory"])
     arguments = parser.parse_args()
-    throughput(arguments.data / "ct/series", arguments.rounds)
-    start_and_latency()
-    memory(arguments.data / "ct/series")
+    series = arguments.data / "ct/series"
+    parts: dict[str, Callable[[], None]] = {
+        "stock": lambda: throughput(series, arguments.rounds, no_delay=False),
+        "nodelay": lambda: throughput(series, arguments.rounds, no_delay=True),
+        "idle": start_and_latency,
+        "memory": lambda: memory(series),
+    }
+    for name in [arguments.only] if arguments.only else parts:
+        parts[name]()

@@ -7,7 +7,7 @@ from rig.catalogue import assert_twins, ct, ct_series, source_of
 from rig.processes import until
 from rig.scripted import send
 
-ON_STABLE_STUDY = "function OnStableStudy(id) SendToModality(id, 'quietscan') end"
+ON_STABLE_STUDY = "function OnStableStudy(id) RestApiPost('/modalities/quietscan/store', id) end"
 
 
 def at_rest(node, orthanc, received):
@@ -20,12 +20,12 @@ def at_rest(node, orthanc, received):
         is_idle = is_stable and not is_busy and not node.metric("queue_length", state="waiting")
         return before[0] >= received and is_idle and before == (node.metric("received_total"), before[1])
 
-    until(lambda: all(is_at_rest() for _ in range(5)), 120, every_s=0.2)
+    until(lambda: all(is_at_rest() for _ in range(5)), 40, every_s=0.2)
 
 
 @pytest.mark.parametrize("recognised", [True, False], ids=["by its AE title", "under another AE title"])
 def test_an_orthanc_that_overwrites_and_routes_everything_back_comes_to_rest(stand, recognised):
-    orthanc = stand.orthanc(OverwriteInstances=True, IngestTranscoding=uid.JPEGLSLossless)
+    orthanc = stand.orthanc(OverwriteInstances=True, StableAge=1, IngestTranscoding=uid.JPEGLSLossless)
     node = stand.node(destinations={"pacs": orthanc.entry(ae_title="ORTHANC" if recognised else "ARCHIVE")})
     orthanc.forward_everything_to("quietscan", node)
     orthanc.start()
