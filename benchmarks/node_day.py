@@ -31,7 +31,7 @@ SCANNERS = {
 
 
 def schedule(rng: random.Random) -> Iterator[tuple[str, str, int, float]]:
-    """Each series' scanner, name, length and start. One more study begins just as the PACS comes back."""
+    """Each series' scanner, name, length and start. Ten more studies follow the PACS's return."""
     for scanner, (minutes, count, length, send_s, _) in SCANNERS.items():
         at_s = 0.0
         while (at_s := at_s + rng.expovariate(1 / (60 * minutes))) < OPEN_S:
@@ -85,7 +85,7 @@ def report(day: Any, opened: float, direct_s: dict[str, float], connections: int
                 )
             continue
         when = "behind the backlog" if back_at <= times[0] < drained_at else "normal hours"
-        rows[f"{when}: originals whole ÷ direct"].append((originals[name][-1] - times[0]) / direct_s[name])
+        rows[f"{when}: originals whole, s later than direct"].append(originals[name][-1] - times[0] - direct_s[name])
         rows[f"{when}: derived whole, s after the originals"].append(derived[name][-1] - originals[name][-1])
     for name, values in sorted(rows.items()):
         print(f"  {name}: median {statistics.median(values):.2f}, worst {max(values):.2f}, of {len(values)}")

@@ -136,12 +136,12 @@ class Backoff:
         now, is_first = time.monotonic(), item.id not in self._suspects and not item.transient_failures
         is_explained = not is_first or any(suspect.batch == item.batch for suspect in self._suspects.values())
         if others and (isinstance(error, Unreachable) or not is_explained):
-            # One such failure may be chance. After a second, the image is tried in ever less company.
+            # One such failure may be chance. After a second, the image is tried beside ever fewer sends.
             if now - self._crowded_at < _CROWDED_S or error.retry_after_s or self.limit.is_on_trial:
                 self.limit.lower(others, error.retry_after_s)
             self._crowded_at, self._crowded = now, self._crowded | {item.id}
             return Retry(is_counted=False)
-        if item.id in self._crowded:  # it fails alone too, so the company was not the cause
+        if item.id in self._crowded:  # it fails alone too, so the other sends were not the cause
             self.limit, self._crowded, is_first = ConnectionLimit(self._connections), set(), False
         self._pause(error.retry_after_s)
         if isinstance(error, Unreachable):
@@ -150,10 +150,8 @@ class Backoff:
             self._outages += 1
             return Retry()
         suspect = self._suspects.setdefault(item.id, _Suspect(item.batch, now, now))
-        if (
-            is_first and not others and not self._failed and not self.is_down
-        ):  # at once, so that its series stays in order
-            return Retry()
+        if is_first and not (others or self._failed or self.is_down):
+            return Retry()  # at once, so that its series stays in order
         is_struck = self._note_evidence(suspect, now)
         if is_struck and isinstance(error, ProcessingFailure) and not self.is_down:
             del self._suspects[item.id]

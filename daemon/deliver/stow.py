@@ -5,7 +5,7 @@ import json
 import ssl
 import time
 import uuid
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import suppress
 from email.utils import parsedate_to_datetime
 from typing import BinaryIO
@@ -23,6 +23,8 @@ from .statuses import stow_failure
 
 _ABOUT_THE_IMAGE = (400, 409, 413, 415, 422)
 _ABOUT_ANY_IMAGE = (*range(300, 400), 401, 404, 405, 407, 429)
+# PS3.18 bars these from the web, and servers word that refusal in many ways.
+_BARRED = (ImplicitVRLittleEndian, ExplicitVRBigEndian)
 _SYNTAX_NOT_SUPPORTED = 0xC122
 _MAX_RETRY_AFTER_S = 3600
 _REMEMBER_REFUSAL_S = 600
@@ -35,7 +37,7 @@ class StowChannel:
         self._destination = destination
         self._url = urlsplit(destination.url)
         self._connection: http.client.HTTPConnection | None = None
-        self._refused_syntaxes: dict[tuple[str, str], float] = {}  # by class and syntax, when
+        self._refused_until: dict[tuple[str, str], float] = {}  # by class and syntax
 
     @property
     def is_open(self) -> bool:
@@ -53,26 +55,21 @@ class StowChannel:
         if response.status in (401, 429) or (response.status >= 500 and response.status != 501):
             raise Unreachable(_status_line(response.status))
 
-    def _best(self, instance: OutgoingInstance, syntaxes: Sequence[str]) -> str | None:
-        """The first that the server has not refused lately. There is no negotiation, so trying is the only way."""
-        lately = time.monotonic() - _REMEMBER_REFUSAL_S
-        return next(
-            (
-                syntax
-                for syntax in syntaxes
-                if syntax == ExplicitVRLittleEndian
-                or (
-                    syntax != ImplicitVRLittleEndian
-                    and self._refused_syntaxes.get((instance.sop_class, syntax), lately) <= lately
-                )
-            ),
-            None,
-        )
+    def _was_refused(self, sop_class: str, syntax: str) -> bool:
+        """HTTP has no negotiation, so what the server has refused lately stands in for it."""
+        return time.monotonic() < self._refused_until.get((sop_class, syntax), 0)
+
+    def _require_other_syntax(self, instance: OutgoingInstance) -> None:
+        """Raises NeedsSyntax if any is left to try."""
+        for syntax in instance.other_syntaxes:
+            if syntax == ExplicitVRLittleEndian or not (
+                syntax in _BARRED or self._was_refused(instance.sop_class, syntax)
+            ):
+                raise NeedsSyntax(syntax)
 
     def send(self, instance: OutgoingInstance) -> int:
-        was_refused = self._best(instance, [instance.syntax]) is None and instance.syntax != ImplicitVRLittleEndian
-        if was_refused and (syntax := self._best(instance, instance.other_syntaxes)):
-            raise NeedsSyntax(syntax)
+        if self._was_refused(instance.sop_class, instance.syntax):
+            self._require_other_syntax(instance)
         boundary = uuid.uuid4().hex
         opening = f"--{boundary}\r\nContent-Type: application/dicom\r\n\r\n".encode()
         closing = f"\r\n--{boundary}--\r\n".encode()
@@ -85,14 +82,11 @@ class StowChannel:
         try:
             return _judged(response, body, instance)
         except Refused:
-            # PS3.18 bars implicit VR and big endian from the web, and servers word that refusal in many ways.
-            barred = instance.syntax in (ImplicitVRLittleEndian, ExplicitVRBigEndian)
             unsupported = response.status == 415 or _SYNTAX_NOT_SUPPORTED in _failure_reasons(_receipt(body))
-            if barred or unsupported:
-                if unsupported:
-                    self._refused_syntaxes[instance.sop_class, instance.syntax] = time.monotonic()
-                if syntax := self._best(instance, instance.other_syntaxes):
-                    raise NeedsSyntax(syntax) from None
+            if unsupported:
+                self._refused_until[instance.sop_class, instance.syntax] = time.monotonic() + _REMEMBER_REFUSAL_S
+            if unsupported or instance.syntax in _BARRED:
+                self._require_other_syntax(instance)
             raise
 
     def close(self) -> None:

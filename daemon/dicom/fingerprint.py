@@ -1,4 +1,7 @@
-"""What an object says, apart from how it is encoded, so that a copy which an archive has re-encoded is recognised."""
+"""What an object says, apart from how it is encoded, so that a copy which an archive has re-encoded is recognised.
+
+The spool stores these hashes, so how they are made is part of its format.
+"""
 
 import hashlib
 import os

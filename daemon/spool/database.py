@@ -13,10 +13,13 @@ from .records import SpoolError
 # A change to the schema, to the JSON in items.filtering or to the files' layout raises this and adds a migration.
 FORMAT_VERSION = 2
 
+_NO_SPACE = (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR_SHMSIZE)
 _CHECKPOINT_PAGES, _CHECKPOINT_PAGES_WHEN_FULL = 1000, 1
 
 
 def damaged(path: Path, how: object) -> SpoolError:
+    if isinstance(how, sqlite3.Error) and getattr(how, "sqlite_errorcode", None) in _NO_SPACE:
+        return SpoolError(f"{path}: its disk is full; free some space, but delete nothing from the spool")
     return SpoolError(f"{path}: {how}; see 'A damaged spool' in docs/operations.md")
 
 

@@ -8,7 +8,7 @@ destination that has, or may have, a later one. Instances and digests are kept a
 import sqlite3
 import time
 from collections.abc import Collection
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from enum import Enum
 
 from .. import VERSION
@@ -23,6 +23,7 @@ SCHEMA = """
 -- Each encoding that we have seen of each version. `recipe` and `output` name the latest derived image made from it.
 CREATE TABLE versions (
     instance INTEGER NOT NULL, digest INTEGER NOT NULL, version INTEGER NOT NULL, sender TEXT NOT NULL,
+    is_returned INTEGER NOT NULL DEFAULT 0,  -- by a destination
     syntax INTEGER, attributes INTEGER, pixel_encoding INTEGER, pixels INTEGER, recipe INTEGER, output INTEGER,
     at INTEGER NOT NULL, PRIMARY KEY (instance, digest)
 ) WITHOUT ROWID;
@@ -66,6 +67,7 @@ class _Copy:
     digest: int
     version: int
     sender: str
+    is_returned: bool
     syntax: int | None
     attributes: int | None
     pixel_encoding: int | None
@@ -81,9 +83,7 @@ def recognise(
     destination, or acts like one.
     """
     instance = hashed(stored.sop_instance)
-    known = (
-        "SELECT digest, version, sender, syntax, attributes, pixel_encoding, pixels FROM versions WHERE instance = ?"
-    )
+    known = f"SELECT {', '.join(field.name for field in fields(_Copy))} FROM versions WHERE instance = ?"
     copies = sorted((_Copy(*row) for row in sql.execute(known, (instance,))), key=lambda copy: -copy.version)
     in_spool = "SELECT version FROM objects WHERE sop_instance = ?"  # which may have outlasted the memory of them
     numbers = {copy.version for copy in copies} | {row[0] for row in sql.execute(in_spool, (stored.sop_instance,))}
@@ -92,8 +92,11 @@ def recognise(
         version = _version_at_sender(sql, stored, arrival.destinations)
     elif brought_before > like.version:  # its sender has taken a correction back
         version = None
-    elif is_returned or arrival.is_own_output or like.sender != stored.sender:
+    elif is_returned or arrival.is_own_output:
         version = like.version
+    elif like.sender != stored.sender:  # a copy, unless it is a scanner's resend of what only an archive has changed
+        later = [copy for copy in copies if copy.version > like.version]
+        version = None if later and all(copy.is_returned for copy in later) else like.version
     else:
         version = like.version if like.version == latest and _is_surely_same(like, stored, arrival) else None
     if version is None:
@@ -102,7 +105,7 @@ def recognise(
         version = latest + 1 if arrival.is_own_output else max(latest + 1, _microseconds(stored.received_at))
     is_correction = min(numbers, default=version) < version
     stored = replace(stored, version=version, correction=is_correction, superseded=version < latest)
-    _remember(sql, stored, hashed(stored.digest), arrival.fingerprint)
+    _remember(sql, stored, arrival.fingerprint, is_returned)
     for destination in arrival.destinations:
         _note(sql, instance, destination, version=version, offered=version * is_correction)
     return Recognised(stored, like is not None, version in numbers, copies[-1].sender if copies else stored.sender)
@@ -142,15 +145,16 @@ def _version_at_sender(sql: sqlite3.Connection, stored: Stored, destinations: Co
     return None
 
 
-def _remember(sql: sqlite3.Connection, stored: Stored, digest: int, fingerprint: Fingerprint) -> None:
+def _remember(sql: sqlite3.Connection, stored: Stored, fingerprint: Fingerprint, is_returned: bool) -> None:
     sql.execute(
-        "INSERT INTO versions VALUES (?, ?, ?, ?, ?, ?, ?, ?, NULL, NULL, ?) "
+        "INSERT INTO versions VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, NULL, NULL, ?) "
         "ON CONFLICT DO UPDATE SET version = max(version, excluded.version), at = excluded.at",
         (
             hashed(stored.sop_instance),
-            digest,
+            hashed(stored.digest),
             stored.version,
             stored.sender,
+            is_returned,
             hashed(stored.syntax),
             *vars(fingerprint).values(),
             int(time.time()),
@@ -165,7 +169,7 @@ def _recipe(filtering: Filtering) -> int:
 def note_derived(sql: sqlite3.Connection, item: Item, derived: Stored, fingerprint: Fingerprint) -> None:
     """So that the derived image is known when it comes back, and need not be made again when its source does."""
     assert item.filtering
-    _remember(sql, derived, hashed(derived.digest), fingerprint)
+    _remember(sql, derived, fingerprint, is_returned=False)
     sql.execute(
         "UPDATE versions SET recipe = ?, output = ? WHERE instance = ? AND version = ?",
         (_recipe(item.filtering), hashed(derived.sop_instance), hashed(item.stored.sop_instance), derived.version),

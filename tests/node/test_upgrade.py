@@ -1,10 +1,16 @@
 """What users have stored opens whole in this release."""
 
+import json
 import sqlite3
 from contextlib import closing
 from pathlib import Path
 
+import pytest
+
 from quietscan.daemon.spool.database import FORMAT_VERSION
+from quietscan.daemon.spool.files import Files
+from quietscan.daemon.spool.records import Selection, SpoolError
+from quietscan.daemon.spool.scheduler import Capacity
 from quietscan.daemon.spool.spool import Spool
 from rig.catalogue import ct, other, write
 
@@ -19,8 +25,17 @@ def columns(database):
         )
 
 
+def restore(spool, script, changes=""):
+    """The frozen samples hold the rows. The files are made here, and their sizes may differ with pydicom's version."""
+    (spool / "objects").mkdir(parents=True, exist_ok=True)
+    with closing(sqlite3.connect(spool / "spool.db")) as sql, sql:
+        sql.executescript(script.read_text() + changes)
+        for path in (spool / "objects").iterdir() if sql.execute("PRAGMA user_version").fetchone()[0] > 1 else ():
+            sql.execute("UPDATE objects SET size = ? WHERE file = ?", (path.stat().st_size, path.name))
+
+
 def test_a_spool_of_every_format_is_delivered_and_ends_up_in_todays_schema(stand):
-    assert len(FORMATS) >= FORMAT_VERSION - 1
+    assert len(FORMATS) == FORMAT_VERSION
     Spool.take(stand.folder / "new").close()
     for script in FORMATS:
         pacs = stand.pacs().start()
@@ -28,10 +43,37 @@ def test_a_spool_of_every_format_is_delivered_and_ends_up_in_todays_schema(stand
         write(ct(1, size=16), node.spool / "objects/ct.dcm")
         write(other(2, size=16), node.spool / "objects/ot.dcm")
         write(ct(3), node.spool / "objects/never-acknowledged.dcm")
-        with closing(sqlite3.connect(node.spool / "spool.db")) as sql:
-            sql.executescript(script.read_text())
+        restore(node.spool, script)
         (held,) = node.start().settle()
         assert held.cause == "refused" and node.run("queue", "retry", held.id).returncode == 0
         assert node.settle() == [] and node.files() == []
         assert sorted(image.SeriesDescription for image in pacs.datasets()) == ["Chest", "Chest denoised low", "Other"]
         assert columns(node.spool / "spool.db") == columns(stand.folder / "new/spool.db")
+        assert [(entry["received"], entry["outcome"]) for entry in history(node)] == [(1, "delivered")] * 2
+
+
+def history(node):
+    return json.loads(node.run("history", "--json").stdout)
+
+
+def test_what_format_1_knew_to_be_superseded_does_not_undo_its_correction_afterwards(tmp_path):
+    restore(tmp_path, FORMATS[0], "UPDATE objects SET superseded = 1 WHERE file = 'ot.dcm';")
+    with closing(Spool.take(tmp_path)) as spool:
+        assert spool.queues.take("pacs", 0, Capacity) is None
+        assert [(item.id, item.cause) for item in spool.admin.find(Selection(state="held"))][1] == (3, "superseded")
+
+
+def test_a_command_migrates_a_spool_only_when_no_older_node_is_running_and_a_failure_leaves_it_whole(tmp_path):
+    restore(tmp_path, FORMATS[0], "CREATE TABLE taken (in_the_way);")
+    before, older = columns(tmp_path / "spool.db"), Files(tmp_path)
+    older.take()
+    with pytest.raises(SpoolError, match="restart the node first"):
+        Spool.visit(tmp_path)
+    older.release()
+    with pytest.raises(sqlite3.Error):
+        Spool.visit(tmp_path)
+    assert columns(tmp_path / "spool.db") == before
+    with closing(sqlite3.connect(tmp_path / "spool.db")) as sql:
+        sql.execute("DROP TABLE taken")
+    with closing(Spool.visit(tmp_path)) as spool:
+        assert [item.id for item in spool.admin.find(Selection())] == [1, 2, 3]

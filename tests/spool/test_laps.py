@@ -118,3 +118,22 @@ def test_what_is_remembered_is_forgotten_but_for_a_correction_whose_first_versio
     assert rows_after_a_month() == [0, 0, 1, 1]
     spool.spool.admin.retry(spool.items(), to="pacs")
     assert spool.deliver_all() == [] and rows_after_a_month() == [0, 0, 0, 0]
+
+
+def test_a_copy_of_an_earlier_version_is_held_unless_it_is_a_scanners_resend_of_what_only_the_pacs_changed(spool):
+    for content in ("first", "corrected"):
+        spool.receive(Image("A", content=content))
+        spool.receive(Image("B", content=content), sender="PACS", comes_from=("pacs",))
+    spool.deliver_all()
+    for name in "AB":
+        spool.receive(Image(name, encoding="other"), sender="CT2")
+    assert spool.deliver_all() == [Image("B", encoding="other")]
+    assert [(item.stored.series, item.cause) for item in spool.items()] == [("A", "superseded")]
+
+
+def test_a_copy_that_the_pacs_has_altered_does_not_outrank_a_correction_on_its_way_there(spool):
+    spool.receive(Image("A"))
+    spool.deliver_all()
+    spool.receive(Image("A", content="corrected"))
+    spool.receive(Image("A", content="first, coerced"), sender="PACS", comes_from=("pacs",))
+    assert spool.deliver_all() == [Image("A", content="corrected")]
