@@ -3,7 +3,7 @@
 import struct
 from collections.abc import Mapping
 
-from pydicom.datadict import DicomDictionary
+from pydicom.datadict import DicomDictionary  # type: ignore[attr-defined]
 
 from .connection import DimseError
 

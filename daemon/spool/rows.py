@@ -25,7 +25,7 @@ def select_items(sql: sqlite3.Connection, clauses: str, values: Sequence[object]
 def _item(row: tuple[Any, ...]) -> Item:
     derived, superseded, entry, size, version, correction, framing = row[25:]
     later = bool(derived), bool(superseded), entry, size, version, bool(correction), framing
-    stored = Stored(*row[13:25], *later)
+    stored = Stored(*row[13:25], *later)  # type: ignore[call-arg]
     return Item(*row[:12], decode_plan(row[12]) if row[12] else None, stored)  # type: ignore[call-arg]
 
 
