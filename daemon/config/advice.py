@@ -2,13 +2,19 @@
 
 from collections.abc import Iterator
 
+from ..denoise import ct
 from .reach import hidden_by
 from .rules import Rule, wildcard_matches
 from .schema import Config
 
 
 def warnings_about(config: Config) -> list[str]:
-    return [*_unreachable_rules(config), *_pilots_that_get_everything(config), *_identities_that_cannot_store(config)]
+    return [
+        *_unreachable_rules(config),
+        *_pilots_that_get_everything(config),
+        *_identities_that_cannot_store(config),
+        *_weak_methods(config),
+    ]
 
 
 def _unreachable_rules(config: Config) -> Iterator[str]:
@@ -43,3 +49,12 @@ def _identities_that_cannot_store(config: Config) -> Iterator[str]:
                     f'destination "{name}" sends from {title}, which is not in senders; '
                     "it may bring commitment reports, but not images"
                 )
+
+
+def _weak_methods(config: Config) -> Iterator[str]:
+    for rule in config.rules:
+        if rule.filter == ct.ADAPTER.name and rule.method == "paper":
+            yield (
+                f'rule "{rule.name}": method: paper weakens fine findings, such as micronodules and fissures; '
+                "send the originals to the same readers, or use adaptive"
+            )

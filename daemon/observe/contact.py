@@ -18,6 +18,7 @@ class ContactState:
     cause: str = ""  # of the failure, if the last attempt failed
     failing_since: float | None = None
     unanswered_since: float | None = None  # when the oldest overdue attempt began
+    busy_since: float | None = None  # when the oldest attempt that is still running began
 
 
 class Contact:
@@ -62,4 +63,6 @@ class Contact:
     def state(self) -> ContactState:
         with self._lock:
             overdue = [began for began, due in self._attempts.values() if time.monotonic() > due]
-            return replace(self._state, unanswered_since=self._hung_since or min(overdue, default=None))
+            busy_since = min((began for began, _ in self._attempts.values()), default=None)
+            unanswered_since = self._hung_since or min(overdue, default=None)
+            return replace(self._state, unanswered_since=unanswered_since, busy_since=busy_since)

@@ -13,7 +13,7 @@ from .wording import counted, duration
 
 STALLED_AFTER_S = 1800
 WARM_UP_S = 300
-SLOW_JOB_S = 8
+SLOW_S = 7
 REPORT_LATE_S = 120
 FILLING_WITHIN_S = 4 * 3600
 RETURNS_S = 3600
@@ -54,7 +54,7 @@ class Kind(StrEnum):
     STARTING = "starting"
     STOPPING = "stopping"
     PAUSED = "paused"
-    FILTER_SLOW = "filter_slow"
+    SLOW = "slow"
     AWAITING_COMMITMENT = "awaiting_commitment"
 
 
@@ -132,7 +132,7 @@ def _workers(now: Snapshot) -> Iterator[Problem]:
     waiting = _waiting(now, FILTER_QUEUE)
     failing = next((worker.contact for worker in now.workers if worker.contact.cause), None)
     frozen = [worker.contact.unanswered_since or 0 for worker in now.workers if worker.is_frozen]
-    jobs = [began for worker in now.workers if worker.is_warm and (began := worker.contact.unanswered_since)]
+    jobs = [began for worker in now.workers if (began := worker.contact.busy_since)]
     if not now.has_been_warm and not failing and time.time() - now.started_at < WARM_UP_S:
         yield Problem(Kind.STARTING, Level.NOTICE, f"the workers are warming up{waiting}", since=now.started_at)
     elif not now.warm_workers:
@@ -144,9 +144,9 @@ def _workers(now: Snapshot) -> Iterator[Problem]:
     elif failing and (waiting or not now.has_been_warm):
         summary, listing = f"filtering is failing{waiting}", command(now, "queue", "list", "--queue", FILTER_QUEUE)
         yield Problem(Kind.FILTER_STALLED, Level.CRITICAL, summary, failing.cause, failing.failing_since, listing)
-    elif jobs and time.time() - min(jobs) > SLOW_JOB_S:
+    elif jobs and time.time() - min(jobs) > SLOW_S:
         summary = f"a worker has spent {_age(min(jobs))} on one object{waiting}"
-        yield Problem(Kind.FILTER_SLOW, Level.NOTICE, summary, "it is still computing", min(jobs))
+        yield Problem(Kind.SLOW, Level.NOTICE, summary, "it is still computing", min(jobs))
     if now.trends.worker_restarts > MAX_WORKER_RESTARTS:
         cause = f"{now.trends.worker_restarts} were replaced in half an hour"
         yield Problem(Kind.WORKERS_CRASHING, Level.WARNING, "workers keep dying or hanging", cause, command=_LOG)
@@ -162,6 +162,9 @@ def _delivery(now: Snapshot, destination: DestinationState) -> Iterator[Problem]
         cause = contact.cause or f"a request has had no answer for {_age(contact.unanswered_since)}"
         since = contact.failing_since or contact.unanswered_since
         yield Problem(Kind.DESTINATION_DOWN, level, summary + waiting, cause, since, command(now, "check"), name)
+    elif contact.busy_since and time.time() - contact.busy_since > SLOW_S:
+        summary = f"{name} has spent {_age(contact.busy_since)} on one object{waiting}"
+        yield Problem(Kind.SLOW, Level.NOTICE, summary, "it is large, so this may be normal", contact.busy_since)
     elif contact.checked_at is None:
         yield Problem(Kind.STARTING, Level.NOTICE, f"{name} is being checked{waiting}")
 

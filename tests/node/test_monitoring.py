@@ -6,15 +6,18 @@ import re
 import shutil
 import subprocess
 import time
+from contextlib import closing
+from dataclasses import replace
 from urllib.parse import urlencode
 
 import pytest
 import yaml
 
 from needs import ROOT, program
-from quietscan.daemon.observe import contact
+from quietscan.daemon.observe import contact, spool_watch
 from quietscan.daemon.observe.health import Kind
 from quietscan.daemon.observe.trends import Samples
+from quietscan.daemon.spool.spool import Spool
 from rig.catalogue import ct, other, tomo
 from rig.node import fetch
 from rig.processes import HOST, Server
@@ -78,7 +81,7 @@ def test_each_problem_that_is_more_than_a_notice_has_an_alert_and_every_problem_
         "starting",
         "stopping",
         "paused",
-        "filter_slow",
+        "slow",
         "awaiting_commitment",
     } and alerted <= set(Kind)
     assert all(f"`{kind}`" in (ROOT / "docs/monitoring.md").read_text() for kind in Kind)
@@ -106,6 +109,17 @@ def test_a_wait_that_timed_out_stays_unanswered_until_something_succeeds(monkeyp
     assert began and peer.state.unanswered_since == began
     assert peer.failed("no answer") and not peer.failed("no answer") and peer.state.failing_since == began
     assert peer.succeeded() and peer.state == contact.ContactState(peer.state.checked_at)
+
+
+def test_a_hanging_disk_is_a_fault_that_ends_when_the_disk_answers(tmp_path, monkeypatch):
+    with closing(Spool.take(tmp_path / "spool")) as spool:
+        watch = spool_watch.SpoolWatch(spool, tuple)
+        before = watch.state(["pacs"], 1, doubt_database=True)
+        with monkeypatch.context() as patch, spool.database.reading():  # as a commit that never returns would hold it
+            patch.setattr(spool_watch, "PATIENCE_S", 0.05)
+            for _ in range(2):
+                assert watch.state(["pacs"], 1, False) == replace(before, fault="the spool's disk does not answer")
+        assert before.fault == watch.state(["pacs"], 1, False).fault == ""
 
 
 def test_text_logs_are_one_line_for_each_event(stand):

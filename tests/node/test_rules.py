@@ -73,6 +73,14 @@ def test_a_test_archive_that_would_get_everything_is_pointed_out():
     assert warnings_about(config_of(pilot | {"to": "pacs"}, {"name": "rest", "match": {}, "to": "pacs"})) == []
 
 
+def test_the_paper_method_draws_a_warning_for_ct_only():
+    rules = (
+        {"name": name, "match": {"Modality": name}, "filter": name, "method": "paper"} for name in ("aar", "lc-nlm")
+    )
+    (warning,) = warnings_about(config_of(*rules))
+    assert warning.startswith('rule "lc-nlm": method: paper weakens fine findings')
+
+
 @pytest.mark.parametrize(
     ("earlier", "last", "culprits"),
     [

@@ -120,6 +120,13 @@ def test_a_destination_is_up_only_if_it_answers_and_a_paused_one_raises_no_outag
     assert 'destination_up{destination="resting"}' not in node.get("/metrics")[1]
 
 
+def test_each_series_shows_where_it_has_got_to_at_each_destination(troubled, browser):
+    rows = browser.show(troubled, WALL).text("#series")
+    outcomes = "forgetful: awaiting commitment", "fussy one: delivered", "hung: 12 waiting", "resting: 12 waiting"
+    assert re.search(r"#1 CT\s+\S+\s+<b>CT1</b>\s+6\s+6\s.*\s+lc-nlm medium, by rule ct\s+" + "\n".join(outcomes), rows)
+    assert "#3 other" in rows and "fussy one: 2 held" in rows
+
+
 def test_no_patient_is_named_whichever_field_holds_the_name_and_markup_stays_text(troubled, browser):
     node = troubled
     everything = node.get("/")[1] + node.get("/metrics")[1] + node.log
