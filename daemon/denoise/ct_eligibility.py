@@ -5,6 +5,7 @@ import re
 from pydicom import Dataset
 
 from ..dicom.values import frame_macros, items, number, words
+from .ct_measurements import is_measurement, names_calcium_scoring
 from .eligibility import SkipReason
 
 _LOCALIZER = re.compile(r"\b(LOCALI[SZ]ER|SCOUT|SURVIEW|TOPOGRAM|SCANOGRAM)\b")
@@ -21,7 +22,7 @@ _HOUNSFIELD = re.compile(r"HU|HU MOD|HOUND?SFIELD.*|\[?HNSF'U\]?")
 
 
 def skip_by_header(attributes: Dataset) -> SkipReason | None:
-    return _skip_by_type(attributes, "ImageType")
+    return _skip_by_type(attributes, "ImageType") or (SkipReason.MEASUREMENT if is_measurement(attributes) else None)
 
 
 def skip_by_dataset(dataset: Dataset) -> SkipReason | None:
@@ -52,6 +53,8 @@ def _skip_by_type(dataset: Dataset, keyword: str) -> SkipReason | None:
     kind = words(dataset, keyword)
     if _LOCALIZER.search(kind):
         return SkipReason.LOCALIZER
+    if names_calcium_scoring(kind):
+        return SkipReason.MEASUREMENT
     derived = kind.startswith("DERIVED")
     if derived:  # some workstations name a slab's projection or a map's quantity only in words
         kind += f" {words(dataset, 'SeriesDescription')} {words(dataset, 'DerivationDescription')}"
