@@ -3,15 +3,13 @@
 from functools import partial
 
 import numpy as np
-from ct_scans import bm3d_told_spectrum, pairs, parser, print_table, scikit_nlm
+from ct_scans import WHOLE_NOISE, bm3d_told_spectrum, pairs, parser, print_table, scikit_nlm
 
 from quietscan.filters.ct import lc_nlm, measures
 
 # diameter in mm, contrast in HU, tissue
 LESIONS = ((3, 300, "lung"), (3, 100, "soft tissue"), (8, -25, "soft tissue"))
 HEADINGS = ["PSNR, dB", "SSIM", "RMSE, HU", "Shift, HU", *(f"{mm} mm, {hu:+} HU" for mm, hu, _ in LESIONS)]
-# A quarter-dose slice holds the full-dose slice's noise, and three times as much variance again.
-WHOLE_NOISE = np.sqrt(4 / 3)
 
 
 def lesion_layers(full, spacing_mm):

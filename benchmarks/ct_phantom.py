@@ -1,4 +1,4 @@
-"""Task-based image quality of LC-NLM on a simulated water phantom, after AAPM TG-233.
+"""Task-based image quality of the default CT filter on a simulated water phantom, after AAPM TG-233.
 
 Prints, for each strength: the noise and its texture, the task transfer function at high and low contrast, and the
 detectability of faint discs by channelised Hotelling observers.
@@ -14,7 +14,7 @@ from quietscan.filters.ct import lc_nlm, measures
 from quietscan.filters.ct.phantom.scanner import Kernel, fbp_noise
 
 SIZE, SPACING_MM, WATER_RADIUS = 384, 0.7, 185
-NOISE_HU = 25.0
+NOISE_HU = {"smooth": 25.0, "standard": 25.0, "sharp": 50.0}  # each is about a quarter of routine dose
 KERNELS = {"smooth": Kernel(0.22), "standard": Kernel(0.35), "sharp": Kernel(0.55, 2.5, 0.6)}
 STRENGTHS = ("low", "medium", "high")
 INSERTS = {1000: (120.3, 120.6), 100: (120.3, 263.6), 30: (263.3, 191.6)}  # contrast in HU: centre
@@ -39,14 +39,14 @@ def sharp_disc(centre, radius):
     return np.clip(radius + 0.5 - distance, 0, 1)
 
 
-def noises(kernel, count, seed):
+def noises(name, count, seed):
     """Rays through the middle of the cylinder are the noisiest, as behind a bowtie filter that half evens them."""
     rng = np.random.default_rng(seed)
     offset = np.linspace(-1, 1, 128) * SIZE / np.sqrt(2) / WATER_RADIUS
     ray_sd = np.exp(np.sqrt(np.clip(1 - offset**2, 0, 1))) * np.ones((2, 1))
     for _ in range(count):
-        noise = fbp_noise((SIZE, SIZE), kernel, rng, ray_sd, views=480)
-        yield noise * NOISE_HU / regions(noise).std()
+        noise = fbp_noise((SIZE, SIZE), KERNELS[name], rng, ray_sd, views=480)
+        yield noise * NOISE_HU[name] / regions(noise).std()
 
 
 def regions(image):
@@ -65,7 +65,7 @@ def texture_and_sharpness(scans):
         plain = water(kernel)
         inserts = water(kernel, sum(hu * sharp_disc(centre, INSERT_RADIUS) for hu, centre in INSERTS.items()))
         squares, mean = [], 0
-        for noise in noises(kernel, scans, seed=1):
+        for noise in noises(name, scans, seed=1):
             squares.append([regions(image) for image in versions(plain + noise)])
             # Each noise is used with both signs, so that it cancels in the mean and leaves the filter's blur.
             mean += (np.array(versions(inserts + noise)) + versions(inserts - noise)) / (2 * scans)
@@ -117,12 +117,12 @@ def detectability(absent, present):
     return np.mean(results, axis=0)
 
 
-def observers(scans, kernel):
+def observers(scans, kernel_name):
     channels = channel_sets()
     discs = [hu * sum(sharp_disc(site, mm / SPACING_MM / 2) for site in SITES) for mm, hu in DISCS]
-    objects = [water(kernel, added) for added in (0.0, *discs)]
+    objects = [water(KERNELS[kernel_name], added) for added in (0.0, *discs)]
     outputs = {name: [] for name in channels}
-    for noise in noises(kernel, scans, seed=2):
+    for noise in noises(kernel_name, scans, seed=2):
         squares = np.array([[regions(image) for image in versions(clean + noise)] for clean in objects])
         for name, shapes in channels.items():
             outputs[name].append(np.tensordot(squares, shapes, ((3, 4), (1, 2))))
@@ -153,7 +153,7 @@ def main():
     parser.add_argument("--kernel", choices=KERNELS, default="standard", help="for the observers")
     arguments = parser.parse_args()
     texture_and_sharpness(arguments.scans // 5)
-    observers(arguments.scans, KERNELS[arguments.kernel])
+    observers(arguments.scans, arguments.kernel)
 
 
 if __name__ == "__main__":

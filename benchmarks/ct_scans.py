@@ -9,12 +9,14 @@ import pydicom
 from scipy import ndimage
 
 AIR_HU = -1024
+# A quarter-dose slice holds the full-dose slice's noise, and three times as much variance again.
+WHOLE_NOISE = np.sqrt(4 / 3)
 
 
 def parser(description):
     arguments = argparse.ArgumentParser(description=description)
     default = Path(__file__).resolve().parents[2] / "shared" / "data"
-    arguments.add_argument("--data", type=Path, default=default, help="holds ct/chest and ct/pairs")
+    arguments.add_argument("--data", type=Path, default=default, help="holds the folder ct")
     return arguments
 
 
@@ -52,7 +54,7 @@ def bm3d_told_spectrum(hu, noise):
     import bm3d
 
     vars(np).setdefault("trapz", np.trapezoid)  # bm4d 4.2 still calls it by the name that NumPy 2.4 dropped
-    spectrum = ndimage.gaussian_filter(np.abs(np.fft.fft2(noise)) ** 2, 8, mode="wrap")
+    spectrum = ndimage.gaussian_filter(np.abs(np.fft.fft2(noise)) ** 2, len(noise) / 64, mode="wrap")
     profile = bm3d.BM3DProfile()
     profile.num_threads = 1
     return bm3d.bm3d((hu - AIR_HU) / 2000, spectrum / 2000**2, profile) * 2000 + AIR_HU

@@ -7,6 +7,7 @@ from ct_pairs import HEADINGS, score
 from ct_scans import chest, pairs, parser, print_table, timed, unpadded
 
 from quietscan.filters.ct import lc_nlm, measures
+from quietscan.filters.ct.measures.findings import CALCIFICATION, Kept, findings_kept
 from quietscan.filters.ct.phantom.scanner import Kernel, fbp_noise
 from quietscan.filters.ct.training.site import build_database
 
@@ -19,26 +20,20 @@ def main():
     site = [hu for slices in patients[::2] for hu in slices]
     originals = [hu for slices in patients[1::2] for hu in slices[2::4]]
     held_out = [(hu + NOISE_HU * fbp_noise(hu.shape, Kernel(0.35), rng), hu) for hu in originals]
-    quarter_dose = [(low, full) for low, full, _ in pairs(options.data)][::4]
+    quarter_dose = list(pairs(options.data))
     print(
         f"Built from {len(site)} slices; tried on {len(held_out)} of other patients, and {len(quarter_dose)} pairs.\n"
     )
 
-    rows, details = [], []
-    for method in ("adaptive", "paper"):
-        built, seconds = timed(build_database, unpadded(site), method)
-        for name, database in (("built-in", None), (f"site, built in {seconds:.0f} s", built)):
-            denoise = partial(lc_nlm, method=method, database=database)
-            row = [f"{method}, {name}"]
-            for cases in (held_out, quarter_dose):
-                results = [(denoise(noisy), reference) for noisy, reference in cases]
-                row.append(f"{np.mean([measures.psnr_db(*pair) for pair in results]):.2f}")
-                row.append(f"{np.mean([np.sqrt(np.mean((a - b) ** 2)) for a, b in results]):.1f}")
-            rows.append(row)
-            if method == "adaptive":
-                details.append([name, *score(pairs(options.data), denoise)])
-    print_table(["Database", "Chest PSNR, dB", "Chest RMSE, HU", "Pairs PSNR, dB", "Pairs RMSE, HU"], rows)
-    print_table(["Adaptive, on all pairs", *HEADINGS], details)
+    built, seconds = timed(build_database, unpadded(site), "adaptive")
+    rows = []
+    for name, database in (("Built in", None), (f"The site's, built in {seconds:.0f} s", built)):
+        denoise = partial(lc_nlm, database=database)
+        psnr_db = np.mean([measures.psnr_db(denoise(noisy), reference) for noisy, reference in held_out])
+        rng = np.random.default_rng(0)
+        kept = [findings_kept(denoise, low, mm, rng, [CALCIFICATION])[CALCIFICATION] for low, _, mm in quarter_dose]
+        rows.append([name, f"{psnr_db:.2f}", *score(quarter_dose, denoise), f"{sum(kept, Kept()).share:.2f}"])
+    print_table(["Database", "Chest PSNR, dB", *HEADINGS, "Calcification"], rows)
 
 
 if __name__ == "__main__":

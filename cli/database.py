@@ -1,4 +1,4 @@
-"""`quietscan database build`: a CT patch database from a site's own scans."""
+"""`quietscan database build`: a CT database from a site's own scans."""
 
 import os
 import zipfile
@@ -29,7 +29,10 @@ def build(
     method: Annotated[Method, typer.Option(help="The method that will use it.")] = "adaptive",
     steps: Annotated[int, typer.Option(min=1, max=20_000, help="How long to fit, for the adaptive method.")] = 3000,
 ) -> None:
-    """Build a patch database from routine-dose scans. Files that LC-NLM would not filter are left out."""
+    """Refit the CT filter's network, or sample the paper method's patches, from routine-dose scans.
+
+    Files that the filter would pass through are left out.
+    """
     # These bring in numba, which the other commands should not wait for.
     from quietscan.filters.ct import DatabaseError
     from quietscan.filters.ct.training.site import build_database

@@ -1,4 +1,4 @@
-"""The adapter for LC-NLM."""
+"""The adapter for the CT filter, `lc-nlm`."""
 
 from functools import lru_cache
 from pathlib import Path

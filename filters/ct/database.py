@@ -12,29 +12,32 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from .adaptive.grid import STRIDE
 from .adaptive.kernels import PATCH
 from .adaptive.matmul import ROW_MULTIPLE
-from .adaptive.noise_map import TEXTURE_FEATURES
+from .adaptive.network import CONTEXT
 
-FORMAT_VERSION = 1
 METHODS = ("adaptive", "paper")
-CONTEXT = TEXTURE_FEATURES + 2  # the noise texture, how near air the patch is, and a constant
+FORMAT_VERSIONS = {"adaptive": 2, "paper": 1}
 LARGEST_UNPACKED_BYTES = 1 << 30
 # The arrays of each method. A named length must be the same wherever it appears.
-LAYOUTS: dict[str, dict[str, tuple[int | str, ...]]] = {
+Layout = dict[str, tuple[int | str, ...]]
+LAYOUTS: dict[str, Layout] = {
     "paper": {"patches": ("patches", "side", "side")},
     "adaptive": {
         "analysis": ("components", PATCH**2),
         "synthesis": (PATCH**2, "components"),
         "embedding": ("key", "components"),
         "embedding_noise": ("key", CONTEXT),
-        "keys": ("cells", "key"),
-        "spectra": ("components", "cells"),
+        "keys": ("entries", "key"),
+        "spectra": ("components", "entries"),
         "spectra_noise": ("components", CONTEXT),
         "evidence": ("components", 1),
-        "window": (PATCH**2, 1),
+        "offsets": ("components", 1),
     },
 }
+ADAPTIVE_FORMAT_1: Layout = {name: axes for name, axes in LAYOUTS["adaptive"].items() if name != "offsets"}
+ADAPTIVE_FORMAT_1["window"] = (PATCH**2, 1)
 
 
 class DatabaseError(ValueError):
@@ -43,7 +46,7 @@ class DatabaseError(ValueError):
 
 @dataclass(frozen=True, eq=False)
 class Database:
-    """What one method knows of clean patches; LAYOUTS lists its arrays."""
+    """The paper method's clean patches, or the weights of the adaptive method's network; LAYOUTS lists the arrays."""
 
     method: str
     arrays: Mapping[str, NDArray[Any]]
@@ -59,7 +62,8 @@ class Database:
     def save(self, path: Path) -> None:
         """Write the file whole or not at all."""
         unfinished = path.with_name(f".{path.name}.unfinished")
-        contents: dict[str, Any] = {"format_version": FORMAT_VERSION, "method": self.method, **self.arrays}
+        version = FORMAT_VERSIONS[self.method]
+        contents: dict[str, Any] = {"format_version": version, "method": self.method, **self.arrays}
         try:
             with unfinished.open("wb") as file:
                 np.savez_compressed(file, **contents)
@@ -102,16 +106,28 @@ def _read(path: Path, method: str) -> Database:
         zlib.error,
     ) as error:
         raise DatabaseError(f"{path}: damaged, or not a quietscan database; {rebuild}") from error
-    if version > FORMAT_VERSION:
-        raise DatabaseError(
-            f"{path}: format {version} is newer than this quietscan reads ({FORMAT_VERSION}); upgrade, or {rebuild}"
-        )
     if made_for != method:
         raise DatabaseError(f'{path}: built for the "{made_for}" method, not "{method}"; use that method, or {rebuild}')
-    if fault := _fault(arrays, LAYOUTS[method]):
+    if version > (newest := FORMAT_VERSIONS[method]):
+        raise DatabaseError(
+            f"{path}: format {version} is newer than this quietscan reads ({newest}); upgrade, or {rebuild}"
+        )
+    outdated = method == "adaptive" and version == 1
+    if fault := _fault(arrays, ADAPTIVE_FORMAT_1 if outdated else LAYOUTS[method]):
         raise DatabaseError(f"{path}: {fault}; {rebuild}")
+    if outdated:
+        arrays = _from_format_1(arrays)
     kind = np.float32 if method == "adaptive" else None
     return Database(method, {name: np.ascontiguousarray(arrays[name], kind) for name in LAYOUTS[method]})
+
+
+def _from_format_1(arrays: dict[str, NDArray[Any]]) -> dict[str, NDArray[Any]]:
+    """Format 1 had no offsets, and averaged overlapping patches under a window, which is now part of the synthesis."""
+    log_window = arrays["window"].astype(float).reshape(PATCH // STRIDE, STRIDE, PATCH // STRIDE, STRIDE)
+    window = np.exp(log_window - log_window.max(axis=(0, 2), keepdims=True))
+    window /= window.sum(axis=(0, 2), keepdims=True)
+    synthesis = arrays["synthesis"] * window.reshape(-1, 1)
+    return arrays | {"synthesis": synthesis, "offsets": np.zeros_like(arrays["evidence"])}
 
 
 def _unpack(path: Path) -> dict[str, NDArray[Any]]:
@@ -124,7 +140,7 @@ def _unpack(path: Path) -> dict[str, NDArray[Any]]:
         }
 
 
-def _fault(arrays: Mapping[str, NDArray[Any]], layout: Mapping[str, tuple[int | str, ...]]) -> str | None:
+def _fault(arrays: Mapping[str, NDArray[Any]], layout: Layout) -> str | None:
     lengths: dict[int | str, int] = {}
     for name, axes in layout.items():
         if name not in arrays:
@@ -140,6 +156,6 @@ def _fault(arrays: Mapping[str, NDArray[Any]], layout: Mapping[str, tuple[int | 
             return f'the array "{name}" holds values that are not finite numbers'
     if lengths.get("side", 1) % 2 == 0:
         return "its patches have no centre pixel"
-    if any(lengths.get(axis, 0) % ROW_MULTIPLE for axis in ("components", "key", "cells")):
-        return f"its components, keys and cells do not come in multiples of {ROW_MULTIPLE}"
+    if any(lengths.get(axis, 0) % ROW_MULTIPLE for axis in ("components", "key", "entries")):
+        return f"its components, keys and codebook entries do not come in multiples of {ROW_MULTIPLE}"
     return None

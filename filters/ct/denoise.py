@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from .adaptive import method as adaptive
+from .adaptive.strength import STRENGTHS
 from .arrays import Floats, Mask
 from .database import METHODS, Database, load_database
 from .noise import soft_tissue_noise
@@ -13,7 +14,7 @@ from .padding import fill_padding, undeclared_padding
 from .paper import method as paper
 
 # Part of every derived image's UID: raise it whenever the same input and database would give other pixels.
-ALGORITHM_VERSION = 1
+ALGORITHM_VERSION = 2
 
 PAPER_ITERATIONS = {"low": 1, "medium": 2, "high": 4}
 LARGEST_HU = 1e7
@@ -40,18 +41,19 @@ def lc_nlm(
     iterations: int | None = None,
     search: str | None = None,
 ) -> Floats:
-    """Denoise one CT slice by locally-consistent non-local means, and return it in HU as float32.
+    """Denoise one CT slice, and return it in HU as float32.
 
-    Each patch is matched against a database of clean patches. A pixel is then the mean of the matches that cover
-    it, weighted by how well each agrees with the slice around that pixel. The border is mirrored, the cost is linear
-    in the number of pixels, and one thread is used.
+    The default method is a learned filter that descends from locally-consistent non-local means (LC-NLM). A small
+    neural network, trained on simulated scans, estimates the noise in each patch, and a share of that is subtracted:
+    little at routine dose, and most in a noisy slice. It searches no database of patches; the "paper" method does.
+    The border is mirrored, the cost is linear in the number of pixels, and one thread is used.
 
     Args:
         hu: A 2-D slice in Hounsfield units, of any real type.
         method: "paper" is the algorithm published as "Efficient Low-Dose CT Denoising by Locally-Consistent
-            Non-Local Means (LC-NLM)". "adaptive" follows the slice's own noise, and keeps small findings better.
+            Non-Local Means (LC-NLM)". "adaptive" is the learned filter, which keeps small findings better.
         strength: "low", "medium" or "high": the share of the noise removed, or the paper's 1, 2 or 4 iterations.
-        database: From `load_database`; by default the method's built-in one.
+        database: The network's weights or the paper's patches, from `load_database`; by default the built-in ones.
         padding: True outside the reconstructed field. Those pixels come back unchanged and affect no others.
             Padding at or below -1500 HU is recognised without a mask.
         patch_size: Paper method only. Odd; by default the database's own, 5 for the built-in one.
@@ -110,8 +112,8 @@ def checked_slice(hu: ArrayLike, padding: ArrayLike | None) -> tuple[Floats, Mas
 def _check_choices(method: str, strength: str, database: Database | None) -> None:
     if method not in METHODS:
         raise ValueError(f"no method {method!r}; choose one of {', '.join(METHODS)}")
-    if strength not in adaptive.STRENGTHS:
-        raise ValueError(f"no strength {strength!r}; choose one of {', '.join(adaptive.STRENGTHS)}")
+    if strength not in STRENGTHS:
+        raise ValueError(f"no strength {strength!r}; choose one of {', '.join(STRENGTHS)}")
     if database is not None and database.method != method:
         raise ValueError(f'the database was built for the "{database.method}" method, not "{method}"')
 
@@ -135,8 +137,6 @@ def _filtered(
         iterations = PAPER_ITERATIONS[strength] if iterations is None else iterations
         result = paper.denoise(filled, database, patch_size, gamma, iterations, search)
     else:
-        result = adaptive.denoise(
-            filled, outside, database or load_database(None, method), adaptive.STRENGTHS[strength]
-        )
+        result = adaptive.denoise(filled, outside, database or load_database(None, method), STRENGTHS[strength])
     np.copyto(result, image, where=outside)
     return result

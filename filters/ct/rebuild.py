@@ -10,19 +10,21 @@ from .database import METHODS, Database, built_in_path
 from .paper.method import PATCH_SIZE
 from .phantom.scenes import simulated_example
 from .training.examples import prepare
-from .training.fit import LINEARITY_PENALTY, first_guess, fit
+from .training.fit import first_guess, fit
 from .training.paper_database import simulated_database
 
-SEED, SCENES, STEPS, RATE = 0, 1000, 18_000, 3e-3
+SEED, SCENES, STEPS, RATE = 0, 1000, 26_000, 5e-3
 
 
 def adaptive_database(scenes: int = SCENES, steps: int = STEPS) -> Database:
     rng = np.random.default_rng(SEED)
     examples = [prepare(simulated_example(rng)) for _ in track(range(scenes), "Simulating")]
-    # Full linearity_penalty from the start would hold back the learning of everything else.
-    progress = np.arange(steps) / steps
-    rough = fit(first_guess(examples, rng), examples, rng, track(progress, "Fitting"), RATE, LINEARITY_PENALTY / 15)
-    return fit(rough, examples, rng, track(progress[::3], "Steadying"), RATE / 2)
+    return fit(first_guess(rng), examples, rng, track(np.arange(steps) / steps, "Fitting"), RATE)
+
+
+def _in_half_precision(database: Database) -> Database:
+    """For saving: it halves the file, and moves no pixel by more than a fraction of a HU."""
+    return Database(database.method, {name: array.astype(np.float16) for name, array in database.arrays.items()})
 
 
 def main() -> None:
@@ -35,7 +37,7 @@ def main() -> None:
         if arguments.into:
             arguments.into.mkdir(parents=True, exist_ok=True)
             path = arguments.into / f"{method}.npz"
-        database = simulated_database(PATCH_SIZE) if method == "paper" else adaptive_database()
+        database = simulated_database(PATCH_SIZE) if method == "paper" else _in_half_precision(adaptive_database())
         database.save(path)
         print(f"{path}: {database.digest}")
 

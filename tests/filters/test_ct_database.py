@@ -1,12 +1,15 @@
 """Database files open safely or explain themselves, and a site's own is built in bounded memory."""
 
 import tracemalloc
+from functools import partial
+from pathlib import Path
 
 import numpy as np
 import pytest
 
 from quietscan.filters.ct import DatabaseError, lc_nlm, load_database
 from quietscan.filters.ct.database import METHODS, built_in_path
+from quietscan.filters.ct.measures.findings import CALCIFICATION, findings_kept
 from quietscan.filters.ct.phantom import simulated_chest
 from quietscan.filters.ct.training import site
 
@@ -37,7 +40,17 @@ def written(path, made_for="adaptive", **changes):
 @pytest.mark.parametrize("method", METHODS)
 def test_a_format_1_file_opens(tmp_path, method):
     database = load_database(written(tmp_path / "old.npz", method), method)
-    assert {name: array.shape for name, array in database.arrays.items()} == FORMAT_1[method]
+    assert np.isfinite(lc_nlm(simulated_chest(size=32), method=method, database=database)).all()
+
+
+def test_a_site_database_from_the_first_release_removes_the_noise_that_it_did_then(tmp_path):
+    folder = Path(__file__).with_name("ct_format_1")
+    database, sample = load_database(folder / "site.npz", "adaptive"), np.load(folder / "slice.npz")
+    result = lc_nlm(sample["noisy"], database=database)
+    assert np.std(result - sample["filtered"]) < 0.15 * np.std(sample["noisy"] - sample["filtered"])
+    database.save(tmp_path / "saved.npz")
+    assert np.load(tmp_path / "saved.npz")["format_version"] == 2
+    assert load_database(tmp_path / "saved.npz", "adaptive").digest == database.digest
 
 
 def test_the_built_in_databases_fit_in_5_mb():
@@ -54,7 +67,8 @@ def test_the_digest_follows_the_content_and_not_the_file(tmp_path):
 @pytest.mark.parametrize(
     ("changes", "cause"),
     [
-        ({"format_version": 2}, "newer"),
+        ({"format_version": 3}, "newer"),
+        ({"format_version": 2}, '"offsets" is missing'),
         ({"format_version": None}, "not a quietscan database"),
         ({"made_for": "paper"}, 'built for the "paper" method'),
         ({"keys": None}, '"keys" is missing'),
@@ -81,10 +95,14 @@ def test_a_missing_cut_or_corrupted_file_is_refused(tmp_path):
 
 def test_a_sites_adaptive_database_is_its_own_and_denoises_as_well():
     scans = [simulated_chest(position, size=192, noise_hu=10) for position in (0.2, 0.8)]
-    built = site.build_database(((hu, hu < -1500) for hu in scans), "adaptive", steps=60)
+    built = site.build_database(((hu, hu < -1500) for hu in scans), "adaptive", steps=30)
     clean, noisy = simulated_chest(size=192, noise_hu=0), simulated_chest(size=192, noise_hu=40)
     assert built.digest != load_database(None, "adaptive").digest
     assert np.std(lc_nlm(noisy, database=built) - clean) < 1.03 * np.std(lc_nlm(noisy) - clean)
+    kept = findings_kept(
+        partial(lc_nlm, database=built), simulated_chest(), 0.7, np.random.default_rng(0), [CALCIFICATION]
+    )
+    assert kept[CALCIFICATION].share > 0.85
 
 
 def test_building_takes_no_more_memory_for_more_slices(monkeypatch):

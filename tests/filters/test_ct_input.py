@@ -4,7 +4,6 @@ import hashlib
 import os
 import subprocess
 import sys
-from importlib.util import find_spec
 
 import numpy as np
 import pytest
@@ -12,10 +11,10 @@ import pytest
 from quietscan.filters.ct import denoise_slice, estimate_noise, lc_nlm, load_database
 from quietscan.filters.ct.phantom import simulated_chest
 
-METHODS = ["adaptive", *(["paper"] if find_spec("pyflann_ibeis") else [])]
+METHODS = ["adaptive", "paper"]
 
 
-def water(shape, noise_hu=20):
+def water(shape, noise_hu=40):
     return np.rint(np.random.default_rng(0).normal(0, noise_hu, shape))
 
 
@@ -35,12 +34,12 @@ def test_any_shape_comes_back_no_noisier(shape, method):
 def test_a_large_slice_is_filtered_evenly_up_to_its_border():
     result = lc_nlm(water((1024, 1021)))
     parts = [result[:4], result[-4:], result[:, :4], result[:, -4:], *(result[n::4, m::4] for n, m in np.ndindex(4, 4))]
-    assert all(part.std() < 10 for part in parts)
+    assert all(part.std() < 20 for part in parts)
     assert np.ptp([part.std() for part in parts[4:]]) < 0.03 * result.std()  # the patch grid leaves no pattern
 
 
 def test_type_and_memory_order_change_nothing_and_the_input_is_left_alone():
-    hu = water((40, 50)) + 100
+    hu = water((40, 50), 20) + 100
     expected = lc_nlm(hu)
     for given in (hu.astype(">i2"), hu.astype(np.uint8), np.asfortranarray(hu, np.float32), hu.astype(np.float32)):
         given.flags.writeable = False
@@ -59,7 +58,7 @@ def test_padding_comes_back_unchanged_and_its_value_reaches_no_other_pixel(metho
     outside = outside_circle(64)
     first, second = (lc_nlm(np.where(outside, v, water((64, 64))), padding=outside, method=method) for v in (9, np.nan))
     assert (first[outside] == 9).all() and np.isnan(second[outside]).all()
-    assert np.array_equal(first[~outside], second[~outside]) and first[~outside].std() < 12
+    assert np.array_equal(first[~outside], second[~outside]) and first[~outside].std() < 28
 
 
 @pytest.mark.parametrize("padding_hu", [-1500, -2000, -3024 + water((96, 96), 2)], ids=["-1500", "-2000", "lossy"])
@@ -67,14 +66,14 @@ def test_padding_is_recognised_without_a_mask(padding_hu):
     outside = outside_circle(96)
     hu = np.where(outside, padding_hu, water((96, 96)))
     assert np.array_equal(lc_nlm(hu), lc_nlm(hu, padding=outside))
-    assert estimate_noise(hu) == pytest.approx(20, rel=0.1)
+    assert estimate_noise(hu) == pytest.approx(40, rel=0.1)
 
 
 def test_clipped_air_neither_hides_the_noise_nor_goes_below_its_floor():
     outside = outside_circle(128)
     result = lc_nlm(np.where(outside, -1024, water((128, 128))))
     assert result.min() == -1024 and np.median(result[outside]) == -1024
-    assert result[~outside].std() < 11
+    assert result[~outside].std() < 22
 
 
 @pytest.mark.parametrize(

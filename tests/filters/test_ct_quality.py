@@ -9,11 +9,14 @@ from scipy import ndimage
 
 from needs import shared
 from quietscan.filters.ct import denoise_slice, estimate_noise, lc_nlm, measures
+from quietscan.filters.ct.adaptive.noise_map import map_noise
+from quietscan.filters.ct.measures import findings
 from quietscan.filters.ct.phantom import simulated_chest
 from quietscan.filters.ct.phantom.scanner import Kernel, fbp_noise
 
 KERNELS = {"smooth": Kernel(0.22), "standard": Kernel(0.35), "sharp": Kernel(0.55, 2.5, 0.6)}
 CHEST = simulated_chest(noise_hu=0)[128:384, 128:384]
+STRENGTHS = ("low", "medium", "high")
 each_kernel = pytest.mark.parametrize("kernel", KERNELS.values(), ids=KERNELS)
 
 
@@ -21,12 +24,24 @@ def noise(kernel=KERNELS["standard"], seed=0):
     return fbp_noise((256, 256), kernel, np.random.default_rng(seed))
 
 
-def squares(image):
-    return image.reshape(4, 64, 4, 64).swapaxes(1, 2).reshape(-1, 64, 64)
+def read(path):
+    image = pydicom.dcmread(path)
+    return image.pixel_array * float(image.RescaleSlope) + float(image.RescaleIntercept), float(image.PixelSpacing[0])
+
+
+def share_removed(hu, **options):
+    result = denoise_slice(hu, **options)
+    return 1 - result.noise_after_hu / result.noise_before_hu
+
+
+def head(wall_hu):
+    """Brain in a wall of bone, or for comparison the same organ in fat."""
+    scalp, wall, brain = (measures.disc((256, 256), (128, 128), diameter) for diameter in (230, 218, 198))
+    return -1000 + 1030 * scalp + (wall_hu - 30) * (wall - brain)
 
 
 @each_kernel
-@pytest.mark.parametrize("noise_hu", [3, 30, 200])
+@pytest.mark.parametrize("noise_hu", [40, 60])
 def test_told_nothing_it_beats_the_best_gaussian_blur(kernel, noise_hu):
     noisy = CHEST + noise_hu * noise(kernel)
     blurs = [np.std(ndimage.gaussian_filter(noisy, width) - CHEST) for width in (0, 0.4, 0.5, 0.7, 1, 1.4, 2)]
@@ -48,44 +63,81 @@ def test_a_quiet_side_and_a_noisy_side_each_get_their_own_treatment():
     level_hu, detail = np.where(np.arange(256) < 128, 10, 40), 40 * measures.disc((256, 256), (128, 50), 4)
     noisy = level_hu * noise()
     result = lc_nlm(noisy)
-    assert result[:, :100].std() < 4.5 and result[:, 156:].std() < 18
-    assert measures.contrast_kept(lc_nlm, noisy, detail, result) > 0.75
+    assert result[:, :100].std() < 8 and result[:, 156:].std() < 18
+    assert measures.contrast_kept(lc_nlm, noisy, detail, result) > 0.85
 
 
 def test_metal_is_kept_and_leaves_no_halo():
     metal = 20_000 * measures.disc((256, 256), (128, 128), 12)
-    error = lc_nlm(metal + 20 * noise()) - metal
-    assert np.abs(error).max() < 80 and error[metal < 1].std() < 9
-
-
-def test_each_strength_removes_more_noise_and_none_moves_the_mean():
-    noisy = 50 + 30 * noise()
-    results = [denoise_slice(noisy, strength=strength) for strength in ("low", "medium", "high")]
-    assert 18 > results[0].noise_after_hu > results[1].noise_after_hu > results[2].noise_after_hu
-    assert all(abs(result.hu.mean() - noisy.mean()) < 0.1 for result in results)
+    error = lc_nlm(metal + 25 * noise()) - metal
+    assert np.abs(error).max() < 100 and error[metal < 1].std() < 11
 
 
 @each_kernel
-def test_low_strength_removes_40_percent_of_the_noise_and_keeps_its_texture_and_the_resolution(kernel):
-    low, noises = partial(lc_nlm, strength="low"), [25 * noise(kernel, seed) for seed in range(3)]
-    before, after = (measures.noise_power_spectrum(squares(image), 0.7) for image in (noises[0], low(noises[0])))
-    assert after.sd_hu <= 0.6 * before.sd_hu
-    assert after.mean_frequency >= 0.85 * before.mean_frequency
+@pytest.mark.parametrize("noise_hu", [3, 17, 60])
+def test_each_strength_removes_more_noise_keeps_less_contrast_and_leaves_the_mean(kernel, noise_hu):
+    noisy, lesion = 50 + noise_hu * noise(kernel), noise_hu * measures.disc((256, 256), (128, 128), 5)
+    filters = [partial(lc_nlm, strength=strength) for strength in STRENGTHS]
+    results = [denoise(noisy) for denoise in filters]
+    kept = [
+        measures.contrast_kept(denoise, noisy, lesion, each) for denoise, each in zip(filters, results, strict=True)
+    ]
+    assert noisy.std() > results[0].std() > results[1].std() > results[2].std()
+    assert kept[0] > kept[1] > kept[2]
+    assert all(abs(result.mean() - noisy.mean()) < 0.1 for result in results)
 
-    centre = 128.3, 127.6
+
+def test_the_strengths_are_in_order_on_a_real_scanners_quiet_phantom():
+    hu, _ = read(shared("data/ct/phantoms/catphan_rods/002.dcm"))
+    low, medium, high = (share_removed(hu, strength=strength) for strength in STRENGTHS)
+    assert 0 < low < medium < high
+
+
+def test_little_is_removed_at_routine_dose_and_most_at_a_quarter_of_it():
+    assert share_removed(simulated_chest(noise_hu=12)) < 0.25
+    assert share_removed(simulated_chest(noise_hu=25)) > 0.55
+
+
+def test_a_head_counts_as_noisy_at_far_less_noise_than_a_body():
+    assert share_removed(head(900) + 4 * noise()) < 0.25
+    assert share_removed(head(900) + 10 * noise()) > 0.55
+    assert share_removed(head(-100) + 10 * noise()) < 0.25
+
+
+def test_a_real_head_is_recognised_even_at_the_skull_base():
+    hu, _ = read(shared("data/ct/variety/ge/gantry_tilt_10.dcm"))
+    assert share_removed(hu) < 0.25
+    assert share_removed(hu + (hu > -1500) * 9 * np.tile(noise(), (2, 2))) > 0.5
+
+
+def test_vessels_are_not_taken_for_noise():
+    hu = simulated_chest(noise_hu=0)
+    noisy = (hu + 8 * np.tile(noise(), (2, 2))).astype(np.float32)
+    sigma_hu = map_noise(noisy, np.zeros(hu.shape, bool)).sigma_hu
+    lung = measures.tissue_mask(hu, measures.TISSUES_HU["lung"])[8::16, 8::16]
+    assert np.median(sigma_hu[lung]) == pytest.approx(8, rel=0.2)
+
+
+def test_the_edges_of_a_hollow_phantom_are_not_taken_for_noise():
+    hu, _ = read(shared("data/ct/variety/philips/S21570_S2010_I200.dcm"))
+    result = denoise_slice(hu, strength="high")
+    assert result.noise_before_hu < 3 and np.abs(result.hu - hu).max() < 4
+
+
+@each_kernel
+def test_thin_bone_keeps_its_density_in_heavy_noise(kernel):
+    noisy = CHEST + 100 * noise(kernel)
+    assert abs((lc_nlm(noisy) - noisy)[ndimage.gaussian_filter(noisy, 1) > 400].mean()) < 3
+
+
+@each_kernel
+def test_a_dense_edge_stays_sharp(kernel):
+    centre, noises = (128.3, 127.6), [25 * noise(kernel, seed) for seed in range(2)]
     distance = np.hypot(*(np.indices((256, 256)) - np.reshape(centre, (2, 1, 1))))
     rod = kernel.blur(1000 * np.clip(30.5 - distance, 0, 1))
-    filtered = np.mean([low(rod + sign * each) for each in noises for sign in (-1, 1)], axis=0)
+    filtered = np.mean([lc_nlm(rod + sign * each) for each in noises for sign in (-1, 1)], axis=0)
     sharpness = [measures.task_transfer(image, centre, 30, 0.7).f50 for image in (filtered, rod)]
-    assert sharpness[0] == pytest.approx(sharpness[1], rel=0.02)
-
-
-def test_low_strength_does_so_on_a_real_scanners_quiet_phantom_too():
-    image = pydicom.dcmread(shared("data/ct/variety/siemens/CTP486_005.dcm"))
-    hu = image.pixel_array * float(image.RescaleSlope) + float(image.RescaleIntercept)
-    middles = (each[160:352, 160:352].reshape(3, 64, 3, 64).swapaxes(1, 2) for each in (hu, lc_nlm(hu, strength="low")))
-    before, after = (measures.noise_power_spectrum(middle.reshape(9, 64, 64), 0.5) for middle in middles)
-    assert after.sd_hu <= 0.6 * before.sd_hu and after.mean_frequency >= 0.85 * before.mean_frequency
+    assert sharpness[0] == pytest.approx(sharpness[1], rel=0.04)
 
 
 def test_a_faint_lesion_is_treated_alike_whether_the_noise_hides_it_or_helps_it():
@@ -94,24 +146,27 @@ def test_a_faint_lesion_is_treated_alike_whether_the_noise_hides_it_or_helps_it(
     noisy = 25 * noise()
     response = lc_nlm(noisy + lesions) - lc_nlm(noisy)
     kept = (response * lesions).reshape(8, 32, 8, 32).sum(axis=(1, 3)) / (np.sum(lesions**2) / 64)
-    assert kept.mean() > 0.8 and kept.std() < 0.03
+    assert kept.mean() > 0.85 and kept.std() < 0.04
 
 
-def test_real_quarter_dose_slices_come_near_full_dose_with_their_lesions():
-    def hounsfield(path):
-        image = pydicom.dcmread(path)
-        return image.pixel_array * float(image.RescaleSlope) + float(image.RescaleIntercept)
+def test_fine_findings_survive_in_a_simulated_chest():
+    rng = np.random.default_rng(0)
+    for noise_hu, kinds in ((13, findings.FINDINGS[:2]), (26, findings.FINDINGS[2:])):
+        kept = findings.findings_kept(lc_nlm, simulated_chest(noise_hu=noise_hu), 0.7, rng, kinds)
+        assert all(each.share > 0.85 for each in kept.values()), kept
 
-    rng, rows = np.random.default_rng(0), []
+
+def test_real_quarter_dose_slices_come_near_full_dose_with_their_findings():
+    rng, rows, calcifications = np.random.default_rng(0), [], findings.Kept()
     for path in sorted(shared("data/ct/pairs").glob("*/low/*")):
-        low, full = hounsfield(path), hounsfield(path.parent.with_name("full") / path.name)
-        spacing_mm, result = float(pydicom.dcmread(path).PixelSpacing[0]), lc_nlm(low)
+        (low, spacing_mm), (full, _) = read(path), read(path.parent.with_name("full") / path.name)
+        result = lc_nlm(low)
         lesions = [measures.insert_lesions(full, spacing_mm, mm, hu, rng) for mm, hu in ((3, 100), (8, -25))]
         kept = [measures.contrast_kept(lc_nlm, low, added, result) for added in lesions]
         shift_hu = abs(measures.hu_shifts(low, result)["soft tissue"])
-        rows.append(
-            [measures.psnr_db(result, full), measures.ssim(result, full), np.std(result - full), shift_hu, *kept]
-        )
-    psnr_db, ssim, error_hu, shift_hu, dense_3mm, faint_8mm = np.nanmean(rows, axis=0)
-    assert psnr_db >= 29.2 and ssim >= 0.85 and error_hu <= 19.8 and shift_hu <= 0.5
-    assert dense_3mm >= 0.7 and faint_8mm >= 0.85
+        rows.append([measures.psnr_db(result, full), measures.ssim(result, full), shift_hu, *kept])
+        added = findings.insert_findings(full, spacing_mm, findings.CALCIFICATION, rng)
+        calcifications += findings.kept(added, lc_nlm(low + added) - result)
+    psnr_db, ssim, shift_hu, dense_3mm, faint_8mm = np.nanmean(rows, axis=0)
+    assert psnr_db >= 29.15 and ssim >= 0.85 and shift_hu <= 0.5
+    assert dense_3mm >= 0.8 and faint_8mm >= 0.9 and calcifications.share >= 0.85

@@ -1,1 +1,1 @@
-"""The default method: a learned filter that follows the slice's own noise."""
+"""The default method: a learned filter that descends from LC-NLM, and follows the slice's own noise."""

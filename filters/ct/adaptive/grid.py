@@ -11,7 +11,7 @@ STRIDE = 4
 
 @dataclass(frozen=True)
 class PatchGrid:
-    """An image dealt into STRIDE² planes, by row and column modulo STRIDE, and flattened.
+    """An image split into STRIDE² planes, by row and column modulo STRIDE, and flattened.
 
     Patch n has its corner at element n of the first plane, so the same pixel of consecutive patches is consecutive
     in memory. The last patches of a row wrap round into the next; they touch only the image's outer margin.

@@ -4,15 +4,13 @@ Every array holds one patch to a column (see `PatchGrid`), so each inner loop ru
 """
 
 import numpy as np
-from numba import njit
 
+from ...cache import kernel
 from ..arrays import Floats, Indices
 
 PATCH = 12
-REACH = 2  # a pixel judges each match over the 5×5 patch centred on it, as in the paper
-H_SQUARED = 2.0  # Eq. 3's h², in noise SDs
 
-compiled = njit(cache=True, fastmath=True, error_model="numpy")
+compiled = kernel(fastmath=True, error_model="numpy")
 ONE = np.float32(1)
 LOG_TERMS = (0.997122, -0.46999, 0.224282, -0.058397)  # of log(1 + x), from x to x⁴, fitted over 0..1
 EXP_TERMS = (0.695432, 0.226933, 0.077387)  # of 2^x - 1, from x to x³
@@ -74,11 +72,12 @@ def describe(textures: Floats, tiles: Indices, context: Floats) -> None:
 
 
 @compiled
-def magnitudes(components: Floats, out: Floats) -> None:
-    """log(1 + component²)."""
-    source, target = components.reshape(-1), out.reshape(-1)
-    for n in range(len(source)):
-        target[n] = _log(ONE + source[n] * source[n])
+def magnitudes(components: Floats, offsets: Floats, out: Floats) -> None:
+    """log(1 + (component + offset)²). The offset lets the network tell a bright speck from a dark one."""
+    for row in range(len(components)):
+        source, target, offset = components[row], out[row], offsets[row, 0]
+        for n in range(len(source)):
+            target[n] = _log(ONE + (source[n] + offset) * (source[n] + offset))
 
 
 @compiled
@@ -91,21 +90,21 @@ def rectify(query: Floats, from_noise: Floats) -> None:
 @compiled
 def softmax(attention: Floats, scratch: Floats) -> None:
     """Turn each column's scores into weights that are proportional to their exponentials and sum to 1."""
-    cells, count = attention.shape
+    entries, count = attention.shape
     best, total = scratch[0], scratch[1]
     for n in range(count):
         best[n], total[n] = attention[0, n], 0
-    for cell in range(cells):
-        scores = attention[cell]
+    for entry in range(entries):
+        scores = attention[entry]
         for n in range(count):
             best[n] = max(best[n], scores[n])
-    for cell in range(cells):
-        scores = attention[cell]
+    for entry in range(entries):
+        scores = attention[entry]
         for n in range(count):
             scores[n] = _exp(scores[n] - best[n])
             total[n] += scores[n]
-    for cell in range(cells):
-        scores = attention[cell]
+    for entry in range(entries):
+        scores = attention[entry]
         for n in range(count):
             scores[n] /= total[n]
 
@@ -122,64 +121,10 @@ def wiener(share: Floats, noise: Floats, evidence: Floats, magnitude: Floats, co
 
 
 @compiled
-def consistency(removed: Floats, window: Floats, scratch: Floats, weights: Floats) -> None:
-    """Eq. 3's weight for each pixel of each match, times the window (given as its log).
-
-    `removed` is the noisy patch less its match, so D is the mean of its size around the pixel.
-    """
-    count = removed.shape[1]
-    for y in range(PATCH):
-        for x in range(PATCH):
-            target = scratch[y * PATCH + x]
-            for n in range(count):
-                target[n] = 0
-            for u in range(max(x - REACH, 0), min(x + REACH + 1, PATCH)):
-                source = removed[y * PATCH + u]
-                for n in range(count):
-                    target[n] += abs(source[n])
-    for y in range(PATCH):
-        top, bottom = max(y - REACH, 0), min(y + REACH + 1, PATCH)
-        for x in range(PATCH):
-            target = weights[y * PATCH + x]
-            for n in range(count):
-                target[n] = 0
-            for v in range(top, bottom):
-                source = scratch[v * PATCH + x]
-                for n in range(count):
-                    target[n] += source[n]
-            overlap = (bottom - top) * (min(x + REACH + 1, PATCH) - max(x - REACH, 0))
-            rate, height = np.float32(1 / (overlap * H_SQUARED)), window[y * PATCH + x, 0]
-            for n in range(count):
-                target[n] = _exp(height - rate * target[n])
-
-
-@compiled
-def spare_edges(patches: Floats, edge_sd: float, scratch: Floats, removed: Floats) -> None:
-    """Take less out of patches that vary by more than noise does: half as much when the excess SD is `edge_sd`."""
-    pixels, count = patches.shape
-    scale, knee = scratch[0], np.float32(edge_sd**2)
-    for n in range(count):
-        scale[n] = 0
-    for pixel in range(pixels):
-        values = patches[pixel]
+def scatter(patches: Floats, scale: Floats, starts: Indices, planes: Floats) -> None:
+    """Add one patch to the planes for each scale given, times that scale."""
+    count = len(scale)
+    for pixel, start in enumerate(starts):
+        source, target = patches[pixel], planes[start : start + count]
         for n in range(count):
-            scale[n] += values[n] * values[n]
-    for n in range(count):
-        scale[n] = knee / (knee + max(scale[n] / np.float32(pixels) - np.float32(1.5), np.float32(0)))
-    for pixel in range(pixels):
-        values = removed[pixel]
-        for n in range(count):
-            values[n] *= scale[n]
-
-
-@compiled
-def scatter(removed: Floats, weights: Floats, sigma: Floats, starts: Indices, total: Floats, weight: Floats) -> None:
-    """Add each patch's weighted opinion of the noise, in HU, to the planes."""
-    count = len(sigma)
-    for pixel in range(PATCH * PATCH):
-        values, shares = removed[pixel], weights[pixel]
-        sums, counts = total[starts[pixel] : starts[pixel] + count], weight[starts[pixel] : starts[pixel] + count]
-        for n in range(count):
-            sums[n] += shares[n] * values[n] * sigma[n]
-        for n in range(count):
-            counts[n] += shares[n]
+            target[n] += source[n] * scale[n]

@@ -1,17 +1,22 @@
 """A small single-threaded matrix product, which is most of the adaptive method's time.
 
-BLAS would start threads, repack both matrices on every call, and pick its kernels from a list of processors that it
-knows. Here one tile of the result stays in vector registers, which LLVM maps to whatever the processor has.
+One tile of the result stays in vector registers, which LLVM maps to whatever the processor has.
+
+np.matmul was measured in its place (benchmarks/ct_speed.py). With OpenBLAS's AVX-512 kernels the filter is 10 to 15%
+slower, which would do. But with its AVX2 kernels, which it picks on most other processors, the filtered values change
+with the number of BLAS threads, and a library function cannot set that without changing it for the whole process.
+Forced to those kernels on the same processor, the filter is also about 75% slower.
 """
 
 from typing import Any
 
 import numpy as np
 from llvmlite import ir
-from numba import njit, types
+from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
+from ...cache import kernel
 from ..arrays import Floats
 
 ROW_MULTIPLE, COLUMN_MULTIPLE = 4, 64
@@ -24,7 +29,7 @@ def aligned(rows: int, columns: int) -> Floats:
     return spare[first : first + rows * columns].reshape(rows, columns)
 
 
-@njit(cache=True)
+@kernel()
 def multiply(left: Floats, right: Floats, out: Floats) -> None:
     """`out[:] = left @ right`, for C-ordered float32 arrays. `out` has multiples of 4 rows and 64 columns."""
     rows, columns = out.shape

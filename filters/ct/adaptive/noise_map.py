@@ -1,16 +1,18 @@
 """The noise in a slice, measured from the slice alone.
 
 CT noise is correlated, streaks along the most attenuated rays, and changes across the body. So the filter is given
-a map of it: the power in sixteen frequency bands, pooled over the flat blocks around each tile.
+a map of it: the power in sixteen frequency bands, for each tile. The kernel sets one shape of spectrum for the whole
+slice, which is taken from its flattest blocks. Each tile scales that, direction by direction, to the fine bands of the
+blocks around it, where anatomy is weakest.
 """
 
 from dataclasses import dataclass
 from functools import cache
 
 import numpy as np
-from numba import njit
 from scipy import ndimage
 
+from ...cache import kernel
 from ..arrays import Floats, Indices, Mask
 from ..noise import SOFT_TISSUE_HU
 from . import kernels
@@ -24,7 +26,6 @@ BATCH = 448
 RINGS, DIRECTIONS = 4, 4
 BANDS = RINGS * DIRECTIONS
 TEXTURE_FEATURES = BANDS + RINGS + 2
-LEVEL_FEATURE = -1  # the only one that changes with the dose; 0 at 25 HU
 ROUNDING_VARIANCE = 1 / 12  # of whole HU: no scan is quieter
 AIR_BELOW_HU = -930
 # How far each ring, from coarse to fine, speaks for the noise and for anatomy, whose power falls with frequency.
@@ -38,24 +39,40 @@ class NoiseMap:
 
     sigma_hu: Floats  # (tile rows, tile columns)
     texture: Floats  # (TEXTURE_FEATURES, tile rows, tile columns)
+    coarse_share: float  # of the noise's variance, below about 0.3 cycles a pixel: the less, the sharper the kernel
+    block_hu: Floats  # the mean around every STRIDE-th pixel; NaN in padding
 
     def tiles_at(self, rows: Indices, columns: Indices) -> Indices:
         """The flat tile index of each point of a grid of pixels; outside the slice, the nearest tile."""
-        height, width = self.sigma_hu.shape
-        tiles: Indices = np.clip(rows // TILE, 0, height - 1)[:, None] * width + np.clip(columns // TILE, 0, width - 1)
-        return tiles.ravel()
+        return _nearest(rows // TILE, columns // TILE, self.sigma_hu.shape)
+
+    def blocks_at(self, rows: Indices, columns: Indices) -> Indices:
+        """The same for blocks."""
+        return _nearest(rows // STRIDE, columns // STRIDE, self.block_hu.shape)
+
+
+def _nearest(rows: Indices, columns: Indices, shape: tuple[int, ...]) -> Indices:
+    return np.ravel_multi_index((rows[:, None], columns), shape, mode="clip").ravel()
+
+
+def by_block(by_tile: Floats) -> Floats:
+    return by_tile.repeat(BLOCKS_PER_TILE, 0).repeat(BLOCKS_PER_TILE, 1)
 
 
 def map_noise(hu: Floats, padding: Mask) -> NoiseMap:
     """Estimate the local noise spectrum, trusting each block as far as it looks like noise and nothing else."""
-    power, trust = _block_spectra(hu, padding)
+    power, block_hu = _block_spectra(hu)
+    outside = padding[STRIDE // 2 :: STRIDE, STRIDE // 2 :: STRIDE]
+    trust = _trust(power.sum(axis=0), block_hu)
+    for values, unmeasured in ((trust, 1e-11), (block_hu, np.nan)):
+        values[: outside.shape[0], : outside.shape[1]][outside] = unmeasured
     typical = _typical_spectrum(power, trust)
     levels = _levels(power, typical)
     excess = 0.5 * (levels[:DIRECTIONS].mean(axis=0) + levels[DIRECTIONS])
     weight = trust * _flatness(excess)
     for _ in range(2):  # where the noise is stronger than is typical, a flat block may be so too
         usual = _pool(excess[None], weight, 1.5)[0]
-        weight = trust * _flatness(excess / usual.repeat(BLOCKS_PER_TILE, 0).repeat(BLOCKS_PER_TILE, 1))
+        weight = trust * _flatness(excess / by_block(usual))
     pooled = _pool(levels, weight, 1.2)
     fine, coarse = pooled[:DIRECTIONS], pooled[DIRECTIONS]
     # Lung has no flat blocks. The further its vessels lift the coarse bands, the more they add to the fine ones too.
@@ -68,12 +85,12 @@ def map_noise(hu: Floats, padding: Mask) -> NoiseMap:
     rings = typical.reshape(RINGS, DIRECTIONS).sum(axis=1) / typical.sum()
     texture[BANDS:-2] = 0.5 * np.log(RINGS * rings + 0.02)[:, None, None]
     texture[-2] = 0.5 * np.clip(np.log(variance / typical.sum()), -3, 3)
-    texture[LEVEL_FEATURE] = 0.25 * np.clip(np.log(variance / 25**2), -6, 4)
-    return NoiseMap(np.sqrt(variance), texture)
+    texture[-1] = 0.25 * np.clip(np.log(variance / 25**2), -6, 4)
+    return NoiseMap(np.sqrt(variance), texture, float(rings[:2].sum()), block_hu)
 
 
-def _block_spectra(hu: Floats, padding: Mask) -> tuple[Floats, Floats]:
-    """Each block's power by band, and how far it can speak for the noise in tissue."""
+def _block_spectra(hu: Floats) -> tuple[Floats, Floats]:
+    """Each block's power by band, and its mean."""
     margin = (BLOCK - STRIDE) // 2
     padded = np.pad(hu, [(margin, margin + -side % TILE) for side in hu.shape], "symmetric")
     grid = PatchGrid(padded.shape[0], padded.shape[1], BLOCK)
@@ -88,20 +105,19 @@ def _block_spectra(hu: Floats, padding: Mask) -> tuple[Floats, Floats]:
         multiply(bands, np.square(spectra, out=spectra), by_band)
         np.add(by_band[:, :count], ROUNDING_VARIANCE / BANDS, out=found[:-1, first : first + count])
     whole = found.reshape(-1, grid.rows, grid.columns)[:, :-1, :-1]
-    power, mean_hu = np.ascontiguousarray(whole[:-1]), whole[-1]
+    return np.ascontiguousarray(whole[:-1]), whole[-1].copy()
 
-    # Air is quieter than the body, and often clipped; lung is full of vessels; padding was never measured.
+
+def _trust(variance: Floats, mean_hu: Floats) -> Floats:
+    """How far each block can speak for the noise in tissue. Lung is full of vessels, and air is often clipped."""
     trust = np.ones_like(mean_hu)
     trust[mean_hu < SOFT_TISSUE_HU[0]] = 0.5
     trust[mean_hu < AIR_BELOW_HU] = 0.03
-    variance = power.sum(axis=0)
     trust[(mean_hu < AIR_BELOW_HU) & (variance < 2 * ROUNDING_VARIANCE)] = 1e-6
     # Noise averages out over a block. Where the means step by more than it would explain, the power is an edge's.
     step = ndimage.maximum_filter(mean_hu, 3) - ndimage.minimum_filter(mean_hu, 3)
     trust *= 1e-5 + _flatness(step * step / (2 * variance))
-    outside = padding[STRIDE // 2 :: STRIDE, STRIDE // 2 :: STRIDE]
-    trust[: outside.shape[0], : outside.shape[1]][outside] = 1e-6
-    return power, trust
+    return trust
 
 
 @cache
@@ -166,7 +182,7 @@ def _pool(values: Floats, weight: Floats, reach_tiles: float) -> Floats:
     return pooled
 
 
-@njit(cache=True)
+@kernel()
 def _tile_sums(values: Floats, weight: Floats) -> Floats:
     """Each layer's weighted sum over each tile, and then the sum of the weights."""
     layers, rows, columns = values.shape

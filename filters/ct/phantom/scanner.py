@@ -4,10 +4,10 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from numba import njit
 from numpy.typing import NDArray
 from scipy import fft, ndimage
 
+from ...cache import kernel as compiled
 from ..arrays import Floats
 
 RAYS_PER_PIXEL = 2  # so that a sharp kernel's noise aliases, as it does in a real image
@@ -57,7 +57,7 @@ def fbp_noise(
     return noise
 
 
-@njit(cache=True, fastmath=True)
+@compiled(fastmath=True)
 def _back_project(sinogram: Floats, samples_per_pixel: int, image: Floats) -> None:
     views, samples = sinogram.shape
     height, width = image.shape

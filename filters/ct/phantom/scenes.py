@@ -1,4 +1,4 @@
-"""Random anatomy-like images, and random scans of them: all that the built-in databases are made from."""
+"""Random anatomy-like images, and random scans of them: all that the built-in network is trained on."""
 
 from dataclasses import dataclass
 from typing import SupportsIndex
@@ -16,17 +16,16 @@ AIR_HU, LOWEST_HU = -1000.0, -1024.0
 
 @dataclass(frozen=True)
 class Example:
-    """A clean image, a noisy scan of it, and where it matters that the two agree."""
+    """A clean image and a noisy scan of it."""
 
     clean: Floats
     noisy: Floats
     sigma_hu: Floats  # the true local noise SD
-    lesions: Floats  # above 0 inside a small or faint lesion, and the more so the smaller it is
 
 
 def random_kernel(rng: np.random.Generator) -> Kernel:
     """From a smooth head kernel on small pixels to a bone kernel on large ones."""
-    cutoff = _spread(rng, 0.24, 0.75) if rng.random() < 0.8 else _spread(rng, 0.11, 0.24)
+    cutoff = log_uniform(rng, 0.24, 0.75) if rng.random() < 0.8 else log_uniform(rng, 0.11, 0.24)
     boost = rng.uniform(0, 1.5) if rng.random() < 0.3 else 0.0
     return Kernel(
         cutoff, rng.uniform(1.8, 3.6), boost, ramp=max(rng.uniform(0.4, 1), 0.5) if rng.random() < 0.25 else 1.0
@@ -34,99 +33,103 @@ def random_kernel(rng: np.random.Generator) -> Kernel:
 
 
 def simulated_example(rng: np.random.Generator) -> Example:
-    """Mostly a body; sometimes a phantom crowded with lesions, or the faint contrasts of a brain."""
+    """Mostly a body; sometimes a phantom, or the faint contrasts of a brain."""
     kernel, kind = random_kernel(rng), rng.random()
-    if kind < 0.12:
-        return scan(kernel.blur(_random_phantom(rng)), kernel, _random_dose(rng), rng, lesions_apart=24)
-    clean = kernel.blur(random_anatomy(rng))
+    if kind < 0.08:
+        return scan(kernel.blur(_random_phantom(rng)), kernel, _random_dose(rng), rng)
+    clean = kernel.blur(random_anatomy(rng, lung_detail=True))
     if kind < 0.2:
-        return scan(30 + clean * rng.uniform(0.04, 0.2), kernel, _spread(rng, 2, 12), rng)
+        return scan(30 + clean * rng.uniform(0.04, 0.2), kernel, log_uniform(rng, 2, 12), rng)
     return scan(clean, kernel, _random_dose(rng), rng)
 
 
-def scan(clean: Floats, kernel: Kernel, noise_hu: float, rng: np.random.Generator, lesions_apart: int = 55) -> Example:
-    """Add lesions, about so many pixels apart, and noise to a clean image."""
+def scan(clean: Floats, kernel: Kernel, noise_hu: float, rng: np.random.Generator) -> Example:
+    """Add noise of about this SD to a clean image, and store it as a scanner would."""
     noise = noise_hu * fbp_noise(clean.shape, kernel, rng, _random_ray_sd(rng), views=max(clean.shape))
     if rng.random() < 0.1:  # a reformat: slices are thicker than pixels are wide
         noise = ndimage.gaussian_filter1d(noise, rng.uniform(0.5, 1.8), axis=0)
     sigma_hu = np.sqrt(ndimage.uniform_filter(noise**2, 31))
-    added, lesions = _lesions(clean.shape, clean.size // lesions_apart**2, float(sigma_hu.mean()), rng)
-    clean = clean + kernel.blur(added)
     noisy = np.rint(clean + noise)
     if rng.random() < 0.8:
         noisy = np.maximum(noisy, LOWEST_HU)
-    return Example(clean, noisy, sigma_hu, lesions)
+    return Example(clean, noisy, sigma_hu)
 
 
-def random_anatomy(rng: np.random.Generator) -> Floats:
-    """Fat, muscle, organs, vessels, lung, gas, bone and metal at random, with the blurred edges of a thick slice."""
+def random_anatomy(rng: np.random.Generator, *, lung_detail: bool = False) -> Floats:
+    """Fat, muscle, organs, vessels, lung, gas, bone and metal at random, with the blurred edges of a thick slice.
+
+    With `lung_detail`, more scenes have lung, and it has fissures.
+    """
     warp = np.stack([3 * random_field(SIZE, 50, rng) + 0.5 * random_field(SIZE, 12, rng) for _ in range(2)])
     canvas = Canvas(SIZE, 0, warp * np.float32(rng.uniform(0.3, 1.3)))
-    grains = [random_field(SIZE, scale, rng, _spread(rng, 1, 3)) for scale in (2, 4, 10, 40)]
-    softness = _spread(rng, 0.8, 2)
+    grains = [random_field(SIZE, scale, rng, log_uniform(rng, 1, 3)) for scale in (2, 4, 10, 40)]
+    softness = log_uniform(rng, 0.8, 2)
 
     def tissue(hu: float, roughness_hu: float) -> Floats:
-        texture = sum(grain * float(roughness_hu * _spread(rng, 0.25, 1.2)) for grain in grains)
+        texture = sum(grain * float(roughness_hu * log_uniform(rng, 0.25, 1.2)) for grain in grains)
         return np.asarray(hu + texture, np.float32)
 
     def edge() -> float:
-        return softness * _spread(rng, 0.7, 3.5)
+        return softness * log_uniform(rng, 0.7, 3.5)
 
     def specks(count: SupportsIndex, hu: tuple[float, float], largest: float, within: Floats | None = None) -> None:
         for _ in range(count):
-            radius = _spread(rng, 0.6, largest)
-            radii = radius * _spread(rng, 1, 2 if rng.random() < 0.6 else 9), radius
+            radius = log_uniform(rng, 0.6, largest)
+            radii = radius * log_uniform(rng, 1, 2 if rng.random() < 0.6 else 9), radius
             canvas.ellipse(_place(rng), radii, rng.uniform(*hu), angle=rng.uniform(0, 4), edge=edge(), within=within)
 
     canvas.hu[:] = tissue(rng.uniform(-120, -85), 5)
-    strands = depth_above(random_field(SIZE, 25, rng, _spread(rng, 1, 3)), 0)
+    strands = depth_above(random_field(SIZE, 25, rng, log_uniform(rng, 1, 3)), 0)
     canvas.blend(
         coverage(-np.abs(strands) + np.float32(0.6), edge()) * np.clip(0.3 * grains[3] + 0.15 * grains[2], 0, 1), 40
     )
     specks(rng.integers(20, 140), (-70, 140), 3)
 
     for _ in range(rng.integers(2, 14)):  # muscles, marbled with fat, between planes of it
-        marbling = random_field(SIZE, _spread(rng, 3, 9), rng, _spread(rng, 1, 5)) + 0.6 * grains[3]
+        marbling = random_field(SIZE, log_uniform(rng, 3, 9), rng, log_uniform(rng, 1, 5)) + 0.6 * grains[3]
         muscle = tissue(rng.uniform(35, 70), 4) - np.clip(35 * (marbling - rng.uniform(0.3, 2.5)), 0, 130)
-        centre, radii, angle = _place(rng), (_spread(rng, 20, 90), _spread(rng, 5, 40)), rng.uniform(0, 4)
+        centre, radii, angle = _place(rng), (log_uniform(rng, 20, 90), log_uniform(rng, 5, 40)), rng.uniform(0, 4)
         gap = rng.uniform(0, 3)
         canvas.ellipse(centre, (radii[0] + gap, radii[1] + gap), rng.uniform(-100, -20), angle=angle, edge=edge())
         canvas.ellipse(centre, radii, muscle, angle=angle, edge=edge())
 
     for _ in range(rng.integers(1, 5)):  # solid organs, with their vessels and cortex
         hu = rng.uniform(20, 190)
-        radii = _spread(rng, 25, 120), _spread(rng, 20, 80)
+        radii = log_uniform(rng, 25, 120), log_uniform(rng, 20, 80)
         organ = coverage(canvas.depth(_place(rng), radii, rng.uniform(0, 4)), edge())
-        canvas.blend(organ, tissue(hu, _spread(rng, 1, 6)))
+        canvas.blend(organ, tissue(hu, log_uniform(rng, 1, 6)))
         specks(rng.integers(0, 60), (hu - 30, hu + 90), 5, organ)
         if rng.random() < 0.3:
-            lobes = coverage(depth_above(random_field(SIZE, _spread(rng, 12, 40), rng), 0.3), 2 * edge())
-            canvas.blend(organ * lobes, hu + rng.choice([-1, 1]) * _spread(rng, 8, 90))
+            lobes = coverage(depth_above(random_field(SIZE, log_uniform(rng, 12, 40), rng), 0.3), 2 * edge())
+            canvas.blend(organ * lobes, hu + rng.choice([-1, 1]) * log_uniform(rng, 8, 90))
 
     for _ in range(rng.integers(0, 16)):  # bowel and large vessels: a wall around fluid, contrast or gas
-        centre, radius, angle = _place(rng), _spread(rng, 4, 20), rng.uniform(0, 4)
-        radii, wall = (radius * _spread(rng, 1, 2.5), radius), rng.uniform(1, 3.5)
+        centre, radius, angle = _place(rng), log_uniform(rng, 4, 20), rng.uniform(0, 4)
+        radii, wall = (radius * log_uniform(rng, 1, 2.5), radius), rng.uniform(1, 3.5)
         canvas.ellipse(centre, radii, tissue(rng.uniform(30, 130), 8), angle=angle, edge=edge())
-        lumen = tissue(rng.choice([AIR_HU, -200, 15, 40, 160, 260]), _spread(rng, 1, 30))
+        lumen = tissue(rng.choice([AIR_HU, -200, 15, 40, 160, 260]), log_uniform(rng, 1, 30))
         canvas.ellipse(centre, (radii[0] - wall, radii[1] - wall), lumen, angle=angle, edge=edge())
 
-    if rng.random() < 0.35:
-        radii = _spread(rng, 50, 150), _spread(rng, 40, 100)
+    if rng.random() < (0.45 if lung_detail else 0.35):
+        radii = log_uniform(rng, 50, 150), log_uniform(rng, 40, 100)
         lung = coverage(canvas.depth(_place(rng), radii, rng.uniform(0, 4)), edge())
-        canvas.blend(lung, tissue(rng.uniform(-930, -740), _spread(rng, 6, 25)))
+        canvas.blend(lung, tissue(rng.uniform(-930, -740), log_uniform(rng, 6, 25)))
         specks(250, (-800, -450), 1.6, lung)
         specks(50, (-500, 150), 3.5, lung)
+        if lung_detail:
+            fissures = np.abs(depth_above(random_field(SIZE, log_uniform(rng, 40, 120), rng), 0))
+            canvas.blend(lung * coverage(np.float32(0.5) - fissures, softness) * log_uniform(rng, 0.04, 0.4), 40)
 
     for _ in range(rng.integers(0, 6)):  # bone: a cortex around trabeculae
-        centre, radius, angle = _place(rng), _spread(rng, 4, 28), rng.uniform(0, 4)
-        radii, cortex = (radius * _spread(rng, 1, 3.5), radius), rng.uniform(1, 3.5)
+        centre, radius, angle = _place(rng), log_uniform(rng, 4, 28), rng.uniform(0, 4)
+        radii, cortex = (radius * log_uniform(rng, 1, 3.5), radius), rng.uniform(1, 3.5)
         canvas.ellipse(centre, radii, tissue(rng.uniform(400, 1200), 80), angle=angle, edge=edge())
-        marrow = tissue(rng.uniform(80, 350), _spread(rng, 15, 60))
+        marrow = tissue(rng.uniform(80, 350), log_uniform(rng, 15, 60))
         canvas.ellipse(centre, (radii[0] - cortex, radii[1] - cortex), marrow, angle=angle, edge=edge())
     specks(rng.integers(0, 4), (200, 3000 if rng.random() < 0.2 else 700), 3)
 
     if rng.random() < 0.45:  # the skin, the air and the table
-        centre, radii = _place(rng), (_spread(rng, 110, 250), _spread(rng, 110, 250))
+        centre, radii = _place(rng), (log_uniform(rng, 110, 250), log_uniform(rng, 110, 250))
         depth = canvas.depth(centre, radii)
         canvas.blend(coverage(2.5 - depth, softness), rng.uniform(-20, 60))
         canvas.blend(coverage(-depth, softness), AIR_HU)
@@ -138,30 +141,18 @@ def _random_phantom(rng: np.random.Generator) -> Floats:
     """Water, with a few crisp rods and wires."""
     canvas = Canvas(SIZE, rng.uniform(0, 100))
     for _ in range(5):
-        radius, hu = _spread(rng, 0.7, 25), rng.choice([-1, 1]) * _spread(rng, 100, 1000)
+        radius, hu = log_uniform(rng, 0.7, 25), rng.choice([-1, 1]) * log_uniform(rng, 100, 1000)
         canvas.ellipse(_place(rng), (radius, radius), hu, edge=0.7)
     return canvas.hu
 
 
-def _lesions(shape: tuple[int, ...], count: int, sigma_hu: float, rng: np.random.Generator) -> tuple[Floats, Floats]:
-    """Round lesions of either sign near the limit of visibility: the HU they add, and their `Example.lesions`."""
-    added, marked = Canvas(max(shape), 0), Canvas(max(shape), 0)
-    for _ in range(count):
-        radius = _spread(rng, 1.5, 8)
-        centre, radii = (rng.uniform(0, shape[0]), rng.uniform(0, shape[1])), (radius * _spread(rng, 1, 1.4), radius)
-        contrast_hu, angle = rng.choice([-1, 1]) * sigma_hu * _spread(rng, 2, 9) / radius, rng.uniform(0, 4)
-        added.ellipse(centre, radii, contrast_hu, angle=angle)
-        marked.ellipse(centre, radii, (4 / radius) ** 1.5, angle=angle)
-    return added.hu[: shape[0], : shape[1]], marked.hu[: shape[0], : shape[1]]
-
-
 def _random_dose(rng: np.random.Generator) -> float:
     """A noise SD in HU."""
-    return _spread(rng, 12, 70) if rng.random() < 0.7 else _spread(rng, 1, 250)
+    return log_uniform(rng, 12, 70) if rng.random() < 0.7 else log_uniform(rng, 1, 250)
 
 
 def _random_ray_sd(rng: np.random.Generator) -> Floats:
-    """Noise that favours one direction, drifts across the image, and streaks behind dense objects."""
+    """Noise that favours one direction, drifts across the image and streaks behind dense objects."""
     angle, offset = np.linspace(0, np.pi, 64)[:, None], np.linspace(-1, 1, 64)
     log_sd = rng.uniform(0, 0.6) * np.cos(2 * (angle - rng.normal(np.pi / 2, 0.6))) + 0 * offset
     for _ in range(rng.integers(1, 5)):
@@ -169,7 +160,7 @@ def _random_ray_sd(rng: np.random.Generator) -> Floats:
         along = (
             np.exp(rng.uniform(0, 6) * (np.cos(2 * (angle - rng.uniform(0, np.pi))) - 1)) if rng.random() < 0.6 else 1
         )
-        log_sd += rng.uniform(0, 0.9) * along * np.exp(-((shadow / _spread(rng, 0.1, 0.8)) ** 2))
+        log_sd += rng.uniform(0, 0.9) * along * np.exp(-((shadow / log_uniform(rng, 0.1, 0.8)) ** 2))
     return np.asarray(np.exp(log_sd), np.float32)
 
 
@@ -177,6 +168,6 @@ def _place(rng: np.random.Generator) -> Point:
     return rng.uniform(0, SIZE), rng.uniform(0, SIZE)
 
 
-def _spread(rng: np.random.Generator, lowest: float, highest: float) -> float:
+def log_uniform(rng: np.random.Generator, lowest: float, highest: float) -> float:
     """A value drawn evenly on a logarithmic scale."""
     return float(lowest * (highest / lowest) ** rng.random())

@@ -7,6 +7,7 @@ import numpy as np
 
 from ..adaptive import method as adaptive
 from ..adaptive.kernels import PATCH
+from ..adaptive.strength import Strength
 from ..arrays import Floats, Mask
 from ..database import Database, DatabaseError, load_database
 from ..denoise import checked_slice
@@ -20,7 +21,7 @@ from .roulette import patch_sd, sample_patches
 Slices = Iterable[tuple[Floats, Mask]]  # HU, and the padding mask
 Track = Callable[[Sequence[int], str], Iterable[int]]  # wraps a stage's steps, to show progress
 
-STEPS, RATE = 3000, 5e-4
+STEPS, RATE = 3000, 3e-4
 STEPS_PER_EXAMPLE = 8
 REGIONS_PER_SLICE, MOST_REGIONS = 4, 256
 
@@ -70,6 +71,6 @@ def _sample_regions(slices: Slices, rng: np.random.Generator) -> list[Floats]:
 def _training_example(region: Floats, built_in: Database, rng: np.random.Generator) -> TrainingExample:
     """Clean a region, or the fit would learn to keep its noise; then scan it again at a lower dose."""
     no_padding = np.zeros(region.shape, bool)
-    clean = adaptive.denoise(region, no_padding, built_in, adaptive.Strength(share=1.0))
+    clean = adaptive.denoise(region, no_padding, built_in, Strength(routine=1.0, noisy=1.0))
     noise_hu = max(soft_tissue_noise(region, no_padding), 3) * rng.uniform(1.5, 4)
     return prepare(scenes.scan(clean, scenes.random_kernel(rng), noise_hu, rng))
