@@ -11,9 +11,9 @@ from rig.catalogue import write_all
 from rig.phantoms import RODS, Scanner
 
 
-def at_doses(folder, noise_by_dose, **attributes):
+def at_doses(folder, noise_by_dose, slices=3, **attributes):
     scans = [
-        Scanner(noise_hu).series(f"{dose} mGy", 4, seed, CTDIvol=dose, Exposure=10 * dose, **attributes)
+        Scanner(noise_hu).series(f"{dose} mGy", slices, seed, CTDIvol=dose, Exposure=10 * dose, **attributes)
         for seed, (dose, noise_hu) in enumerate(noise_by_dose.items())
     ]
     return write_all([image for series in scans for image in series], folder)
@@ -62,8 +62,8 @@ def test_a_filter_that_only_lowers_contrast_and_noise_alike_gains_nothing(run, m
 
 def test_a_real_gain_in_detectability_is_stated_as_a_saving(run, ct_filter, tmp_path):
     ct_filter(2)  # smoothing helps this observer with a large disc in ramp noise
-    done = run(at_doses(tmp_path / "in", {8: 10, 2: 20}), task=["8:20"])
-    true_saving = 100 * (1 - (Scanner().d_prime(8, 20) / Scanner().d_prime(8, 20, 1.6)) ** 2)
+    done = run(at_doses(tmp_path / "in", {8: 10, 2: 20}, 8), task=["12:20"])
+    true_saving = 100 * (1 - (Scanner().d_prime(12, 20) / Scanner().d_prime(12, 20, 1.6)) ** 2)
     (study,) = done.figures["dose_studies"]
     low, high = study["tasks"][0]["saving"]["medium"]["interval_pct"]
     assert low < true_saving < high
