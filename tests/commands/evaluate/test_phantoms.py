@@ -4,6 +4,7 @@ import json
 
 import numpy as np
 import pytest
+from pydicom import dcmread
 
 from quietscan.cli.evaluation import ct_jobs
 from quietscan.cli.terminal import CommandError
@@ -11,9 +12,9 @@ from rig.catalogue import write_all
 from rig.phantoms import RODS, Scanner
 
 
-def at_doses(folder, noise_by_dose, slices=3, **attributes):
+def at_doses(folder, noise_by_dose, **attributes):
     scans = [
-        Scanner(noise_hu).series(f"{dose} mGy", slices, seed, CTDIvol=dose, Exposure=10 * dose, **attributes)
+        Scanner(noise_hu).series(f"{dose} mGy", 3, seed, CTDIvol=dose, Exposure=10 * dose, **attributes)
         for seed, (dose, noise_hu) in enumerate(noise_by_dose.items())
     ]
     return write_all([image for series in scans for image in series], folder)
@@ -60,13 +61,17 @@ def test_a_filter_that_only_lowers_contrast_and_noise_alike_gains_nothing(run, m
     assert set(done.figures["dose_studies"][0]["supported_saving_pct"].values()) == {0}
 
 
-def test_a_real_gain_in_detectability_is_stated_as_a_saving(run, ct_filter, tmp_path):
-    ct_filter(2)  # smoothing helps this observer with a large disc in ramp noise
-    done = run(at_doses(tmp_path / "in", {8: 10, 2: 20}, 8), task=["12:20"])
-    true_saving = 100 * (1 - (Scanner().d_prime(12, 20) / Scanner().d_prime(12, 20, 1.6)) ** 2)
+def test_a_real_gain_in_detectability_is_stated_as_a_saving(run, monkeypatch, tmp_path):
+    """The filter cheats: it knows each slice's noise, and takes 30% of it off. That is worth 51% of the dose."""
+    folder, clean = at_doses(tmp_path / "in", {8: 10, 2: 20}), Scanner(0).scan(np.random.default_rng(0))
+    noises = {
+        (hu := dcmread(path).pixel_array)[0].astype(np.float32).tobytes(): hu - clean for path in folder.iterdir()
+    }
+    monkeypatch.setattr(ct_jobs, "lc_nlm", lambda hu, **_: hu - 0.3 * noises[hu[0].tobytes()])
+    done = run(folder, task=["5:-25"])
     (study,) = done.figures["dose_studies"]
     low, high = study["tasks"][0]["saving"]["medium"]["interval_pct"]
-    assert low < true_saving < high
+    assert 40 < low < 51 < high
     assert f"a dose saving of {int(low)}% at medium strength" in done.words
 
 
