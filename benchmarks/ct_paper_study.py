@@ -42,6 +42,8 @@ def results(noisy, noise, others):
         image, seconds = timed(lc_nlm, image, method="paper", database=database, iterations=1)
         total_s += seconds
         yield f"paper, {iteration} iteration{'s' * (iteration > 1)}", image, total_s
+    lc_nlm(noisy[:8, :8], method="paper")
+    yield "paper, 3 iterations, built-in database", *timed(lc_nlm, noisy, method="paper", iterations=3)
     yield "NLM", *timed(scikit_nlm, noisy, noise.std(), patch_distance=3)
     yield "BM3D", *timed(bm3d_told_spectrum, noisy, noise)
     patches = sample_patches(unpadded(others), np.random.default_rng(0), patch_size=7)
