@@ -3,11 +3,12 @@
 import statistics
 import time
 from contextlib import closing
+from pathlib import Path
 
 import numpy as np
 import psutil
 from ct_scans import chest, parser, print_table, unpadded
-from node_rig import copies, stand
+from node_rig import stand
 
 from quietscan.daemon.denoise.job import JOB_TIMEOUT_S, Settings
 from quietscan.daemon.process.worker import Worker
@@ -27,34 +28,39 @@ def first_slice(source, target, database):
         return time.monotonic() - started, psutil.Process(worker.pid).memory_info().rss / 1e6
 
 
-def slices_per_second(made, folders, database):
-    """For each copy of the series, from storescu's start until the PACS has the originals and the derived images."""
+def slices_per_second(made, series, database):
+    """From storescu's start until the PACS has the originals and the derived images. The trees are built meanwhile."""
     pacs, rule = made.storescp().start(), CT_RULE | {"method": "paper"} | ({"database": database} if database else {})
-    node, rates = made.node(pacs, workers=None, rules=[rule]).start().ready(), []
-    for folder in folders:
-        slices, before, started = len(list(folder.iterdir())), len(pacs.files()), time.monotonic()
-        storescu(node, folder)
-        until(lambda: len(pacs.files()) >= before + 2 * slices, 300, every_s=0.05)  # noqa: B023
-        rates.append(slices / (time.monotonic() - started))
+    node = made.node(pacs, workers=None, rules=[rule]).start().ready()
+    slices, started = len(list(series.iterdir())), time.monotonic()
+    storescu(node, series)
+    until(lambda: len(pacs.files()) >= 2 * slices, 300, every_s=0.05)
+    rate = slices / (time.monotonic() - started)
     node.stop()
-    return rates
+    return rate
 
 
 def main():
-    options = parser(__doc__).parse_args()
-    series, rows = options.data / "ct/series", []
-    slices = [hu for patient in chest(options.data).values() for hu in patient]
+    arguments = parser(__doc__)
+    arguments.add_argument("--database", type=Path, help="a site's database; by default, 2 million patches of ct/chest")
+    options = arguments.parse_args()
+    series = options.data / "ct/series"
     with stand() as made:
-        large, folders = made.folder / "large.npz", copies(series, 2, made.folder)
-        patches = sample_patches(unpadded(slices), np.random.default_rng(0), share=1)
-        Database("paper", {"patches": patches}).save(large)
-        for name, database in (("built-in", None), (f"{len(patches):,} patches", str(large))):
+        site = options.database or made.folder / "site.npz"
+        if not options.database:
+            slices = unpadded(hu for patient in chest(options.data).values() for hu in patient)
+            Database("paper", {"patches": sample_patches(slices, np.random.default_rng(0), share=1)}).save(site)
+
+        def row(name, database):
             # The median leaves out the start that compiles the kernels, which comes once after installation.
             starts = [first_slice(min(series.iterdir()), made.folder / "out.dcm", database) for _ in range(3)]
             seconds, resident_mb = map(statistics.median, zip(*starts, strict=True))
-            rates = slices_per_second(made, folders, database)
-            rows.append([name, f"{seconds:.1f}", f"{resident_mb:.0f}", *(f"{rate:.1f}" for rate in rates)])
-    print_table(["Database", "First slice, s", "Worker, MB", "First series, slices/s", "Next series, slices/s"], rows)
+            return [name, f"{seconds:.1f}", f"{resident_mb:.0f}", f"{slices_per_second(made, series, database):.1f}"]
+
+        print_table(
+            ["Database", "First slice, s", "Worker, MB", "Slices/s"],
+            (row(*each) for each in (("built-in", None), ("site", str(site.resolve())))),
+        )
 
 
 if __name__ == "__main__":

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ...cache import kernel
-from ..arrays import Floats
+from ..arrays import Floats, Indices
 from .intrinsics import LEAF_SIZE, U, prefetch
 
 Unsigned = NDArray[np.uint32]
@@ -20,6 +20,7 @@ Unsigned = NDArray[np.uint32]
 TREES, SEED = 3, 0
 AXES = 13  # of each tree; a node splits on the one along which its patches vary most
 VARIANCE_SAMPLE = 2 * LEAF_SIZE  # about so many of a node's patches give those variances
+AHEAD = 48  # how many patches before its turn a patch's coordinate is fetched
 LARGEST_HU = 1e7
 
 
@@ -57,10 +58,15 @@ def build_forest(patches: NDArray[Any]) -> Forest:
         np.empty((TREES, count, LEAF_SIZE), np.uint32),
         np.empty((TREES, count, rows.shape[1], LEAF_SIZE), rows.dtype),
     )
+    splits, leaf_places = _tree_shape(count)
+    coordinates, values = np.empty((len(rows), AXES), np.float32), np.empty(count * LEAF_SIZE, np.float32)
+    side, block = tuple(range(patches.shape[1])), np.zeros((rows.shape[1] + 1) * LEAF_SIZE, np.float32)
     for tree, basis in enumerate(forest.bases):
-        coordinates = np.zeros((len(rows), AXES), np.float32)
-        _project(rows, basis.T.copy(), coordinates)
-        _grow(coordinates, forest.axes[tree], forest.thresholds[tree], forest.members[tree])
+        # A few patches come twice, so that every leaf is full.
+        order = np.resize(np.arange(len(rows), dtype=np.uint32), count * LEAF_SIZE)
+        _project(rows, side, basis, block, coordinates)
+        _grow(coordinates, splits, order, values, np.empty((2, AXES)), forest.axes[tree], forest.thresholds[tree])
+        forest.members[tree] = order.reshape(count, LEAF_SIZE)[leaf_places]
         _fill_leaves(rows, forest.members[tree], forest.leaves[tree])
     return forest
 
@@ -75,39 +81,70 @@ def _random_basis(size: int, rng: np.random.Generator) -> Floats:
     return np.asarray((rotation @ lowest).round(5), np.float32)
 
 
-@kernel()
-def _project(rows: NDArray[Any], by_pixel: Floats, coordinates: Floats) -> None:
-    """Add `rows @ by_pixel` in a fixed order. BLAS's order depends on the processor and on its threads."""
-    for index in range(len(rows)):
-        for pixel in range(rows.shape[1]):
-            value = np.float32(rows[index, pixel])
-            for axis in range(AXES):
-                coordinates[index, axis] += value * by_pixel[pixel, axis]
+def _tree_shape(leaves: int) -> tuple[Indices, Indices]:
+    """How a tree divides its ordered patches, always near the middle of a range.
 
-
-def _grow(coordinates: Floats, axes: NDArray[np.uint8], thresholds: Floats, members: Unsigned) -> None:
-    """Fill in one tree. Its shape depends only on the number of leaves: every split is near the median."""
-    leaves = len(members)
-    sizes, starts = [LEAF_SIZE] * (2 * leaves), [0] * (2 * leaves)
+    Returns each inner node as (node, start, split, stop), and each leaf's place among the leaves. The nodes come depth
+    first, so that a subtree is finished while its patches are in the cache.
+    """
+    sizes = [LEAF_SIZE] * (2 * leaves)
     for node in range(leaves - 1, 0, -1):
         sizes[node] = sizes[2 * node] + sizes[2 * node + 1]
-    # A few patches come twice, so that every leaf is full.
-    order = np.resize(np.arange(len(coordinates), dtype=np.uint32), members.size)
-    values, sums = np.empty(len(order), np.float32), np.empty((2, AXES))
-    for node in range(1, leaves):
-        start = starts[node]
-        split, stop = start + sizes[2 * node], start + sizes[node]
-        axes[node] = _read_widest_axis(coordinates, order, start, stop, sums, values)
-        thresholds[node] = _partition(values, order, start, stop, split)
-        starts[2 * node], starts[2 * node + 1] = start, split
-    members[:] = order.reshape(members.shape)[np.array(starts[leaves:]) // LEAF_SIZE]
+    splits, places, pending = [], np.empty(leaves, np.intp), [(1, 0)]
+    while pending:
+        node, start = pending.pop()
+        if node >= leaves:
+            places[node - leaves] = start // LEAF_SIZE
+        else:
+            split = start + sizes[2 * node]
+            splits.append((node, start, split, start + sizes[node]))
+            pending += [(2 * node + 1, split), (2 * node, start)]
+    return np.array(splits, np.intp).reshape(-1, 4), places
 
 
 @kernel()
-def _read_widest_axis(
-    coordinates: Floats, order: Unsigned, start: int, stop: int, sums: NDArray[np.float64], values: Floats
-) -> int:
-    """The axis along which a range of `order` varies most. That range of `values` gets its coordinates."""
+def _project(rows: NDArray[Any], side: tuple[int, ...], basis: Floats, block: Floats, coordinates: Floats) -> None:
+    """`rows @ basis.T`, summed in a fixed order, as BLAS's is not. A block of patches is laid side by side for it."""
+    area = len(side) * len(side)
+    totals = area * LEAF_SIZE
+    for first in range(0, len(rows), LEAF_SIZE):
+        count = min(LEAF_SIZE, len(rows) - first)
+        for slot in range(count):
+            for pixel in range(area):
+                block[U(pixel * LEAF_SIZE + slot)] = rows[U(first + slot), pixel]
+        for axis in range(AXES):
+            for slot in range(LEAF_SIZE):
+                total = np.float32(0)
+                for pixel in range(area):
+                    total += block[U(pixel * LEAF_SIZE + slot)] * basis[axis, pixel]
+                block[U(totals + slot)] = total
+            for slot in range(count):
+                coordinates[U(first + slot), axis] = block[U(totals + slot)]
+
+
+@kernel()
+def _grow(
+    coordinates: Floats,
+    splits: Indices,
+    order: Unsigned,
+    values: Floats,
+    sums: NDArray[np.float64],
+    axes: NDArray[np.uint8],
+    thresholds: Floats,
+) -> None:
+    """Sort `order` into one tree's leaves, and fill in its nodes. `values` and `sums` are working space."""
+    for index in range(len(splits)):
+        node, start, split, stop = splits[index, 0], splits[index, 1], splits[index, 2], splits[index, 3]
+        axis = _widest_axis(coordinates, order, start, stop, sums)
+        for place in range(start, stop):
+            prefetch(coordinates, order[U(min(place + AHEAD, stop - 1))] * AXES + axis)
+            values[U(place)] = coordinates[order[U(place)], U(axis)]
+        axes[node], thresholds[node] = axis, _partition(values, order, start, stop, split)
+
+
+@kernel()
+def _widest_axis(coordinates: Floats, order: Unsigned, start: int, stop: int, sums: NDArray[np.float64]) -> int:
+    """The axis along which a range of `order` varies most."""
     seen, widest, most = 0, 0, 0.0
     for axis in range(AXES):
         sums[0, axis] = sums[1, axis] = 0
@@ -121,8 +158,6 @@ def _read_widest_axis(
         spread = sums[1, axis] - sums[0, axis] * sums[0, axis] / seen
         if spread > most:
             widest, most = axis, spread
-    for place in range(start, stop):
-        values[U(place)] = coordinates[order[U(place)], U(widest)]
     return widest
 
 
