@@ -1,56 +1,68 @@
 """The adapter for AAR."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
 from pydicom import Dataset, uid
 
 from ..dicom.encoding import stored_frames, stored_range
-from ..dicom.nm_layout import ACQUISITIONS, nm_type, read_layout
-from ..dicom.values import frame_count, integer, number
+from ..dicom.nm_layout import Stack, read_layout
+from ..dicom.values import integer
 from .adapter import Adapter, Filtered, NoiseMeasure
 from .eligibility import SkipReason
 from .identity import Identity
 from .job import Method, Settings, Strength
+from .nm_eligibility import counts_skip_reason, skip_by_dataset, skip_by_header
 
-MAX_PIXELS = 64 << 20
+if TYPE_CHECKING:
+    from quietscan.filters.nm.acquisition import Acquisition
 
-
-def _skip_by_header(attributes: Dataset) -> SkipReason | None:
-    if integer(attributes, "Rows") * integer(attributes, "Columns") * frame_count(attributes) > MAX_PIXELS:
-        return SkipReason.TOO_LARGE
-    if nm_type(attributes) not in ACQUISITIONS:
-        return SkipReason.NOT_AN_ACQUISITION
-    scaled = number(attributes, "RescaleSlope") not in (None, 1) or number(attributes, "RescaleIntercept")
-    return SkipReason.OTHER_UNITS if scaled or number(attributes, "PixelPaddingValue") else None
-
-
-def _skip_by_dataset(dataset: Dataset) -> SkipReason | None:
-    return SkipReason.OTHER_UNITS if "ModalityLUTSequence" in dataset else None
+__all__ = ["ADAPTER", "counts_skip_reason", "filtered_counts"]
 
 
 def filtered_counts(
     dataset: Dataset, counts: NDArray[Any], method: Method, strength: Strength = "medium"
 ) -> NDArray[Any]:
     """The whole counts that go into the derived image, for frames laid out as in `dataset`."""
-    from quietscan.filters.nm import aar, whole_counts
+    from quietscan.filters.nm import Spect, aar, whole_counts
 
-    frames = np.empty_like(counts)
+    frames, maximum = np.empty_like(counts), stored_range(dataset)[1]
     for stack in read_layout(dataset):
-        for views in stack.frames:
-            frames[views] = whole_counts(aar(counts[views], method=method), maximum=stored_range(dataset)[1])
+        acquisition = _acquisition(dataset, stack)
+        measured = counts[stack.frames if isinstance(acquisition, Spect) else stack.frames.ravel()]
+        filtered = aar(measured, method=method, strength=strength, acquisition=acquisition)
+        for view, times in zip(
+            filtered.reshape(*stack.frames.shape, *counts.shape[1:]).swapaxes(0, 1), stack.frames.T, strict=True
+        ):
+            frames[times] = whole_counts(view, maximum=maximum, carry=method == "adaptive")
     return frames
+
+
+def _acquisition(dataset: Dataset, stack: Stack) -> "Acquisition | None":
+    from quietscan.filters.nm import Dynamic, Gated, Spect, Unordered
+
+    if stack.kind == "static":
+        return None
+    if stack.kind == "dynamic":
+        return Dynamic(stack.phases)
+    if stack.kind == "gated":
+        return Gated()
+    # A lesion may show only in the sum of several rotations, which must not mix, as they differ in time.
+    if stack.angles_deg is not None and integer(dataset, "NumberOfRotations") <= 1:
+        return Spect(stack.angles_deg)
+    return Unordered()
 
 
 def _run(dataset: Dataset, settings: Settings) -> Filtered | SkipReason:
     from quietscan.filters.nm import ALGORITHM_VERSION
 
     counts = stored_frames(dataset)
-    if counts.min() < 0:
-        return SkipReason.OTHER_UNITS
+    if reason := counts_skip_reason(dataset, counts):
+        return reason
     frames = filtered_counts(dataset, counts, settings.method, settings.strength)
-    identity = Identity(ADAPTER.name, settings.method, ALGORITHM_VERSION)
+    strength = settings.strength if settings.method == "adaptive" else None
+    identity = Identity(ADAPTER.name, settings.method, ALGORITHM_VERSION, strength)
     return Filtered(frames, identity, _roughness(counts), _roughness(frames))
 
 
@@ -64,21 +76,21 @@ def _roughness(frames: NDArray[Any]) -> float:
 
 
 def _warm_up() -> None:
-    from quietscan.filters.nm import aar, whole_counts
+    from quietscan.filters.nm import Spect, aar
 
-    counts = np.random.default_rng(0).poisson(50, (3, 64, 64)).astype(np.uint16)
-    for stack in (counts, counts[:1]):
-        whole_counts(aar(stack), maximum=65535)
+    views = np.random.default_rng(0).poisson(50, (12, 16, 16))
+    views[:, 7:9, 7:9] += 20  # something to restore, which takes the remaining kernels
+    aar(views, acquisition=Spect(15.0 * np.arange(len(views))))
 
 
 ADAPTER = Adapter(
     name="aar",
     classes=(uid.NuclearMedicineImageStorage,),
-    options=("method",),
+    options=("method", "strength"),
     max_frame_pixels=2048**2,
     noise=NoiseMeasure("nm_noise_percent", "NM noise as a share of the counts.", "%"),
-    skip_by_header=_skip_by_header,
-    skip_by_dataset=_skip_by_dataset,
+    skip_by_header=skip_by_header,
+    skip_by_dataset=skip_by_dataset,
     run=_run,
     warm_up=_warm_up,
 )

@@ -9,6 +9,7 @@ from pydicom import Dataset
 from .values import integer, items, number, numbers, words
 
 _SIGNS = {"CC": 1, "CW": -1}  # PS3.3 C.8.4.12: the angle rises counter-clockwise
+_FURTHEST_AXIS_PIXELS = 4
 # Cameras whose columns swivel or whose pinholes stand still. Their collimators may still be declared as parallel.
 _OTHER_CAMERAS = re.compile(r"D-?SPECT|VERITON|STARGUIDE|530 ?C|570 ?C|MYOSPECT|ALCYONE|CZT")
 
@@ -32,12 +33,16 @@ def view_angles(
 
 
 def _is_parallel(dataset: Dataset, detectors: list[Dataset]) -> bool:
-    """Whether every head has parallel holes at right angles to the axis, which runs down the image's columns."""
+    """Whether every head has parallel holes at right angles to the axis, which runs down the image's middle."""
     if _OTHER_CAMERAS.search(words(dataset, "ManufacturerModelName")):
         return False
-    downward = set()
+    downward, pixel_mm = set(), number(dataset, "PixelSpacing") or 1
     for detector in detectors:
         if words(detector, "CollimatorType") != "PARA" or abs(number(detector, "GantryDetectorTilt") or 0) > 1:
+            return False
+        # A zoom's centre moves the axis too. The filter finds the axis by itself, but only near the middle.
+        shifts_mm = [*numbers(detector, "ZoomCenter"), *numbers(detector, "CenterOfRotationOffset")]
+        if number(detector, "FocalDistance") or sum(map(abs, shifts_mm)) > _FURTHEST_AXIS_PIXELS * pixel_mm:
             return False
         if any(orientation := numbers(detector, "ImageOrientationPatient")[3:6]):
             downward.add(round(orientation[-1], 2))
@@ -59,7 +64,7 @@ def _step_deg(rotation: Dataset, views: NDArray[np.int64]) -> float | None:
 
 
 def _starts_deg(rotations: list[Dataset], rotation: int, detectors: list[Dataset]) -> NDArray[np.float64] | None:
-    """Where each head starts. The rotation's own start angle is the first head's."""
+    """Where each head starts. The first rotation's own start angle must be one of the heads'."""
     first, this = (number(rotations[index], "StartAngle") for index in (0, rotation - 1))
     own = [number(detector, "StartAngle") for detector in detectors]
     if len(own) == 1:  # turning a whole orbit turns the reconstruction, and changes nothing else
@@ -69,4 +74,7 @@ def _starts_deg(rotations: list[Dataset], rotation: int, detectors: list[Dataset
     starts = np.array(own, np.float64)
     if len(set(np.round(starts) % 360)) < len(starts):  # two heads cannot be in one place
         return None
-    return starts + (this - first if this is not None and first is not None else 0)
+    if this is None or first is None:
+        return starts
+    agrees = np.abs((starts - first + 180) % 360 - 180).min() <= 1
+    return starts + this - first if agrees else None

@@ -1,6 +1,7 @@
 """AAR, the adaptive autoregressive filter for nuclear-medicine counts."""
 
-from .methods import ALGORITHM_VERSION, aar
+from .acquisition import Dynamic, Gated, Spect, Unordered
+from .denoise import ALGORITHM_VERSION, aar
 from .rounding import whole_counts
 
-__all__ = ["ALGORITHM_VERSION", "aar", "whole_counts"]
+__all__ = ["ALGORITHM_VERSION", "Dynamic", "Gated", "Spect", "Unordered", "aar", "whole_counts"]

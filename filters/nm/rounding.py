@@ -15,35 +15,49 @@ from scipy import ndimage
 from .frames import Floats, Indices, as_stack
 
 _NEGLIGIBLE_COUNTS = 1e-6
+_REPAID_SHARE = 0.5  # in each frame; all at once would unsettle the totals of its regions
 
 
-def whole_counts(filtered: ArrayLike, *, maximum: int) -> NDArray[np.int64]:
+def whole_counts(filtered: ArrayLike, *, maximum: int, carry: bool = False) -> NDArray[np.int64]:
     """Round one frame, or each frame of a stack, to integers from 0 to `maximum`, keeping its rounded total.
 
     Zeros stay zero. What lies above `maximum` moves to the nearest pixels with room, and what lies below zero is taken
     from the nearest with counts. Only a total that the non-zero pixels cannot hold, or a negative one, is not kept.
-    A frame's result depends on that frame alone.
+
+    A frame's result depends on that frame alone, unless `carry` is set. A pixel that has been rounded down more than up
+    is then likelier to go up in the next frame. Set it for frames that will be summed, in which rounding would add up.
     """
     if maximum < 1:
         raise ValueError(f"maximum must be 1 or more, not {maximum}")
     stack = as_stack(filtered, "filtered counts")
     rounded = np.empty(stack.shape, np.int64)
+    owed = np.zeros(stack.shape[1:])
     for index, frame in enumerate(stack):
-        rounded[index] = _round_frame(frame, maximum)
+        rounded[index] = _round_frame(frame, maximum, owed)
+        if carry:
+            owed += frame - rounded[index]
     return rounded.reshape(np.shape(filtered))
 
 
-def _round_frame(frame: Floats, maximum: int) -> NDArray[np.int64]:
+def _round_frame(frame: Floats, maximum: int, owed: Floats) -> NDArray[np.int64]:
     ceiling = np.where(frame > 0, float(maximum), 0.0)
     total = int(np.clip(np.rint(frame.sum()), 0, ceiling.sum()))
     frame = -_spill(-frame, np.zeros_like(frame))
     frame = _spill(frame, ceiling)
     whole = np.floor(frame).astype(np.int64)
     # Seeded by the total: repeatable, yet different in each view, where a shared dither would reconstruct as rings.
-    raised, last = _pool_fractions(frame - whole, np.random.default_rng(total))
+    raised, last = _pool_fractions(_chances(frame - whole, owed), np.random.default_rng(total))
     whole.flat[raised] += 1
     whole.flat[last] += total - whole.sum()
     return whole
+
+
+def _chances(fractions: Floats, owed: Floats) -> Floats:
+    """Each pixel's chance of rounding up: its fraction, moved towards settling what it is owed. Their sum stays."""
+    change = np.where(fractions > 0, np.clip(_REPAID_SHARE * owed, -fractions, 1 - fractions), 0)
+    up, down = np.maximum(change, 0), np.maximum(-change, 0)
+    moved = min(up.sum(), down.sum())
+    return fractions + up * (moved / up.sum()) - down * (moved / down.sum()) if moved else fractions
 
 
 def _spill(frame: Floats, ceiling: Floats) -> Floats:

@@ -1,4 +1,6 @@
-"""What the default method promises."""
+"""What the default method promises of any input. test_nm_findings.py has what it keeps."""
+
+from functools import partial
 
 import numpy as np
 import pytest
@@ -7,12 +9,12 @@ from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 from scipy import ndimage
 
-from quietscan.filters.nm import aar
+from quietscan.filters.nm import Dynamic, Gated, Spect, Unordered, aar
 from quietscan.filters.nm.phantom import expected_counts, simulated_spect
 
 ROWS, COLUMNS = np.indices((64, 64))
 POINTS = 1.0 * ((ROWS % 16 == 8) & (COLUMNS % 16 == 8))
-# Each scene, and the most of the noise that may be left in it at any count level.
+# Each scene, and the most of the noise that the high strength may leave in it at any count level.
 SCENES = {
     "flood": (np.ones((64, 64)), 0.1),
     "disc": (1.0 * (np.hypot(ROWS - 32, COLUMNS - 32) < 20), 0.15),
@@ -30,24 +32,45 @@ def noise_left(truth, denoise=aar, repeats=1):
     return sum(np.sum((denoise(counts) - truth) ** 2) for counts in noisy) / np.sum((noisy - truth) ** 2)
 
 
-@pytest.mark.parametrize("views", [1, 5])
+def acquisitions(frames):
+    return None, Dynamic(), Gated(), Spect(np.arange(frames) * 360 / frames), Unordered()
+
+
 @pytest.mark.parametrize("name", SCENES)
-def test_from_faint_to_bright_it_is_never_worse_than_no_filter(name, views):
+def test_from_faint_to_bright_it_is_never_worse_than_no_filter(name):
     scene, limit = SCENES[name]
     for level in 0.05, 1, 30, 10_000:
-        assert noise_left(np.stack([scene * level / scene.mean()] * views), repeats=6) < limit, level
+        truth = scene * level / scene.mean()
+        assert noise_left(truth, partial(aar, strength="high"), repeats=3) < limit, level
+        assert noise_left(truth, repeats=3) < min(2 * limit, 1.001), level
+        assert noise_left(np.stack([truth] * 5), partial(aar, acquisition=Dynamic())) < 1.03, level
+
+
+@pytest.mark.parametrize("acquisition", acquisitions(24))
+def test_each_strength_is_smoother_than_the_one_below_and_keeps_the_totals(acquisition):
+    for truth in [
+        expected_counts(views=24, size=32, counts_per_view=8000),
+        *[expected_counts(views=1)] * (not acquisition),
+    ]:
+        counts = np.random.default_rng(0).poisson(truth)
+        results = [aar(counts, strength=strength, acquisition=acquisition) for strength in ("low", "medium", "high")]
+        raw, low, medium, high = (np.sum((result - truth) * (counts - truth)) for result in (counts, *results))
+        assert raw > low > medium > high
+        np.testing.assert_allclose(np.sum(results, axis=(2, 3)), [counts.sum(axis=(1, 2))] * 3)
+        np.testing.assert_array_equal(aar(counts, acquisition=acquisition), results[1])
 
 
 @pytest.mark.parametrize(("counts_per_view", "share"), [(5_000, 1), (50_000, 0.85), (500_000, 0.85)])
-def test_it_beats_the_best_gaussian(counts_per_view, share):
+def test_at_high_strength_it_beats_the_best_gaussian(counts_per_view, share):
     truth = expected_counts(views=1, size=128, counts_per_view=counts_per_view)[0]
     blurs = [noise_left(truth, lambda x, sd=sd: ndimage.gaussian_filter(1.0 * x, sd)) for sd in np.arange(0.5, 4, 0.25)]
-    assert noise_left(truth) < share * min(blurs)
+    assert noise_left(truth, partial(aar, strength="high")) < share * min(blurs)
 
 
-def test_neighbouring_views_help():
-    truth = expected_counts()[:20]
-    assert noise_left(truth) < 0.65 * noise_left(truth, lambda stack: np.stack([aar(view) for view in stack]))
+def test_knowing_the_orbit_removes_more_noise():
+    truth = expected_counts(views=30, size=48, counts_per_view=10_000)
+    known = noise_left(truth, partial(aar, acquisition=Spect(12 * np.arange(30))))
+    assert known < noise_left(truth) < 0.6
 
 
 @pytest.mark.parametrize("views", [2, 3, 7])
@@ -56,31 +79,16 @@ def test_views_that_have_nothing_in_common_are_not_mixed(views):
     assert noise_left(truth) < 1
 
 
-def test_the_orbit_is_not_taken_to_close():
-    counts = simulated_spect(views=60, size=32) + 1
-    changed = counts.copy()
-    changed[-3:] *= 2
-    np.testing.assert_array_equal(aar(changed)[:10], aar(counts)[:10])
-
-
+@pytest.mark.parametrize("acquisition", acquisitions(12))
 @pytest.mark.parametrize(("width", "height"), [(1, 100), (3, 20), (3, 3000)])
-def test_a_marker_stays_in_its_view(width, height):
-    counts = np.random.default_rng(0).poisson(10, (12, 48, 48))
+def test_a_marker_stays_in_its_frame(width, height, acquisition):
+    counts = np.random.default_rng(0).poisson(10, (12, 32, 32))
     spot = np.s_[:, 20 : 20 + width, 20 : 20 + width]
     marked = counts.copy()
     marked[spot][5] += height
-    response = (aar(marked) - aar(counts))[spot].mean(axis=(1, 2))
-    assert response[5] > 0.7 * height
-    assert np.abs(np.delete(response, 5)).max() < np.sqrt(10)  # the noise of one pixel
-
-
-def test_a_lesion_too_faint_for_one_view_keeps_its_contrast_over_many():
-    lesion = -3 * np.exp(-((ROWS - 32) ** 2 + (COLUMNS - 32 - 0.5 * np.arange(-20, 20)[:, None, None]) ** 2) / 10)
-    rng = np.random.default_rng(0)
-    counts = rng.poisson(40 + lesion)
-    without_lesion = counts + rng.poisson(-lesion)
-    kept = np.sum((aar(counts) - aar(without_lesion)) * lesion) / np.sum((counts - without_lesion) * lesion)
-    assert kept > 0.9
+    response = (aar(marked, acquisition=acquisition) - counts)[spot].mean(axis=(1, 2))
+    assert response[5] > 0.8 * height
+    assert np.abs(np.delete(response, 5)).max() < 3 * np.sqrt(10) / width  # no more than noise
 
 
 def test_a_faint_region_beside_a_bright_one_keeps_its_counts():
@@ -112,16 +120,17 @@ def test_empty_frames_stay_empty_and_do_not_dim_their_neighbours():
     np.testing.assert_array_equal(np.delete(with_gap, 3, axis=0), aar(counts))
 
 
-@settings(max_examples=150, deadline=None, derandomize=True, database=None)
+@settings(max_examples=120, deadline=None, derandomize=True, database=None)
 @given(
     arrays.arrays(
         np.float64,
-        arrays.array_shapes(min_dims=2, max_dims=3, max_side=12),
+        arrays.array_shapes(min_dims=2, max_dims=3, max_side=14),
         elements=st.sampled_from([0, 0, 1, 2, 255, 65535, 2**32]) | st.floats(0, 1000),
-    )
+    ),
+    st.integers(0, 4),
 )
-def test_any_counts_of_any_size_keep_each_frames_total_and_stay_non_negative(counts):
-    filtered = aar(counts)
+def test_any_counts_of_any_size_keep_each_frames_total_and_stay_non_negative(counts, kind):
+    filtered = aar(counts, acquisition=acquisitions(len(counts) if counts.ndim == 3 else 1)[kind])
     assert filtered.shape == counts.shape
     assert filtered.min() >= 0
     np.testing.assert_allclose(filtered.sum(axis=(-2, -1)), counts.sum(axis=(-2, -1)), rtol=1e-9, atol=1e-300)
@@ -153,6 +162,11 @@ def test_a_stack_of_one_is_a_frame():
         (np.ones((2, 2, 2, 2)), {}, "3-D"),
         (np.ones((0, 4)), {}, "at least one pixel"),
         ([[1]], {"method": "best"}, "adaptive"),
+        ([[1]], {"strength": "most"}, "medium"),
+        ([[1]], {"acquisition": "spect"}, "Spect"),
+        (np.ones((3, 4, 4)), {"acquisition": Spect([0, 6])}, "each view, 3 in all"),
+        (np.ones((2, 3, 4, 4)), {"acquisition": Spect([0, 6, np.nan])}, "finite number"),
+        (np.ones((3, 4, 4)), {"acquisition": Dynamic([1, 2])}, "each frame, 3 in all"),
         ([[1]], {"block_size": 7}, 'need method="paper"'),
     ],
 )

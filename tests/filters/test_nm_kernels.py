@@ -4,116 +4,113 @@ import numpy as np
 import pytest
 from scipy import ndimage
 
-from quietscan.filters.nm import prediction
-from quietscan.filters.nm.cells import add_blend, pooled_products, widen
-from quietscan.filters.nm.pilot import _bands
-from quietscan.filters.nm.smoothing import MARGIN, Neighbourhood, Step, means_over, square
+from quietscan.filters.nm.adaptive import prediction
+from quietscan.filters.nm.adaptive.blocks import add_blend, block_products, widen
+from quietscan.filters.nm.adaptive.orbit import Orbit
+from quietscan.filters.nm.adaptive.pilot import _bands, pilot_estimate
+from quietscan.filters.nm.adaptive.prediction import PREDICTORS
+from quietscan.filters.nm.adaptive.smoothing import MARGIN, Step, mean_over, means_over, square
+from quietscan.filters.nm.projector import Projector, disc
+
+# Counts in a field with a hole, and the dead margin that the kernels need.
+LIVE = np.zeros((12, 16 + MARGIN), np.float32)
+LIVE[:, :16] = 1
+LIVE[4:6, 7:10] = 0
+COUNTS = LIVE * np.random.default_rng(1).poisson(5 + 4 * np.arange(LIVE.shape[1]), LIVE.shape).astype(np.float32)
 
 
-def scene(views):
-    """Counts in a field with a hole, and the dead margin that the kernels need."""
-    live = np.zeros((12, 16 + MARGIN), np.float32)
-    live[:, :16] = 1
-    live[4:6, 7:10] = 0
-    counts = np.random.default_rng(views).poisson(5 + np.arange(live.shape[1]), (views, *live.shape))
-    return counts.astype(np.float32) * live, live
+def plain_mean(image, live, steps):
+    def inflow(down, right):
+        there, there_live = (ndimage.shift(values, (-down, -right), order=0) for values in (mean, live))
+        return live * there_live * (there - mean) / 4
 
-
-def plain_mean(stack, live, neighbourhood):
-    def difference(other, own, down, right):
-        there, there_live = (ndimage.shift(image, (-down, -right), order=0) for image in (other, live))
-        return live * there_live * (there - own)
-
-    steps, (reach, drift) = neighbourhood
-    stack = stack.astype(float)
-    mean = stack.copy()
-    turning = np.pad(np.arange(len(stack)), reach, mode="symmetric")
-    for view, own in enumerate(stack):
-        for weight, other in zip(np.bartlett(2 * reach + 3)[1:-1], turning[view:], strict=False):
-            mean[view] += weight / (reach + 1) * difference(stack[other], own, 0, (other - view) * drift)
-        for down, right in steps:
-            frame = mean[view]
-            mean[view] += (difference(frame, frame, down, right) + difference(frame, frame, -down, -right)) / 4
+    mean = image.astype(float)
+    for down, right in steps:
+        mean = mean + inflow(down, right) + inflow(-down, -right)
     return mean
 
 
-def plain_products(stack, live, images, slab):
-    """(images, images, cell rows, cell columns), and the variance of each cell."""
-    nearness = np.maximum(1 - abs(np.arange(len(stack)) // 2 - slab) / 2, 0)[:, None, None]
-    weights = nearness * live / (plain_mean(stack, live, Neighbourhood(square(1, 1, 2))) + 0.2)
+def plain_products(images, variance):
+    """(images, images, block rows, block columns), and the variance of each block."""
+    weights = LIVE / (plain_mean(variance, LIVE, square(1, 1, 2)) + 0.2)
 
-    def cell_sums(values):
-        return values.reshape(*values.shape[:-2], len(live) // 4, 4, -1, 4).sum(axis=(-5, -3, -1))
+    def block_sums(values):
+        return values.reshape(*values.shape[:-2], len(LIVE) // 4, 4, -1, 4).sum(axis=(-3, -1))
 
-    return cell_sums(weights * images[:, None] * images), cell_sums(weights * stack)
+    return block_sums(weights * images[:, None] * images), block_sums(weights * variance)
 
 
 def plain_blend(images, coefficients):
-    each_pixel = ndimage.zoom(coefficients, (1, 4, 4), order=1, mode="nearest", grid_mode=True)
-    return np.sum(each_pixel[:, None] * images, axis=0)
+    return np.sum(ndimage.zoom(coefficients, (1, 4, 4), order=1, mode="nearest", grid_mode=True) * images, axis=0)
 
 
-@pytest.mark.parametrize(
-    ("views", "predictors"),
-    [(1, prediction.FRAME_PREDICTORS), (2, prediction.STACK_PREDICTORS), (9, prediction.STACK_PREDICTORS)],
-)
-def test_every_predictor_is_the_mean_it_describes(views, predictors):
-    counts, live = scene(views)
-    means = means_over(counts, live, predictors, slice(None))
-    np.testing.assert_allclose(means, [plain_mean(counts, live, predictor) for predictor in predictors], atol=1e-4)
-    np.testing.assert_allclose(means.sum(axis=(1, 2, 3)), counts.sum(), rtol=1e-5)
-    np.testing.assert_array_equal(means_over(counts, live, predictors, slice(views - 1, views + 1)), means[:, -1:])
+def test_every_predictor_is_the_mean_it_describes():
+    means = means_over(COUNTS, LIVE, PREDICTORS)
+    np.testing.assert_allclose(means, [plain_mean(COUNTS, LIVE, predictor) for predictor in PREDICTORS], atol=1e-4)
+    np.testing.assert_allclose(means.sum(axis=(1, 2)), COUNTS.sum(), rtol=1e-5)
 
 
 def test_a_step_longer_than_the_frame_changes_nothing():
-    counts, live = scene(1)
-    np.testing.assert_array_equal(means_over(counts, live, [Neighbourhood((Step(16, 0),))], slice(None))[0], counts)
+    np.testing.assert_array_equal(mean_over(COUNTS, LIVE, (Step(16, 0),)), COUNTS)
 
 
-def test_products_are_summed_over_each_cell_and_the_slabs_beside_it():
-    counts, live = scene(5)
-    images = np.random.default_rng(0).normal(size=(3, *counts.shape)).astype(np.float32)
-    pairs = np.array([[0, 0], [2, 1]])
-    slabs = list(pooled_products(counts, live, lambda views: images[:, views].copy(), pairs))
-    assert [views.start for views, _, _ in slabs] == [0, 2, 4]
-    for slab, (_, _, sums) in enumerate(slabs):
-        products, variance = plain_products(counts, live, images, slab)
-        np.testing.assert_allclose(sums, [products[0, 0], products[2, 1], variance], atol=1e-4)
+def test_products_are_summed_over_each_block():
+    images = np.random.default_rng(0).normal(size=(3, *COUNTS.shape)).astype(np.float32)
+    products, variance = plain_products(images, COUNTS)
+    sums = block_products(images, np.array([[0, 0], [2, 1]]), COUNTS, LIVE)
+    np.testing.assert_allclose(sums, [products[0, 0], products[2, 1], variance], atol=1e-4)
 
 
-def test_coefficients_run_linearly_between_cell_centres():
+def test_coefficients_run_linearly_between_block_centres():
     rng = np.random.default_rng(0)
-    images, coefficients = rng.random((3, 2, 12, 20), np.float32), rng.random((3, 3, 5), np.float32)
-    out = np.ones((2, 12, 20), np.float32)
+    images, coefficients = rng.random((3, 12, 20), np.float32), rng.random((3, 3, 5), np.float32)
+    out = np.ones((12, 20), np.float32)
     add_blend(images, coefficients, out)
     np.testing.assert_allclose(out, 1 + plain_blend(images, coefficients), rtol=1e-5)
 
 
-@pytest.mark.parametrize("views", [1, 4])
-def test_the_pilots_bands_add_up_to_the_counts(views):
-    counts, live = scene(views)
-    np.testing.assert_allclose(_bands(counts, live, slice(None)).sum(axis=0), counts, atol=1e-4)
+def test_the_pilots_bands_add_up_to_the_counts():
+    np.testing.assert_allclose(_bands(COUNTS, LIVE).sum(axis=0), COUNTS, atol=1e-4)
 
 
-@pytest.mark.parametrize(("views", "predictors"), [(1, prediction.FRAME_PREDICTORS), (3, prediction.STACK_PREDICTORS)])
-def test_the_prediction_solves_its_normal_equations(views, predictors):
-    counts, live = scene(views)
-    pilot = plain_mean(counts, live, Neighbourhood(square(1))).astype(np.float32)
+def test_the_prediction_solves_its_normal_equations():
+    def differences(image, live):
+        return np.array([plain_mean(image, live, predictor) - image for predictor in PREDICTORS])
 
-    def differences(stack, live):
-        return np.array([plain_mean(stack, live, predictor) - stack for predictor in predictors])
+    point = np.zeros((41, 41))
+    point[20, 20] = 1
+    responses = differences(point, np.ones((41, 41))).reshape(len(PREDICTORS), -1)
+    noise = responses @ responses.T + prediction._RIDGE * np.eye(len(PREDICTORS))
 
-    point = np.zeros((1 if views == 1 else 15, 41, 41))
-    point[len(point) // 2, 20, 20] = 1
-    responses = differences(point, np.ones((41, 41))).reshape(len(predictors), -1)
-    noise = responses @ responses.T + prediction._RIDGE * np.eye(len(predictors))
-    own_weights = -responses[:, point.argmax()]
+    pilot = np.maximum(pilot_estimate(COUNTS, COUNTS, LIVE), 0)
+    products, variance = plain_products(differences(pilot, LIVE), pilot)
+    sums = widen(np.array([*products.reshape(-1, *variance.shape), variance], np.float32), rounds=1)
+    signal = (sums[:-1] / (sums[-1] + 1e-9)).reshape(products.shape).transpose(2, 3, 0, 1)
+    coefficients = np.linalg.solve(signal + noise, -responses[:, point.argmax()]).transpose(2, 0, 1)
+    expected = COUNTS + plain_blend(differences(COUNTS, LIVE), coefficients)
+    np.testing.assert_allclose(prediction.predict(COUNTS, LIVE, 1), expected, atol=0.02)
 
-    expected = counts.astype(float)
-    for slab, first in enumerate(range(0, views, 2)):
-        products, variance = plain_products(pilot, live, differences(pilot, live), slab)
-        sums = widen(np.array([*products.reshape(-1, *variance.shape), variance], np.float32), rounds=1)
-        signal = (sums[:-1] / (sums[-1] + 1e-9)).reshape(products.shape).transpose(2, 3, 0, 1)
-        coefficients = np.linalg.solve(signal + noise, own_weights).transpose(2, 0, 1)
-        expected[first : first + 2] += plain_blend(differences(counts, live)[:, first : first + 2], coefficients)
-    np.testing.assert_allclose(prediction.predict(counts, pilot, live), expected, atol=0.01)
+
+@pytest.mark.parametrize("offset", [0, -2.6])
+def test_the_projector_interpolates_linearly_and_its_back_projection_is_the_transpose(offset):
+    rng, field, angles_deg = np.random.default_rng(0), disc(9, 4.5), np.array([0, 31.0, 200])
+    y, x = np.array(np.nonzero(field)) - 4
+    radians = np.radians(angles_deg)[:, None, None]
+    matrix = np.maximum(1 - np.abs(x * np.cos(radians) + y * np.sin(radians) + 4 + offset - np.arange(9)[:, None]), 0)
+    volume, sinogram = rng.random((len(x), 2), np.float32), rng.random((3, 9, 2), np.float32)
+    projector = Projector(field, angles_deg, 9, offset)
+    np.testing.assert_allclose(projector.forward(volume), matrix @ volume, atol=1e-5)
+    np.testing.assert_allclose(projector.back(sinogram), np.einsum("vbn,vbs->ns", matrix, sinogram), atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("angles_deg", "arcs"),
+    [
+        (100 + 30.0 * np.arange(12), [range(6), range(6, 12)]),
+        (100 - 30.0 * np.arange(12), [range(6, 12), range(6)]),
+        (300 + 15.0 * np.arange(12), [range(12)]),
+        (np.r_[15.0 * np.arange(6), 180 + 15 * np.arange(6)], [range(6), range(6, 12)]),
+    ],
+)
+def test_an_orbit_is_cut_into_half_turns_that_follow_the_heads(angles_deg, arcs):
+    assert [sorted(arc) for arc in Orbit(angles_deg, 8).arcs()] == [list(arc) for arc in arcs]

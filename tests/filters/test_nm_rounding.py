@@ -81,6 +81,15 @@ def test_a_saturated_frame_loses_nothing(maximum):
         assert rounded.sum() == frame.sum()
 
 
+def test_with_carry_rounding_does_not_add_up_over_frames():
+    filtered = np.random.default_rng(0).uniform(0.1, 0.5, (60, 32, 32))
+    filtered[:, :4] = 0
+    alone, carried = (whole_counts(filtered, maximum=255, carry=carry) for carry in (False, True))
+    assert np.std((carried - filtered).sum(axis=0)) < 0.7 < 2.5 < np.std((alone - filtered).sum(axis=0))
+    np.testing.assert_array_equal(carried.sum(axis=(1, 2)), np.rint(filtered.sum(axis=(1, 2))))
+    assert np.abs(carried - filtered).max() < 1 and not carried[:, :4].any()
+
+
 def test_bad_input_is_refused():
     with pytest.raises(ValueError, match="finite"):
         whole_counts([[np.nan]], maximum=255)

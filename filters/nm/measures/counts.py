@@ -29,13 +29,14 @@ def splitting_error(counts: ArrayLike, denoise: Callable[[NDArray[np.int64]], Ar
 
 
 def frame_change_pct(before: ArrayLike, after: ArrayLike) -> float:
-    """The largest change in any frame's total, in per cent. An empty frame is taken to hold one count."""
+    """The largest change in any frame's total, in per cent, with its sign. An empty frame counts as holding one."""
     old, new = (stack.sum(axis=(1, 2)) for stack in _pair(before, after))
-    return float(100 * np.max(np.abs(new - old) / np.maximum(old, 1)))
+    changes = (new - old) / np.maximum(old, 1)
+    return float(100 * changes[np.abs(changes).argmax()])
 
 
 def faint_change_pct(before: ArrayLike, after: ArrayLike) -> float:
-    """The change in the total of the faint regions, in per cent.
+    """The change in the total of the faint regions, in per cent, with its sign.
 
     A pixel is faint if its surroundings are darker than those of 60% of the pixels that the camera lit.
     """
@@ -44,7 +45,7 @@ def faint_change_pct(before: ArrayLike, after: ArrayLike) -> float:
     lit = surroundings[surroundings > _LIT_COUNTS_PER_PIXEL]
     limit = np.percentile(lit, _FAINT_PERCENTILE) if lit.size else np.inf
     faint = (surroundings > 0) & (surroundings < limit)
-    return float(100 * abs(np.sum(new - old, where=faint)) / max(np.sum(old, where=faint), 1))
+    return float(100 * np.sum(new - old, where=faint) / max(np.sum(old, where=faint), 1))
 
 
 def _pair(before: ArrayLike, after: ArrayLike) -> tuple[Floats, Floats]:

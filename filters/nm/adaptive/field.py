@@ -3,7 +3,7 @@
 import numpy as np
 from scipy import ndimage
 
-from .frames import Floats, Mask
+from ..frames import Floats, Mask
 
 _SQUARE = np.ones((3, 3), bool)
 # Zeros that chance left in a faint region are rimmed by ones. A rim this bright on average is a real edge.

@@ -1,0 +1,1 @@
+"""The default method: autoregressive prediction, checked against what a reader would see in the raw counts."""

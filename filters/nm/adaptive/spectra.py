@@ -1,0 +1,41 @@
+"""Linear filters, applied in the domain of the cosine transform. Frequencies are in cycles a pixel."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from scipy import fft
+
+from ..frames import Singles
+
+FRAME_AXES = (-2, -1)
+
+
+def transform(images: Singles, axes: Sequence[int] = FRAME_AXES) -> Singles:
+    spectra: Singles = fft.dctn(images, axes=axes)
+    return spectra
+
+
+def inverse(spectra: Singles, axes: Sequence[int] = FRAME_AXES) -> Singles:
+    """It may overwrite the spectra."""
+    images: Singles = fft.idctn(spectra, axes=axes, overwrite_x=True)
+    return images
+
+
+def frequencies(shape: Sequence[int]) -> tuple[Singles, ...]:
+    """For each axis, shaped to broadcast."""
+    return np.ix_(*(np.arange(length, dtype=np.float32) / (2 * length) for length in shape))
+
+
+def gaussian(shape: Sequence[int], sd: float) -> Singles:
+    """The response of a Gaussian blur."""
+    response = np.ones((), np.float32)
+    for axis in frequencies(shape):
+        along = np.exp(np.float32(-2 * (np.pi * sd) ** 2) * axis**2)
+        response = response * np.where(along > 1e-6, along, 0)  # products of such dust would be denormal, and slow
+    return response
+
+
+def low_pass(frames: Singles, cutoff: float) -> Singles:
+    """Flat nearly up to the cut-off, where it passes half: a Butterworth filter of order 4, applied twice."""
+    down, across = frequencies(frames.shape[-2:])
+    return inverse(transform(frames) / (1 + np.square(np.square((down**2 + across**2) / np.float32(cutoff**2)))))

@@ -1,0 +1,87 @@
+"""The filter's front door: check the input and hand it to one of the two methods."""
+
+from typing import Any, Literal
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from .acquisition import Acquisition, Dynamic, Spect
+from .adaptive.method import filter_stack
+from .adaptive.strength import TUNINGS, Strength
+from .frames import Floats, as_counts
+from .paper import PaperSettings, Region, filter_frame
+
+# Part of every derived UID: raise it whenever either method, or the rounding, gives different pixels.
+ALGORITHM_VERSION = 2
+
+Method = Literal["adaptive", "paper"]
+
+
+def aar(
+    counts: ArrayLike,
+    *,
+    method: Method = "adaptive",
+    strength: Strength = "medium",
+    acquisition: Acquisition | None = None,
+    region: Region = PaperSettings.region,
+    block_size: int = PaperSettings.block_size,
+    overlap: float = PaperSettings.overlap,
+    iterations: int = PaperSettings.iterations,
+    error_term: bool = PaperSettings.error_term,
+) -> Floats:
+    """Remove Poisson noise from one frame, or from a stack of frames of one energy window.
+
+    Returns floats of the same shape; `whole_counts` turns them back into counts.
+
+    `method="adaptive"` keeps what a reader can see, keeps each frame's total and is never negative.
+
+    - `strength`: "low" leaves more of the noise. "high" is smoother, and can weaken faint findings.
+    - `acquisition`: what the stack is: `Dynamic`, `Gated`, `Spect` or `Unordered`. Without it, the frames are taken to
+      be consecutive views or times of one detector, and less noise is removed.
+
+    `method="paper"` is the published filter, frame by frame. It keeps none of those promises, and ignores `strength`
+    and `acquisition`. Its parameters default to the paper's best:
+
+    - `region`: the neighbours that predict a pixel: "cross" (the four orthogonal ones), "3x3" or "5x5".
+    - `block_size`: the side, in pixels, of the blocks that each get a model.
+    - `overlap`: the share of its side that a block has in common with the next.
+    - `iterations`: how many times the prediction is filtered again after the first pass.
+    - `error_term`: whether the predictable part of what was removed is added back.
+
+    Raises ValueError for negative or non-finite counts, a shape that does not fit the acquisition, or a bad parameter.
+    """
+    stack = _as_frames(np.asarray(counts), acquisition)
+    settings = PaperSettings(region, block_size, overlap, iterations, error_term)
+    if strength not in TUNINGS:
+        raise ValueError(f'strength must be "low", "medium" or "high", not {strength!r}')
+    if method == "paper":
+        filtered = np.stack([filter_frame(frame, settings) for frame in stack])
+    elif method != "adaptive":
+        raise ValueError(f'method must be "adaptive" or "paper", not {method!r}')
+    elif settings != PaperSettings():
+        raise ValueError('region, block_size, overlap, iterations and error_term need method="paper"')
+    else:
+        filtered = filter_stack(stack, acquisition, TUNINGS[strength])
+    return filtered.reshape(np.shape(counts))
+
+
+def _as_frames(counts: NDArray[Any], acquisition: Acquisition | None) -> Floats:
+    if not isinstance(acquisition, Acquisition | None):
+        raise ValueError(
+            f"acquisition must be Dynamic(), Gated(), Spect(angles_deg) or Unordered(), not {acquisition!r}"
+        )
+    gated_spect = isinstance(acquisition, Spect) and counts.ndim == 4 and counts.size > 0
+    stack = as_counts(counts.reshape(-1, *counts.shape[2:]) if gated_spect else counts)
+    if isinstance(acquisition, Spect):
+        _check_each(acquisition.angles_deg, "angles_deg", counts.shape[1] if gated_spect else len(stack), "view")
+    if isinstance(acquisition, Dynamic) and acquisition.phases is not None:
+        _check_each(acquisition.phases, "phases", len(stack), "frame")
+    return stack
+
+
+def _check_each(values: ArrayLike, name: str, count: int, noun: str) -> None:
+    array = np.asarray(values)
+    if array.shape != (count,) or array.dtype.kind not in "uif" or not np.isfinite(array).all():
+        raise ValueError(
+            f"{name} must hold one finite number for each {noun}, {count} in all; its shape is {array.shape}"
+        )
