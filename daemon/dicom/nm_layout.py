@@ -67,8 +67,8 @@ def read_layout(dataset: Dataset) -> list[Stack]:
     kind, time_axes, view_axes = _ORDERS.get(nm_type(dataset), ("unknown", (), ()))
     vectors = _vectors(dataset)
     if kind == "static":  # each frame stands alone, so the vectors only name it
-        windows, heads = (np.ones(count, int) if vectors is None else vectors[name] for name in ("window", "head"))
-        return [Stack(kind, np.array([[n]]), int(windows[n]), (int(heads[n]),)) for n in range(count)]
+        windows, detectors = (np.ones(count, int) if vectors is None else vectors[name] for name in ("window", "head"))
+        return [Stack(kind, np.array([[n]]), int(windows[n]), (int(detectors[n]),)) for n in range(count)]
     if kind == "unknown" or vectors is None or _ranks(vectors, tuple(_VECTORS)).max() + 1 < count:
         return list(_unknown(np.arange(count)))
     apart = _ranks(vectors, tuple(name for name in _VECTORS if name not in time_axes + view_axes))

@@ -106,7 +106,8 @@ def _typical(ratios: Floats, totals: Floats) -> _Reading | None:
 
 
 def _binned(tiles: Floats, side: int) -> Floats:
-    return tiles.reshape(-1, _TILE // side, side, _TILE // side, side).sum(axis=(2, 4))
+    binned: Floats = tiles.reshape(-1, _TILE // side, side, _TILE // side, side).sum(axis=(2, 4))
+    return binned
 
 
 def _both_ways(stack: Floats, middle: float) -> Floats:

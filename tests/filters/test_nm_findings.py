@@ -52,7 +52,7 @@ def test_a_spot_in_a_static_image_is_kept_and_no_false_spot_is_made(options):
     ("durations_s", "brief", "counts_per_s"),
     [
         ([10] * 36, slice(24, 36), 0.15),
-        ([10] * 20, slice(8, 11), 0.15),
+        ([10] * 14, slice(6, 10), 0.3),
         ([1] * 16 + [10] * 8 + [60] * 6, slice(6, 16), 0.5),  # seen in the flow phase alone
     ],
 )

@@ -109,7 +109,7 @@ def _evidence(counts: Singles, estimate: Singles, limits: Limits) -> Singles:
     found = np.empty((len(_SCALES), *counts.shape), np.float32)
     inherited = np.zeros_like(counts)
     for index, (margin, scale) in enumerate(zip(_MARGINS, _scales(counts.shape), strict=True)):
-        noise = np.sqrt(np.maximum(inverse(variance * scale.squared), 0) + np.float32(scale.variance_floor))
+        noise: Singles = np.sqrt(np.maximum(inverse(variance * scale.squared), 0) + np.float32(scale.variance_floor))
         lost, seen = inverse(residual * scale.spot) / noise, inverse(raw * scale.contrast) / noise
         own = evidence(lost, seen, Limits(limits.visible + margin.visible, limits.lost + margin.lost))
         found[index] = np.maximum(own, inherited)

@@ -40,7 +40,8 @@ def mask_around(found: Singles, sd: float, gain: float) -> Singles:
 
 def noise_variance(counts: Singles, estimate: Singles) -> Singles:
     """The variance to judge their difference by. This blend makes the test nearly Poisson's likelihood ratio."""
-    return (counts + 2 * np.maximum(estimate, 0)) / np.float32(3)
+    variance: Singles = (counts + 2 * np.maximum(estimate, 0)) / np.float32(3)
+    return variance
 
 
 def ramp(values: Singles, start: float) -> Singles:

@@ -17,7 +17,7 @@ def project(volume: ArrayLike, angles_deg: ArrayLike) -> Floats:
     slices = as_stack(volume, "the volume")
     if slices.shape[1] != slices.shape[2]:
         raise ValueError(f"the volume's slices must be square, not {slices.shape[1]}×{slices.shape[2]}")
-    used = slices.any(axis=0)
+    used = np.asarray(slices.any(axis=0))
     projector = Projector(used, np.atleast_1d(np.asarray(angles_deg, np.float64)), slices.shape[2])
     return np.ascontiguousarray(projector.forward(slices[:, used].T.astype(np.float32)).swapaxes(1, 2), np.float64)
 

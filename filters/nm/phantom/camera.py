@@ -78,7 +78,7 @@ class Camera:
         reaching = np.exp(-self.attenuation_per_cm * path_mm / 10)
         depth = (1 - towards_head / max(self.body_mm)) / 2 * (_LAYERS - 1)
         bins, shares = np.stack([left, left + 1]), np.stack([1 - place + left, place - left]) * reaching
-        _, views, voxels = np.indices(bins.shape)
+        _, views, voxels = np.broadcast_arrays(bins, np.arange(len(radians))[:, None], np.arange(len(y)))
         layers = []
         for layer in range(_LAYERS):
             weights = shares * np.maximum(1 - np.abs(depth - layer), 0)
