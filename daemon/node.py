@@ -100,7 +100,7 @@ class Node:
         deadline = time.monotonic() + 1
         for stage in self._stages():
             stage.join(max(deadline - time.monotonic(), 0))
-        with suppress(sqlite3.Error):
+        with suppress(sqlite3.Error, OSError):
             self._housekeeper.log_finished_series(quiet_s=0)
         self._web.shutdown()
         self._shared.spool.close()
@@ -111,7 +111,8 @@ class Node:
         return f"rules [{', '.join(rule.name for rule in config.rules)}] and destinations [{', '.join(names)}]"
 
     def _note(self, event: str, detail: str) -> None:
-        with suppress(sqlite3.Error):  # the verdict tells of a spool that cannot be written; a reload may be its cure
+        """A spool that cannot be written must not stop a start or a reload. The verdict tells of it."""
+        with suppress(sqlite3.Error, OSError):
             self._shared.spool.history.note(event, detail)
 
     def _is_making_headway(self) -> bool:

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from enum import IntEnum, StrEnum
 
-from ..spool.records import FILTER_QUEUE, commitment_queue, destination_of
+from ..spool.records import FILTER_QUEUE, commitment_queue
 from .contact import PATIENCE_S
 from .snapshot import DestinationState, Snapshot
 from .wording import counted, duration
@@ -180,10 +180,8 @@ def _commitment(now: Snapshot, destination: DestinationState) -> Iterator[Proble
         cause = contact.cause or f"a commitment request has had no answer for {_age(contact.unanswered_since)}"
         since = contact.failing_since or contact.unanswered_since
     elif silent_s > REPORT_LATE_S:
-        cause, since = (
-            "no commitment report has come; it must know this node's AE title and port",
-            destination.unreported_since,
-        )
+        cause = "no commitment report has come; it must know this node's AE title and port"
+        since = destination.unreported_since
     else:
         if silent_s > PATIENCE_S:
             cause, since = "it has sent no commitment report yet", destination.unreported_since
@@ -195,13 +193,15 @@ def _commitment(now: Snapshot, destination: DestinationState) -> Iterator[Proble
 
 def _queues(now: Snapshot, known: list[Problem]) -> Iterator[Problem]:
     """`known` are the problems of the queues' destinations and workers, which explain their failing items."""
-    paused = {problem.subject for problem in known if problem.kind == Kind.PAUSED}
+    paused = {
+        queue for entry in now.destinations if entry.paused for queue in (entry.name, commitment_queue(entry.name))
+    }
     explained = paused | {problem.subject for problem in known if problem.kind == Kind.DESTINATION_DOWN}
     explained |= {commitment_queue(entry.subject) for entry in known if entry.kind == Kind.COMMITMENT_FAILING}
     explained |= {FILTER_QUEUE for entry in known if entry.kind in (Kind.FILTER_STALLED, Kind.WORKERS_MISSING)}
     for queue in now.spool.queues:
         name, listing = queue.name, command(now, "queue", "list", "--queue", queue.name)
-        if queue.oldest_s > STALLED_AFTER_S and destination_of(name) not in paused:
+        if queue.oldest_s > STALLED_AFTER_S and name not in paused:
             summary = f"an image has waited {duration(queue.oldest_s)} in queue {name}"
             yield Problem(Kind.QUEUE_STALLED, Level.CRITICAL, summary, queue.failure, queue.oldest_at, listing, name)
         if queue.failing_at and time.time() - queue.failing_at > PATIENCE_S and name not in explained:

@@ -216,4 +216,5 @@ def test_a_read_only_or_unmounted_spool_is_not_ready_and_every_endpoint_says_why
     assert (node.metric("ready"), node.metric("problem", problem="spool_unusable")) == (0, 1)
     code, page = node.get("/")
     assert code == 200 and "<title>Trouble: the spool is unusable" in page
+    node.reload()
     assert len(node.events("spool unusable")) == 2 and node.stop() == 0
