@@ -1,12 +1,10 @@
 """The one reader of encoded data sets. It proves an object whole, and forgives flaws in its framing.
 
 `dcmread` does neither: it accepts a file that is cut short, stops without a word at a stray delimiter, and makes
-elements out of trailing bytes. Headers and whole objects both come from here, so the two cannot disagree.
+elements out of trailing bytes. Headers and whole objects both come from here, so the two agree.
 """
 
-from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TypeVar
 
 from pydicom import Dataset
 from pydicom.dataelem import DataElement, RawDataElement
@@ -32,19 +30,16 @@ from .elements import (
 )
 from .errors import Damaged, PastLimit
 from .fragments import END_OF_IMAGE, encapsulated, starts_frame
+from .framing import END_OF_FILE, FILLER, FramingRules
 from .leftovers import after_zeros, continues_data_set
 from .streams import Stream
 from .values import integer
 
-MAX_ELEMENTS = 4_000_000
 MAX_DEPTH = 32
-END_OF_FILE = 1 << 62  # as the end of a container: wherever the bytes run out
 _MAX_KEPT_ELEMENTS = 4096
 _ANY_PIXEL_DATA = (PIXEL_DATA, 0x7FE00008, 0x7FE00009)
-_FILLER = b"\0\xff"
 
 Elements = dict[BaseTag, DataElement | RawDataElement]
-_Result = TypeVar("_Result")
 
 
 @dataclass
@@ -57,16 +52,14 @@ class Fragments:
     ends_in_marker: bool = False  # looked for only where the delimiter is missing
 
 
-class Parser:
+class Parser(FramingRules):
     """With `whole`, it keeps everything, in little endian. Without, it keeps short top-level values only, and passes
-    over whatever has a defined length.
+    over long sequences of defined length.
     """
 
     def __init__(self, stream: Stream, whole: bool = False) -> None:
-        self._stream, self._whole = stream, whole
-        self._count = 0
-        self._supply_delimiters = False
-        self.flawed = False
+        super().__init__(stream)
+        self._whole = whole
         self.hides_elements = False  # behind a top-level item delimiter, which other readers take for the end
         self.ends_in_filler = False  # before any pixel data
         self.pixels: int | Fragments = 0  # the length of the top level's Pixel Data, unless it is encapsulated
@@ -78,22 +71,9 @@ class Parser:
         return elements, position
 
     def data_set(self, encoding: Encoding) -> Elements:
-        elements = self._either_way(lambda: self._top_level(encoding))
+        elements = self._either_way(lambda: self._top_level(encoding), is_top_level=True)
         self._stream.reaches(END_OF_FILE)  # a deflated stream must be whole beyond the last element too
         return elements
-
-    def _either_way(self, read: Callable[[], _Result]) -> _Result:
-        """A delimiter out of place means one too many or one too few. Only the right guess balances at the end."""
-        outer, self._supply_delimiters = self._supply_delimiters, False
-        try:
-            return read()
-        except PastLimit:
-            raise
-        except Damaged:
-            self._supply_delimiters = self.flawed = True
-            return read()
-        finally:
-            self._supply_delimiters = outer
 
     def _top_level(self, encoding: Encoding) -> Elements:
         elements: Elements = {}
@@ -106,7 +86,7 @@ class Parser:
             elif after_pixels and not continues_data_set(self._stream, position, END_OF_FILE, encoding, elements):
                 self.flawed = True
                 break
-            elif not head[:8].strip(_FILLER):
+            elif not head[:8].strip(FILLER):
                 resumed = after_zeros(self._stream, position, END_OF_FILE, encoding, tag)
                 position = resumed or self._require_filler(position, END_OF_FILE)
                 self.flawed, self.ends_in_filler = True, not resumed
@@ -142,13 +122,17 @@ class Parser:
             return tag, stop
         if is_pixels:
             self.pixels = length
-        if self._whole and (vr == "SQ" or (vr in (None, "UN") and standard_vr(tag) == "SQ")):
-            self._defined_sequence(tag, vr, start, self._within(tag, stop, end), encoding, depth, into)
-        elif self._whole or (depth == 0 and length <= MAX_KEPT_VALUE and vr != "SQ" and len(into) < _MAX_KEPT_ELEMENTS):
-            self._keep(tag, vr, self._stream.read(start, self._within(tag, stop, end) - start), encoding, into)
-        else:
-            self._within(tag, stop, end)
+        self._within(tag, stop, end)
+        if vr == "SQ" or (vr in (None, "UN") and standard_vr(tag) == "SQ"):
+            if self._looks_inside(length):
+                self._defined_sequence(tag, vr, start, stop, encoding, depth, into)
+        elif self._whole or (depth == 0 and length <= MAX_KEPT_VALUE and len(into) < _MAX_KEPT_ELEMENTS):
+            self._keep(tag, vr, self._stream.read(start, length), encoding, into)
         return tag, stop
+
+    def _looks_inside(self, length: int) -> bool:
+        """For a header that is only to find flaws, which is worth the time in the usual, short sequences."""
+        return self._whole or (0 < length <= MAX_KEPT_VALUE and self._count < _MAX_KEPT_ELEMENTS)
 
     def _holds_items(self, start: int, stop: int) -> bool:
         first = self._stream.read(start, 8)
@@ -177,13 +161,19 @@ class Parser:
         self, tag: int, vr: str | None, start: int, stop: int, encoding: Encoding, depth: int, into: Elements
     ) -> None:
         inside = self._inside(vr, start, encoding)
+        was_flawed = self.flawed
         try:
             items, _ = self._either_way(lambda: self._sequence(start, stop, inside, depth + 1, delimited=False))
-            into[BaseTag(tag)] = DataElement(tag, "SQ", items)
         except Damaged as error:
-            if isinstance(error, PastLimit) or standard_vr(tag):
+            if self._whole and (isinstance(error, PastLimit) or standard_vr(tag)):
                 raise
-            self._keep(tag, "UN", self._stream.read(start, stop - start), encoding, into)  # no reader will look inside
+            if self._whole:  # as UN, no reader will look inside
+                self._keep(tag, "UN", self._stream.read(start, stop - start), encoding, into)
+            else:  # it can be relayed, but not mended
+                self.flawed = was_flawed or not standard_vr(tag)
+        else:
+            if self._whole:
+                into[BaseTag(tag)] = DataElement(tag, "SQ", items)
 
     def _inside(self, vr: str | None, start: int, encoding: Encoding) -> Encoding:
         """PS3.5 6.2.2: what UN holds is implicit VR little endian. Not every big-endian writer knows."""
@@ -212,7 +202,7 @@ class Parser:
             else:
                 return items, self._require_filler(position, end)
         if delimited:
-            self._supply_delimiter(bool(head.strip(_FILLER)), end)
+            self._supply_delimiter(bool(head.strip(FILLER)), end)
         return items, position
 
     def _item(
@@ -224,7 +214,7 @@ class Parser:
             return self._item_elements(start, end, encoding, depth, delimited=True)
         if (stop := start + length) > end or not self._stream.reaches(stop):
             raise Damaged("it is cut short in a sequence")
-        if not self._whole:
+        if not (self._whole or (end != END_OF_FILE and self._looks_inside(length))):
             return {}, stop
         return self._either_way(lambda: self._item_elements(start, stop, encoding, depth, delimited=False))[0], stop
 
@@ -240,7 +230,7 @@ class Parser:
                 break
             if marker and marker != ITEM:
                 position = self._past_stray(head, position)
-            elif not head[:8].strip(_FILLER):
+            elif not head[:8].strip(FILLER):
                 position = self._require_filler(position, end)
                 head = b""
                 break
@@ -281,46 +271,4 @@ class Parser:
             self.pixels = found
         if self._whole:
             into[BaseTag(tag)] = RawDataElement(BaseTag(tag), "OB", UNDEFINED, encapsulated(values), 0, False, True)
-        return position
-
-    def _head(self, position: int, end: int) -> bytes:
-        head = self._stream.read(position, min(12, end - position))
-        if len(head) < 8 and head.strip(_FILLER):
-            raise Damaged("it is cut short")
-        return head
-
-    def _within(self, tag: int, stop: int, end: int) -> int:
-        if stop > end or not self._stream.reaches(stop):
-            raise Damaged(f"it is cut short in {named(tag)}")
-        return stop
-
-    def _tally(self, count: int = 1) -> None:
-        self._count += count
-        if self._count > MAX_ELEMENTS:
-            raise PastLimit(f"it has more than {MAX_ELEMENTS:,} elements")
-
-    def _is_stray(self, head: bytes, cannot_follow: bytes | None) -> bool:
-        """Whether a delimiter is one too many, by what comes after it: a marker, or None for an element."""
-        return not self._supply_delimiters and len(head) > 8 and MARKERS.get(head[8:]) == cannot_follow
-
-    def _past_stray(self, head: bytes, position: int) -> int:
-        self._tally()
-        if len(head) < 8:
-            raise Damaged("it is cut short")
-        self.flawed = True
-        return position + 8
-
-    def _supply_delimiter(self, more_follows: bool, end: int) -> None:
-        """The end of the file is no proof that a sequence was meant to end there."""
-        if not more_follows and end == END_OF_FILE:
-            raise Damaged("it is cut short in a sequence")
-        if not self._supply_delimiters:
-            raise Damaged("a sequence lacks a delimiter")
-
-    def _require_filler(self, position: int, end: int) -> int:
-        while chunk := self._stream.read(position, min(MB, end - position)):
-            if chunk.strip(_FILLER):
-                raise Damaged("it has filler or stray bytes where an element should be")
-            position += len(chunk)
-        self.flawed = True
         return position

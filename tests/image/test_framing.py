@@ -109,7 +109,7 @@ def test_flaws_within_a_sequence_of_defined_length_are_forgiven_too(read):
         item(len(inside) - 4) + inside,
     ):
         flawed = sound[: start - 4] + struct.pack("<L", len(value)) + value + sound[stop:]
-        assert read(flawed, EXPLICIT)[1] == read(sound, EXPLICIT)[1]
+        assert read(flawed, EXPLICIT) == (True, read(sound, EXPLICIT)[1])
 
 
 @pytest.mark.parametrize("syntax", [EXPLICIT, BIG, DEFLATED], ids=lambda uid: uid.keyword)
@@ -231,10 +231,26 @@ def test_a_damaged_vr_in_the_file_meta_hides_nothing(tmp_path):
         read_header(path)
 
 
+def test_a_sequence_that_cannot_be_read_is_still_relayed_and_kept_if_it_is_private(read, tmp_path):
+    sound = data_set(ct(size=8), EXPLICIT)
+    at, junk = sound.index(b"\x10\x00\x10\x00PN"), b"SQ\0\0\x0a\0\0\0not items!"
+    assert read(sound[:at] + b"\x09\x00\x01\x10" + junk + sound[at:], EXPLICIT)[0]
+    assert load(tmp_path / "out.dcm").get_item(0x00091001).value == b"not items!"
+    with pytest.raises(Damaged):
+        read(sound[:at] + b"\x08\x00\x12\x21" + junk + sound[at:], EXPLICIT)
+    header = read_header(tmp_path / "in.dcm")
+    assert header.has_pixels and not header.flawed
+
+
 def test_endless_nesting_and_a_deflated_bomb_are_refused(read, tmp_path, monkeypatch):
     level = struct.pack("<HH2sxxLHHL", 0x0040, 0xA730, b"SQ", 0xFFFFFFFF, 0xFFFE, ITEM, 0xFFFFFFFF)
     with pytest.raises(Damaged, match="nest more than 32 deep"):
         read(encoded(ct(PixelData=None)) + level * 5000, EXPLICIT)
+    inside = b"not elements"
+    for _ in range(30):
+        inside = struct.pack("<HH2sxxLHHL", 0x0040, 0xA730, b"SQ", len(inside) + 8, 0xFFFE, ITEM, len(inside)) + inside
+    with pytest.raises(Damaged, match="cut short"):  # and not the limit on elements, after trying every way
+        read(encoded(ct(PixelData=None)) + inside, EXPLICIT)
     monkeypatch.setattr("quietscan.daemon.dicom.streams.MAX_INFLATED_BYTES", 4 << 20)
     assert not read(encoded(ct(size=1200)), DEFLATED)[0]
     with pytest.raises(Damaged, match="inflates to more than 4 MB"):
