@@ -10,7 +10,7 @@ from typing import Any
 from ..terminal import CommandError
 from .phantom import LEAST_TOTAL_CNR
 from .technique import Figures
-from .tolerances import FEWEST_FINDINGS, Reading, Tolerances, task_name
+from .tolerances import Reading, Tolerances, is_judged, task_name
 from .versions import INPUT, STRENGTHS, VERSIONS
 
 FORMAT = 2  # of the JSON. Release 0.1.0 wrote no number, and every key that it wrote is still there.
@@ -119,7 +119,7 @@ def readings(series: Figures) -> Iterator[Reading]:
 
 def _rows(now: Figures, then: Figures, match: str, tolerances: Tolerances) -> Iterator[Figures]:
     """Two patients differ, so between patients nothing is judged."""
-    is_judged = match == SAME_IMAGES or bool(now.get("phantom"))
+    is_comparable = match == SAME_IMAGES or bool(now.get("phantom"))
     earlier = {what: values for _, what, values in _tracked(then, _insert_names(now, then))}
     for key, what, values in _tracked(now, _insert_names(now, now)):
         pairs = {
@@ -133,13 +133,15 @@ def _rows(now: Figures, then: Figures, match: str, tolerances: Tolerances) -> It
             judged = {name: min(change, 0) if key == _KEPT else change for name, change in changes.items()}
             yield {
                 "what": what,
-                "tolerance": key if is_judged and key else None,
+                "tolerance": key if is_comparable and key else None,
                 "unit": "HU" if key == _HU else "%",
                 "then": {name: old for name, (old, _) in pairs.items()},
                 "now": {name: new for name, (_, new) in pairs.items()},
                 "change": changes,
                 "outside": [
-                    name for name, change in judged.items() if is_judged and key and not tolerances.allows(key, change)
+                    name
+                    for name, change in judged.items()
+                    if is_comparable and key and not tolerances.allows(key, change)
                 ],
             }
 
@@ -169,7 +171,7 @@ def _tracked(series: Figures, insert_names: dict[int, int]) -> Iterator[Reading]
         return versions
 
     for row in series.get("findings", ()):
-        yield _KEPT if row["count"] >= FEWEST_FINDINGS else "", f"Kept: {row['finding']}", row["contrast_kept"]
+        yield _KEPT if is_judged(row) else "", f"Kept: {row['finding']}", row["contrast_kept"]
     if "methods" in series:
         strengths = series.get("strengths") or {"medium": series["methods"]["adaptive"]}
         yield "", "Error by count splitting", each(strengths, "splitting_error")

@@ -11,7 +11,8 @@ import numpy as np
 from quietscan.daemon.denoise.job import Settings
 from quietscan.filters.ct import measures
 from quietscan.filters.ct.measures.detectability import Task
-from quietscan.filters.ct.measures.findings import FINDINGS, Kept
+from quietscan.filters.ct.measures.findings import FINDINGS, Finding, Kept
+from quietscan.filters.ct.measures.visibility import made_visible
 
 from . import ct_jobs
 from .ct_jobs import LESIONS, FindingResult, LesionResult, SliceResult
@@ -59,6 +60,8 @@ class CtStudy:
         self._is_head = False
         self._added: list[tuple[Frame, str, int]] = []
         self._shown: dict[str, Frame] = {}
+        self._versions: Figures = {}
+        self._kinds: dict[Finding, bool] = {}  # the findings to add, and whether each can be seen
         self.failures: dict[Path, Failure] = {}
         self.first_jobs: list[Job] = [
             partial(measure_phantom, series.frames, most, tasks, settings),
@@ -80,6 +83,9 @@ class CtStudy:
             return []
         self._phantom = phantom if self._succeeded(self._chosen[0], phantom) else None
         self._is_head = is_head is True
+        measured, spacing_mm = list(self._results.values()), self._chosen[0].spacing_mm
+        self._versions = {name: _version(name, measured, self._phantom, spacing_mm) for name in VERSIONS}
+        self._kinds = _kinds(self._versions[INPUT], spacing_mm)
         frames, references = list(self._results), self._matches.references
         self._shown["middle"] = spread([frame for frame in frames if frame in references] or frames, 1)[0]
         if self._phantom and not references:
@@ -96,7 +102,10 @@ class CtStudy:
             if roomy and tissue == "lung":
                 self._shown["lung"] = max(areas, key=areas.__getitem__)
         return [
-            *(partial(ct_jobs.measure_added, *arguments, material_hu, self._settings) for arguments in self._added),
+            *(
+                partial(ct_jobs.measure_added, *arguments, list(self._kinds), material_hu, self._settings)
+                for arguments in self._added
+            ),
             *(partial(ct_jobs.to_show, frame, references.get(frame), self._settings) for frame in self._shown.values()),
         ]
 
@@ -108,7 +117,7 @@ class CtStudy:
         results = [r if self._succeeded(f, r) else None for f, r in zip(frames, second_results, strict=True)]
         added, shown = list(filter(None, results[: len(self._added)])), results[len(self._added) :]
         findings = [finding for _, found in added for finding in found]
-        measured, spacing_mm = list(self._results.values()), self._chosen[0].spacing_mm
+        measured = list(self._results.values())
         reference_noise = [r.reference_noise_hu for r in measured if r.reference_noise_hu is not None]
         figures = {
             "subject": "phantom" if self._phantom else "head" if self._is_head else "body",
@@ -119,13 +128,14 @@ class CtStudy:
             "slices_measured": len(measured),
             "slices_with_reference": len(reference_noise),
             "reference": self._matches.figures() | {"noise_hu": np.mean(reference_noise) if reference_noise else None},
-            "versions": {name: _version(name, measured, self._phantom, spacing_mm) for name in VERSIONS},
-            "findings": _findings(findings),
+            "versions": self._versions,
+            "findings": _findings(findings, self._kinds),
             "lesions": _lesions([lesion for found, _ in added for lesion in found]),
             "phantom": self._phantom.figures if self._phantom else None,
         }
         views = {name: images for name, images in zip(self._shown, shown, strict=True) if images}
-        by_name = {finding.name: [r.example for r in findings if r.finding == finding] for finding in FINDINGS}
+        visible = [finding for finding, is_visible in self._kinds.items() if is_visible]
+        by_name = {finding.name: [r.example for r in findings if r.finding == finding] for finding in visible}
         examples = {name: spread(found, 1)[0] for name, found in by_name.items() if found}
         return CtSection(figures, views, examples, self._phantom.maps if self._phantom else [])
 
@@ -151,14 +161,28 @@ def _version(name: str, results: list[SliceResult], phantom: Phantom | None, spa
     return figures
 
 
-def _findings(results: list[FindingResult]) -> list[Figures]:
-    rows = []
+def _kinds(before: Figures, spacing_mm: float) -> dict[Finding, bool]:
+    """A finding that this noise hides is still measured, and a denser one is added to judge by."""
+    if found := before.get("spectrum"):
+        frequency, power = np.array(found["frequency_per_mm"]), np.array(found["power_hu2_mm2"])
+    else:  # taken as white
+        frequency, power = np.linspace(0, 0.5 / spacing_mm, 3), np.full(3, (before["noise_hu"] * spacing_mm) ** 2)
+    kinds = {}
     for finding in FINDINGS:
+        kinds[finding] = False
+        kinds[made_visible(finding, measures.NoiseSpectrum(frequency, power, before["noise_hu"]))] = True
+    return kinds
+
+
+def _findings(results: list[FindingResult], kinds: dict[Finding, bool]) -> list[Figures]:
+    rows = []
+    for finding, is_visible in kinds.items():
         pooled = {name: sum((r.kept[name] for r in results if r.finding == finding), Kept()) for name in STRENGTHS}
         if count := pooled[STRENGTHS[0]].count:
             what = {"finding": finding.name, "tissue": ct_jobs.tissue_of(finding), "width_mm": finding.width_mm}
             shares = {name: kept.share for name, kept in pooled.items()}
-            rows.append(what | {"contrast_hu": finding.contrast_hu, "count": count, "contrast_kept": shares})
+            what |= {"contrast_hu": finding.contrast_hu, "is_visible": is_visible}
+            rows.append(what | {"count": count, "contrast_kept": shares})
     return rows
 
 

@@ -14,7 +14,7 @@ from quietscan.daemon.denoise.job import Settings
 from quietscan.daemon.dicom.ct_slices import Slice, slices
 from quietscan.daemon.dicom.encoding import load
 from quietscan.filters.ct import estimate_noise, lc_nlm, measures
-from quietscan.filters.ct.measures.findings import FINDINGS, Finding, Kept, insert_findings, kept
+from quietscan.filters.ct.measures.findings import Finding, Kept, insert_findings, kept
 
 from .frames import Frame
 from .versions import INPUT, STRENGTHS, Images, close_up
@@ -92,7 +92,7 @@ def measure_slice(frame: Frame, reference: Frame | None, settings: Settings) -> 
 
 
 def measure_added(
-    frame: Frame, tissue: str, seed: int, material_hu: measures.Range | None, settings: Settings
+    frame: Frame, tissue: str, seed: int, kinds: list[Finding], material_hu: measures.Range | None, settings: Settings
 ) -> tuple[list[LesionResult], list[FindingResult]]:
     """Add round lesions and fine findings to one tissue of a slice, or to a phantom's material, and filter it."""
     source, rng = source_of(frame), np.random.default_rng(seed)
@@ -111,7 +111,7 @@ def measure_added(
                 name: float(np.vdot(marked[name] - plain[name], added) / np.vdot(added, added)) for name in STRENGTHS
             }
             lesions.append(LesionResult(tissue, diameter, contrast, count, shares))
-    for finding in (finding for finding in FINDINGS if tissue_of(finding) == tissue):
+    for finding in (finding for finding in kinds if tissue_of(finding) == tissue):
         placed = replace(finding, tissue_hu=material_hu) if material_hu else finding
         added = insert_findings(plain[INPUT], frame.spacing_mm, placed, rng)
         if added.any():

@@ -65,10 +65,12 @@ def _explain(error: Any) -> str:
     return f"{key}: write {wanted}"
 
 
+def is_judged(finding: Figures) -> bool:
+    return bool(finding["count"] >= FEWEST_FINDINGS and finding.get("is_visible", True))
+
+
 def _findings(key: str, series: Figures) -> Iterator[Reading]:
-    return (
-        (key, row["finding"], row["contrast_kept"]) for row in series["findings"] if row["count"] >= FEWEST_FINDINGS
-    )
+    return ((key, row["finding"], row["contrast_kept"]) for row in series["findings"] if is_judged(row))
 
 
 def ct_readings(series: Figures) -> Iterator[Reading]:

@@ -98,7 +98,7 @@ def _detail(hu: NDArray[Any], window: Window) -> tuple[slice, slice]:
 def ct_examples(series: Figures, section: CtSection) -> dict[str, list[Panel]]:
     """In a window narrow enough to show a faint finding."""
     rows = {}
-    for finding in series["findings"]:
+    for finding in (finding for finding in series["findings"] if finding["is_visible"]):
         images, contrast = section.examples[finding["finding"]], finding["contrast_hu"]
         level = float(np.median(images[INPUT]))
         rows[finding["finding"]] = [

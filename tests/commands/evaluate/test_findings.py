@@ -47,6 +47,16 @@ def test_ct_findings_are_judged_against_tolerances_that_a_site_can_change(run, c
     assert lenient.figures["result"]["medium"] == "pass" and "≥ 30% (the site" in lenient.words
 
 
+def test_a_finding_that_the_noise_hides_is_reported_and_a_visible_one_is_judged(run, ct_filter, tmp_path):
+    """In white noise a speck's d′ is its contrast over the noise, times √π SDs of its profile in pixels."""
+    hu = np.rint(np.random.default_rng(0).normal(90, 160, (128, 128))).astype(np.int16)
+    (series,) = run(write(changed(ct_image(hu, "Noise", 1), PixelSpacing=[0.4, 0.4]), tmp_path / "a.dcm")).figures["ct"]
+    hidden, denser = series["findings"]
+    assert (hidden["contrast_hu"], hidden["is_visible"]) == (170, False)
+    assert denser["contrast_hu"] == pytest.approx(5 * 160 / (np.sqrt(np.pi) * 2 / 2.355 / 0.4), abs=20)
+    assert [check["what"] for check in series["checks"] if "finding" in check["tolerance"]] == ["denser calcification"]
+
+
 @pytest.mark.parametrize(
     ("study", "names"),
     [
