@@ -122,7 +122,10 @@ def test_padding_stays_as_it_is_and_does_not_bleed(denoised, fills, declared):
         source.add_new(keyword, vr, value)
     result = denoised(source).pixel_array
     assert np.array_equal(result[:, :20], source.pixel_array[:, :20])
-    assert abs(result[:, 20].mean() - 40) < 6 and result[:, 20:].std() < 15
+    padding = np.indices(hu.shape)[1] < 20
+    whatever_it_holds = lc_nlm(np.where(padding, np.nan, np.rint(hu)), padding=padding)
+    assert np.array_equal(result[:, 20:], np.rint(whatever_it_holds[:, 20:]))
+    assert abs(result[:, 20].mean() - 40) < 6 and result[:, 20:].std() < hu[:, 20:].std()
 
 
 def test_no_filtered_pixel_turns_into_padding(denoised):
