@@ -221,7 +221,7 @@ def test_any_inherited_header_gives_a_well_formed_derived_image(
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
-def test_what_is_not_fit_for_its_filter_is_named(denoised, source, reason):
+def test_what_is_not_eligible_for_its_filter_is_named(denoised, source, reason):
     assert denoised(source) == reason
 
 
