@@ -111,6 +111,12 @@ def test_a_database_that_is_not_in_hu_is_refused(value):
         lc_nlm(NOISY, method="paper", database=Database("paper", {"patches": np.full((99, 5, 5), value)}))
 
 
+@pytest.mark.parametrize("shape", [(0, 5, 5), (9, 4, 4), (9, 5, 3), (9, 25), (2, 201, 201)])
+def test_a_database_of_another_shape_is_refused(shape):
+    with pytest.raises(ValueError, match="square patches"):
+        lc_nlm(NOISY, method="paper", database=Database("paper", {"patches": np.zeros(shape, np.int16)}))
+
+
 def test_strength_is_one_two_or_four_iterations():
     for strength, iterations in {"low": 1, "medium": 2, "high": 4}.items():
         by_count = lc_nlm(NOISY, method="paper", iterations=iterations)

@@ -22,7 +22,7 @@ def blend(padded: Floats, patches: NDArray[Any], matches: Indices, h: float) -> 
     """Blend a slice that has size − 1 pixels of padding all round. `matches` is indexed by a patch's top left pixel."""
     size = patches.shape[1]
     result = np.empty((padded.shape[0] - 2 * (size - 1), padded.shape[1] - 2 * (size - 1)), F)
-    # The share of a mean over the overlap that falls to a match's row or column, when the pixel is in each other one.
+    # shares[x, u] is the weight of a match's column u in the mean over the overlap, for a pixel in column x.
     near = abs(np.subtract.outer(np.arange(size), np.arange(size))) <= size // 2
     shares = (near / near.sum(axis=1, keepdims=True)).astype(F)
     sharpness = F(np.clip(h, 1e-10, 1e10) ** -2.0)  # beyond these, the weights are all or nothing, or equal
@@ -50,6 +50,7 @@ def blend_strips(
     sums: Floats,
     result: Floats,
 ) -> None:
+    """Work down one strip after another. `across`, `noisy` and `sums` are working space."""
     size = len(side)
     for left in range(0, result.shape[1], STRIP - size + 1):
         width = min(STRIP, matches.shape[1] - left)

@@ -13,6 +13,7 @@ from .forest import Forest, as_stored, build_forest
 from .search import nearest_patches
 
 PATCH_SIZE, GAMMA = 5, 18.0
+PATCH_SIZES = range(3, 16, 2)
 SEARCHES = ("compiled", "flann")
 BAND_PIXELS = 512**2  # a larger slice is filtered in bands, to stay in the cache; no pixel changes by that
 
@@ -35,14 +36,17 @@ def denoise(
         raise ValueError(f"iterations must be a whole number, 1 or more; got {iterations!r}")
     if not 0 < gamma < np.inf:
         raise ValueError(f"gamma must be above 0; got {gamma!r}")
-    if patch_size is not None and not (isinstance(patch_size, int | np.integer) and patch_size in range(3, 16, 2)):
+    if patch_size is not None and not (isinstance(patch_size, int | np.integer) and patch_size in PATCH_SIZES):
         raise ValueError(f"patch_size must be odd, from 3 to 15; got {patch_size!r}")
     if database is None and patch_size not in (None, PATCH_SIZE):
         from ..training.paper_database import simulated_database  # no worker needs the simulator
 
         database = simulated_database(patch_size)
     database = database or load_database(None, "paper")
-    size = database.arrays["patches"].shape[1]
+    shape = database.arrays["patches"].shape
+    if shape[1:] not in [(side, side) for side in PATCH_SIZES] or not shape[0]:
+        raise ValueError(f"the database must hold square patches of an odd size from 3 to 15; got the shape {shape}")
+    size = shape[1]
     if patch_size not in (None, size):
         raise ValueError(f"patch_size is {patch_size}, but the database holds {size}×{size} patches")
 
