@@ -12,6 +12,7 @@ from pydicom.filereader import read_partial
 
 from quietscan.daemon.denoise.ct import ADAPTER as CT
 from quietscan.daemon.denoise.eligibility import SkipReason
+from quietscan.daemon.denoise.nm_eligibility import counts_skip_reason
 from quietscan.daemon.denoise.pipeline import load_if_eligible
 from quietscan.daemon.denoise.table import filter_for
 from quietscan.daemon.dicom.encoding import stored_frames
@@ -23,6 +24,7 @@ from .frames import Frame, digest_of, frames_of
 from .technique import Figures, ct_technique, equipment, numbered
 from .workers import Failure, Workers
 
+NOT_POISSON = "its counts are not Poisson: they were scaled, smoothed or corrected"
 _SERIES_NUMBER = 0x00200011
 
 
@@ -110,7 +112,11 @@ def examine(path: Path, sampled: bool) -> File:
     if isinstance(dataset, SkipReason):
         return file.leave_out(Kind.PASSED_THROUGH, reason=dataset.explanation)
     if name != CT.name:
-        file.technique, file.marks = equipment(dataset), (digest_of(stored_frames(dataset)),)
+        counts = stored_frames(dataset)
+        if reason := counts_skip_reason(dataset, counts):
+            why = NOT_POISSON if reason == SkipReason.NOT_POISSON else reason.explanation
+            return file.leave_out(Kind.PASSED_THROUGH, reason=why)
+        file.technique, file.marks = equipment(dataset), (digest_of(counts),)
         return file
     file.frames = frames_of(path, dataset, sampled)
     if not file.frames:

@@ -24,5 +24,7 @@ def close_up(images: Images, cores: NDArray[np.bool_], reach: int) -> Images:
         *level, row, column = centre
         return np.pad(image[tuple(level)], reach, "edge")[row : row + 2 * reach + 1, column : column + 2 * reach + 1]
 
-    plainest = min(centres, key=lambda centre: ndimage.gaussian_filter(around(images[INPUT], centre), reach / 4).std())
+    # Its own pixels are left out of this, or the choice would fall on one that the noise had cancelled.
+    rim = np.hypot(*(np.indices((2 * reach + 1,) * 2) - reach)) > reach / 2
+    plainest = min(centres, key=lambda at: ndimage.gaussian_filter(around(images[INPUT], at), reach / 8)[rim].std())
     return {name: around(images[name], plainest).copy() for name in VERSIONS}

@@ -6,6 +6,7 @@ from functools import cache
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from ..ct_jobs import EXAMPLE_MM
+from ..inventory import NOT_POISSON
 from ..nm import CURVE_PARTS
 from ..phantom import INSERT_TASK_MM, LEAST_TOTAL_CNR
 from ..study import Evaluation
@@ -29,6 +30,7 @@ def _environment() -> Environment:
         "panels": panels,
         "worst": worst,
         "TOLERANCES": Tolerances.model_fields,
+        "NOT_POISSON": NOT_POISSON,
         "STRENGTHS": STRENGTHS,
         "VERSIONS": VERSIONS,
         "CURVE_PARTS": CURVE_PARTS,

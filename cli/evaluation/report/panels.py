@@ -70,11 +70,12 @@ def ct_views(series: Figures, section: CtSection) -> Iterator[CtView]:
         windows = [("Phantom", phantom_window(series), "middle")]
     elif series["subject"] == "head":
         windows = [("Brain", BRAIN, "middle"), ("Bone", BONE, "middle")]
-    reach = max(round(2.5 * series["versions"][INPUT]["noise_hu"]), 5)
     for name, window, which in windows:
         if images := section.views.get(which):
             whole = [panel("before", images[INPUT], window), panel("after, medium", images["medium"], window)]
-            whole.append(panel(f"removed, ±{reach} HU", images[INPUT] - images["medium"], (-reach, reach)))
+            removed = images[INPUT] - images["medium"]
+            reach = max(round(float(np.percentile(np.abs(removed), 99))), 2)
+            whole.append(panel(f"removed, ±{reach} HU", removed, (-reach, reach)))
             detail = _detail(images[INPUT], window)
             details = [panel(f"detail: {version}", hu[detail], window) for version, hu in images.items()]
             yield CtView(f"{name} window, {window[0]:g} to {window[1]:g} HU", whole, details)

@@ -108,11 +108,12 @@ def test_counts_that_are_not_poisson_are_said_to_be_and_get_no_error(run, nm_fil
     counts, rng = planar(1, 40, 160), np.random.default_rng(1)
     evened = counts.copy()
     evened[:, :, :50] = rng.binomial(3, 0.6, (1, 160, 50))  # a variance of 0.4 times the mean, in a faint part only
-    done = run(write_all([nm_layout("STATIC", counts), nm_layout("STATIC", evened)], tmp_path / "in"))
+    done = run(write_all([nm_layout("STATIC", pixels) for pixels in (counts, evened, 4 * counts)], tmp_path / "in"))
     raw, rebinned = done.figures["nm"]
     assert raw["poisson"]["is_poisson"] and raw["methods"]["adaptive"]["splitting_error"] == pytest.approx(1, abs=0.1)
     assert rebinned["methods"]["adaptive"]["splitting_error"] is None and "NM 2 are not Poisson" in done.words
-    assert f"NM 2: {tmp_path}/in/00001.dcm" in done.out  # the two share a series
+    assert f"NM 2: {tmp_path}/in/00001.dcm" in done.out  # they share a series
+    assert "pass 1 of the NM objects through unfiltered, because their counts are not Poisson" in done.words
 
 
 def test_a_scan_with_no_room_for_findings_does_not_pass(run, nm_filter, tmp_path):
