@@ -78,6 +78,8 @@ def measure_object(path: Path) -> NmSection:
         "technique": equipment(dataset) | layout | ({"pixel_mm": f"{spacing:.3g}"} if spacing > 0 else {}),
         "counts": int(counts.sum(dtype=np.int64)),
         "poisson": poisson,
+        # It is largest with no filter, and grows as the counts gather in fewer pixels.
+        "splitting_error_sd": np.sqrt(8 * np.sum(counts.astype(float) ** 2)) / max(counts.sum(dtype=float), 1),
         "methods": {"adaptive": by_filter[DEFAULT], PAPER: by_filter[PAPER]},
         "strengths": {name: by_filter[name] for name in STRENGTHS},
         "findings": findings,

@@ -100,4 +100,4 @@ def curve(found: Figures) -> Chart:
 
 
 def profile(along: str, found: Figures) -> Chart:
-    return lines(range(1, len(found["input"]) + 1), found, f"pixel along {along}", "counts")
+    return lines(range(1, len(found["input"]) + 1), found, f"pixel along {along}", "counts", (HALF[0], 140))
