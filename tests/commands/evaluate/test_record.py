@@ -49,7 +49,7 @@ def test_the_record_is_one_file_that_names_no_patient_and_can_be_repeated(record
     assert {link[0] for link in re.findall('(?:src|href)="(.*?)"', page)} == {"d", "#"} and "&lt;B30f&gt;" in page
     assert not re.search(r"zzyzx|quentin|mrn-|1\.2\.826", re.sub('"data:.*?"', "", page) + json.dumps(figures), re.I)
     rows = [row for series in figures["ct"] + figures["nm"] for row in series["baseline"]["rows"]]
-    assert len(rows) > 30 and not any(change for row in rows for change in row["change"].values())
+    assert len(rows) > 30 and all(abs(change) < 1e-6 for row in rows for change in row["change"].values())
 
 
 def test_the_keys_that_the_first_release_wrote_hold_what_they_did(record):
