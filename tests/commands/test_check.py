@@ -21,7 +21,7 @@ def test_it_echoes_each_destination_and_explains_each_file(stand):
     assert pacs.endswith(": answers") and "UNAVAILABLE: connection refused" in viewer
     assert [line.partition(".dcm: ")[2] for line in files] == [
         'rule "ct1": denoised by lc-nlm (adaptive, medium) to pacs; original to pacs',
-        'rule "nm": denoised by aar (adaptive) to pacs, viewer; original to pacs, viewer',
+        'rule "nm": denoised by aar (adaptive, medium) to pacs, viewer; original to pacs, viewer',
         'rule "ct1": passed through unchanged to pacs, because its values are not Hounsfield units or raw counts',
         "passed through unchanged to pacs, viewer, because no rule matches it",
     ]
