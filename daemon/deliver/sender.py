@@ -30,6 +30,7 @@ class Sender(Stage):
         super().__init__(name, shared)
         self.channel, self._contact = channel, contact
         self.is_busy = self.is_opening = self.is_sending = False
+        self.is_extra = False  # it is opening beside another, with no item in hand
         self.batch: int | None = None  # of the last image that it sent
         self.company = 0  # how many others were sending when it began
         self.used_at = 0.0

@@ -96,9 +96,17 @@ class DeliveryStage(Stage):
             capacity = self._backoff.capacity()
             if capacity is None or self.stopping.is_set():
                 return None
-            in_use = [sender for sender in self._senders if sender.is_busy or sender.channel.is_open]
+            in_use = self._in_use()
             may_open = len(in_use) < capacity.slots and not any(sender.is_opening for sender in in_use)
             return capacity if may_open or not all(sender.is_busy for sender in in_use) else None
+
+    def _in_use(self) -> list[Sender]:
+        """Not an extra one that is unanswered though the others have hung up: images must not wait for it."""
+        in_use = [sender for sender in self._senders if sender.is_busy or sender.channel.is_open]
+        if len(in_use) == 1 < self.destination.connections and in_use[0].is_extra:
+            is_ignored = time.monotonic() - max(sender.used_at for sender in self._senders) > HANG_UP_AFTER_S + 1
+            return [] if is_ignored else in_use
+        return in_use
 
     def _dispatch(self, item: Item) -> None:
         stored = item.stored
@@ -108,12 +116,13 @@ class DeliveryStage(Stage):
         with self._lock:
             sender = self._idle_sender(lambda idle: (idle.channel.is_ready_for(instance), idle.batch == item.batch))
             is_ready = sender.channel.is_ready_for(instance)
-            is_alone = not any(other.is_busy or other.channel.is_open for other in self._senders if other is not sender)
+            is_alone = all(other is sender for other in self._in_use())
             sender.company = sum(other.is_sending for other in self._senders)
             sender.is_busy, sender.is_opening, sender.is_sending = True, not is_ready, is_ready or is_alone
             if sender.is_sending:
                 sender.submit(partial(self._deliver, sender, item, instance))
                 return
+            sender.is_extra = True
             sender.submit(partial(self._run, sender, partial(self._open_another, sender, instance)))
         self._queues.give_back(item)
 
@@ -148,7 +157,7 @@ class DeliveryStage(Stage):
 
     def _free(self, sender: Sender) -> None:
         with self._lock:
-            sender.is_busy = sender.is_opening = sender.is_sending = False
+            sender.is_busy = sender.is_opening = sender.is_sending = sender.is_extra = False
 
     def _probe(self, sender: Sender) -> None:
         """Keeps `contact` true to life while there is nothing to send. A failure here starts no back-off."""

@@ -15,21 +15,19 @@ from . import history, intake, versions
 from .database import Database, last_item
 from .files import Files, data_set_offset
 from .intake import Admitted
+from .recorder import Recorder
 from .records import FILTER_QUEUE, Cause, Framing, Item, Stored, commitment_queue
 from .rows import add_object, current, delete_items, forget_asks, not_before, note_archived, select_items, supersede
 from .scheduler import Capacity, Scheduler
 from .summary import Summary
 from .versions import Arrival, Withheld
 
-_Write = Callable[[sqlite3.Connection], list[str] | None]  # returns the files that are no longer needed
-
 
 class Queues:
     def __init__(self, database: Database, files: Files, summary: Summary) -> None:
         self._database, self._files, self._summary = database, files, summary
-        self._scheduler = Scheduler()
-        self._unrecorded: dict[int, _Write] = {}
-        self._record_at = 0.0
+        self._recorder = Recorder(database, files)
+        self._scheduler = Scheduler(set_aside=self._recorder.pending)
 
     def admit(self, stored: Stored, plan: Plan, arrival: Arrival) -> Admitted:
         """Take charge of a received file; it is safe on return. Answer its sender, and then `wake` its queues."""
@@ -60,22 +58,22 @@ class Queues:
         on_withheld: Callable[[Item, Withheld], None] = lambda item, why: None,
     ) -> Item | None:
         """The next item, to be passed to `holding` or `give_back`. No delivery is handed out but through the guard."""
-        self._record_late()
+        self._recorder.catch_up()
         deadline = time.monotonic() + 1
         while True:
             with self._database.reading() as sql:
                 item = self._next(sql, queue, capacity())
                 if item is None and wait_s and self._database.wait(queue, wait_s):
                     item = self._next(sql, queue, capacity())
-            if item is None or queue == FILTER_QUEUE:
-                return item
-            try:
-                if self._may_send(item, on_withheld):
+                if item is None or queue == FILTER_QUEUE:
                     return item
-            except BaseException:
+                try:
+                    if self._may_send(sql, item, on_withheld):
+                        return item
+                except BaseException:
+                    self._release(item)
+                    raise
                 self._release(item)
-                raise
-            self._release(item)
             if time.monotonic() > deadline:
                 return None
 
@@ -85,7 +83,7 @@ class Queues:
         try:
             yield
         except Exception:  # whatever went wrong must not keep the items behind this one waiting
-            if item.id not in self._unrecorded:
+            if item.id not in self._recorder.pending:
                 self.defer(item, 10, "an unexpected error; see the log", transient_failures=1)
             raise
         finally:
@@ -126,15 +124,16 @@ class Queues:
                 sql.execute(f"UPDATE items SET not_before = 0 WHERE {due[0]}", due[1])
         return self._scheduler.claim(sql, queue, capacity) if is_due or has_others else None
 
-    def _may_send(self, item: Item, on_withheld: Callable[[Item, Withheld], None]) -> bool:
-        with self._database.reading() as sql:
-            why = versions.guard(sql, item)
+    def _may_send(self, sql: sqlite3.Connection, item: Item, on_withheld: Callable[[Item, Withheld], None]) -> bool:
+        why = versions.guard(sql, item)
         if why is None:
-            return not item.stored.correction or self._record(item, lambda sql: versions.note_offered(sql, item))
+            return not item.stored.correction or self._recorder.record(
+                item.id, lambda sql: versions.note_offered(sql, item)
+            )
         if why is Withheld.MAY_HAVE_LATER:
             self.hold(item, Cause.SUPERSEDED, why.value, "")
         else:
-            self._record(item, lambda sql: _not_needed(sql, [item] if current(sql, item) else []))
+            self._recorder.record(item.id, lambda sql: _not_needed(sql, [item] if current(sql, item) else []))
         on_withheld(item, why)
         return False
 
@@ -166,7 +165,7 @@ class Queues:
                 note_archived(sql, item.stored)
             return unneeded + delete_items(sql, [item])
 
-        self._record(item, write)
+        self._recorder.record(item.id, write)
 
     def await_commitment(self, item: Item) -> None:
         def write(sql: sqlite3.Connection) -> list[str]:
@@ -175,7 +174,7 @@ class Queues:
             sql.execute(move, (commitment_queue(item.queue), item.id, item.queue))
             return self._stored(sql, item)
 
-        self._record(item, write)
+        self._recorder.record(item.id, write)
 
     def _stored(self, sql: sqlite3.Connection, item: Item) -> list[str]:
         """Also clears the held items whose gap this one has filled, and those that waited to see it arrive."""
@@ -235,7 +234,7 @@ class Queues:
                 | {"uid": item.stored.sop_instance, "version": item.stored.version},
             )
 
-        self._record(item, write)
+        self._recorder.record(item.id, write)
 
     def resume(self, queue: str, keep_deferred: Collection[int] = (), after_outage: bool = False) -> None:
         """The destination takes images, so those that it failed need wait no longer."""
@@ -255,7 +254,7 @@ class Queues:
             held = "UPDATE items SET state = 'held', cause = ?, reason = ?, remark = ? WHERE id = ? AND +queue = ?"
             sql.execute(held, (cause, reason, remark, item.id, item.queue))
 
-        self._record(item, write)
+        self._recorder.record(item.id, write)
 
     def release_original(self, item: Item) -> None:
         """Send on the original wherever the rule had kept it back, and leave the filter item waiting."""
@@ -277,40 +276,7 @@ class Queues:
     @property
     def unrecorded(self) -> int:
         """How many items' outcomes the database could not take yet."""
-        return len(self._unrecorded)
-
-    def _record(self, item: Item, write: _Write) -> bool:
-        """If the disk is full or failing, the outcome waits in memory, and the item is not handed out meanwhile."""
-        try:
-            self._commit(write)
-        except sqlite3.OperationalError as error:
-            if error.sqlite_errorcode == sqlite3.SQLITE_ERROR:  # a bug
-                raise
-            with self._database.lock:
-                self._unrecorded[item.id] = write
-                self._scheduler.set_aside.add(item.id)
-            return False
-        return True
-
-    def _record_late(self) -> None:
-        if not self._unrecorded or time.monotonic() < self._record_at:
-            return
-        try:
-            while True:
-                with self._database.lock:
-                    if not self._unrecorded:
-                        return
-                    number, write = next(iter(self._unrecorded.items()))
-                    self._commit(write)
-                    del self._unrecorded[number]
-                    self._scheduler.set_aside.discard(number)
-        except sqlite3.OperationalError:
-            self._record_at = time.monotonic() + 1
-
-    def _commit(self, write: _Write) -> None:
-        with self._database.transaction(wakes=()) as sql:  # the end of the item's claim does that
-            unneeded = write(sql)
-        self._files.remove(*unneeded or ())
+        return len(self._recorder.pending)
 
     @contextmanager
     def _adding(self) -> Iterator[sqlite3.Connection]:

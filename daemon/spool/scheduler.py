@@ -44,8 +44,8 @@ class _Cost:
 class Scheduler:
     """Call it with the database's lock held."""
 
-    def __init__(self) -> None:
-        self.set_aside: set[int] = set()  # items that are neither in hand nor to be claimed
+    def __init__(self, set_aside: Collection[int]) -> None:
+        self._set_aside = set_aside  # items that are neither in hand nor to be claimed
         self._claims: dict[int, tuple[Item, float]] = {}  # each with when it was claimed
         self._turns: dict[tuple[str, bool, str | None], Turns] = {}
         self._originals_since: dict[str, float] = {}  # since when a queue has not been free of originals
@@ -191,7 +191,7 @@ class Scheduler:
         self, sql: sqlite3.Connection, queue: str, batch: Batch, in_hand: list[Item], untried: bool
     ) -> Item | None:
         """The batch's first item that may go. Copies of one instance go one at a time, the oldest version first."""
-        unavailable = self._claims.keys() | self.set_aside
+        unavailable = {*self._claims, *self._set_aside}
         ready = (
             "WHERE queue = ? AND state = 'waiting' AND not_before = 0 AND batch = ? "
             "AND id NOT IN (SELECT value FROM json_each(?)) AND (transient_failures = 0 OR NOT ?) ORDER BY place"

@@ -1,7 +1,8 @@
 """Which series goes next, among one queue's originals, or its derived images, or one lane of the filter queue.
 
 1. A series that is started comes before one that is not, since a reader may open it half complete.
-2. A fresh study comes before the backlog, the newest first. The backlog still gets a fifth of the items.
+2. Fresh studies come before the backlog, which still gets a fifth of the items. A few go in the order of their arrival.
+   Many at once are a bulk transfer or an overload, and then the newest goes first.
 3. So that one long series does not keep a fresh one waiting, a newcomer may start beside it.
 """
 
@@ -16,10 +17,12 @@ _LONG_SERIES, _LONGER_BY = 32, 8  # items still to go, for a first newcomer to s
 _BACKLOG_SHARE = 0.25  # items for each fresh one
 _BACKLOG_DUE = 32  # what the backlog must be owed before it starts a series ahead of a fresh one
 _LONGEST_WAITING_TURN = 4
+_FEW_STUDIES, _FEW_SERIES = 6, 32
 
 _COLUMNS = "SELECT batch, lane, study, first, ready, started, served_at FROM batches"
 _READY = "WHERE queue = :queue AND derived = :derived AND ready > 0"
 _UNSTARTED = f"{_READY} AND started IS NULL AND batch NOT IN (SELECT value FROM json_each(:skip))"
+_NEWEST = f"INDEXED BY batches_in_turn {_UNSTARTED} AND lane = :lane AND first > :place ORDER BY first DESC"
 
 
 @dataclass(frozen=True)
@@ -127,7 +130,7 @@ class Turns:
             return None
         lanes = self._lanes(sql, in_hand)
         is_due = self._owed >= _BACKLOG_DUE
-        if not is_due and (fresh := self._newest_after(sql, values, lanes, self.backlog_ends)):
+        if not is_due and (fresh := self._fresh(sql, values, lanes)):
             return fresh
         # The backlog is worked from both ends: its newest study may be moments old, and its oldest must not starve.
         in_lane = f"INDEXED BY batches_in_turn {_UNSTARTED} AND lane = :lane"
@@ -141,11 +144,18 @@ class Turns:
                     return batch
         return None
 
+    def _fresh(self, sql: sqlite3.Connection, values: dict[str, object], lanes: list[str]) -> Batch | None:
+        for lane in lanes:
+            own = values | {"lane": lane, "place": self.backlog_ends}
+            if newest := [Batch(*row) for row in sql.execute(f"{_COLUMNS} {_NEWEST} LIMIT {_FEW_SERIES}", own)]:
+                are_few = len(newest) < _FEW_SERIES and len({batch.study for batch in newest}) <= _FEW_STUDIES
+                return newest[-1] if are_few else _earliest_in_study(sql, values, newest[0], after=self.backlog_ends)
+        return None
+
     @staticmethod
     def _newest_after(sql: sqlite3.Connection, values: dict[str, object], lanes: list[str], place: int) -> Batch | None:
-        newest = f"INDEXED BY batches_in_turn {_UNSTARTED} AND lane = :lane AND first > :place ORDER BY first DESC"
         for lane in lanes:
-            if batch := _first(sql, newest, values | {"lane": lane, "place": place}):
+            if batch := _first(sql, _NEWEST, values | {"lane": lane, "place": place}):
                 return _earliest_in_study(sql, values, batch, after=place)
         return None
 

@@ -5,6 +5,7 @@ from collections import defaultdict
 
 import pytest
 from pydicom import uid
+from pynetdicom import evt
 
 from rig.archive import Archive, accepting
 from rig.catalogue import assert_twins, compressed, ct, ct_series, source_of
@@ -35,9 +36,9 @@ class Gauge:
         return self.order == {name: [1, 2, 3, 4, 5, 6] for name in SERIES}
 
 
-def backlog(stand, entry):
+def backlog(stand, entry, hang_up_after_s=60):
     """A node whose one destination has the five series waiting, and has just been unpaused."""
-    constants = {"deliver.stage.HANG_UP_AFTER_S": 60}
+    constants = {"deliver.stage.HANG_UP_AFTER_S": hang_up_after_s}
     node = stand.add(TunedNode, destinations={"pacs": entry | {"paused": True}}, rules=[], constants=constants).start()
     for name, images in SERIES.items():
         send(node, images, calling=name)
@@ -64,6 +65,23 @@ def test_a_pacs_that_leaves_a_second_association_unanswered_delays_no_image(stan
     pacs = stand.storescp().start()
     node = backlog(stand, pacs.entry(timeout_s=600))
     assert node.settle() == [] and len(pacs.files()) == 30 and is_unalarmed(node)
+
+
+def test_a_second_association_that_is_never_answered_does_not_block_the_next_first_one(stand):
+    over, ignored, pacs = threading.Event(), [], stand.pacs()
+
+    def ignore_one(event):
+        if len(pacs.ae.active_associations) > 1 and not ignored:
+            ignored.append(event)
+            over.wait(60)
+
+    pacs.handlers.append((evt.EVT_REQUESTED, ignore_one))
+    node = backlog(stand, pacs.start().entry(timeout_s=600), hang_up_after_s=0.2)
+    assert node.settle() == []
+    until(lambda: len(pacs.ae.active_associations) == 1)
+    send(node, [ct()])
+    assert node.settle(30) == [] and ignored and is_unalarmed(node)
+    over.set()
 
 
 def test_stow_uses_as_many_connections_as_are_configured_and_fewer_after_429(stand):

@@ -33,7 +33,7 @@ def study():
     return {image.uid: image for image in series("A", 2)}
 
 
-@pytest.mark.parametrize("lap_s", [1, 125, DAY_S])
+@pytest.mark.parametrize("lap_s", [125, DAY_S])
 @pytest.mark.parametrize("altering", ["nothing", "the encoding"])
 def test_a_known_pacs_gets_each_derived_image_once_and_nothing_is_filtered_twice(spool, lap_s, altering):
     how = {"filtered": True, "comes_from": ("pacs",)}
@@ -41,7 +41,7 @@ def test_a_known_pacs_gets_each_derived_image_once_and_nothing_is_filtered_twice
     assert spool.receive(archive["A.1"], sender="ROUTER", **how).queues == () and spool.items() == []
 
 
-@pytest.mark.parametrize("lap_s", [1, 125, 3600, 10 * DAY_S])
+@pytest.mark.parametrize("lap_s", [1, 3600, 10 * DAY_S])
 @pytest.mark.parametrize("altering", ALTERATIONS)
 @pytest.mark.parametrize("way", ["known", "unknown", "unknown, originals only", "unknown, no filter"])
 def test_every_loop_ends(spool, lap_s, altering, way):

@@ -7,10 +7,12 @@ from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
 
+import pytest
 from hypothesis import settings
 from hypothesis import strategies as st
-from hypothesis.stateful import RuleBasedStateMachine, invariant, rule
+from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
 
+from quietscan.daemon.spool.history_records import Query
 from quietscan.daemon.spool.records import FILTER_QUEUE, Cause, commitment_queue
 from quietscan.daemon.spool.rows import return_from_commitment
 from quietscan.daemon.spool.scheduler import Capacity
@@ -21,7 +23,8 @@ NAMES = ("pacs", "old")
 destinations = st.sampled_from(NAMES)
 numbers = st.sampled_from([1, 1, 1, 2])
 picks = st.integers(0, 7)
-OUTCOMES = ["stored", "stored", "stored, to be committed", "stored, but the answer is lost", "failed", "refused"]
+routes = st.sampled_from([["pacs"], ["old"], ["old", "pacs"]])
+outcomes = st.sampled_from(["stored", "stored, to be committed", "stored, but the answer is lost", "failed", "refused"])
 
 
 class QueueMachine(RuleBasedStateMachine):
@@ -36,12 +39,18 @@ class QueueMachine(RuleBasedStateMachine):
         self.owed = set()  # destination, UID and version
         self.in_hand = []
 
-    @rule(number=numbers, is_correction=st.booleans(), to=st.sets(destinations, min_size=1), filtered=st.booleans())
+    @initialize(first_to=routes, then_to=routes, filtered=st.booleans(), outcome=outcomes)
+    def an_image_is_corrected(self, first_to, then_to, filtered, outcome):
+        self.scanner_sends(1, False, first_to, filtered)
+        self.deliver("pacs", outcome)
+        self.scanner_sends(1, True, then_to, filtered)
+
+    @rule(number=numbers, is_correction=st.booleans(), to=routes, filtered=st.booleans())
     def scanner_sends(self, number, is_correction, to, filtered):
         self.latest[number] += is_correction
         image = Image("A", number, str(self.latest[number]))
         self.spool.clock.now += 1
-        self.spool.receive(image, to=sorted(to), filtered=filtered)
+        self.spool.receive(image, to=to, filtered=filtered)
         made = [image, replace(image, derived=True)] if filtered else [image]
         self.owed |= {(name, each.uid, int(each.content)) for name in to for each in made}
 
@@ -56,15 +65,16 @@ class QueueMachine(RuleBasedStateMachine):
         if item := self.spool.take(queue, Capacity(4)):
             self.in_hand.append(item)
 
-    @rule(name=destinations, outcome=st.sampled_from(OUTCOMES))
+    @rule(name=destinations, outcome=outcomes)
     def deliver(self, name, outcome):
-        if item := self.spool.take(name, Capacity(4)):
+        self.spool.filter_all()
+        while item := self.spool.take(name, Capacity(4)):
             self.settle(item, outcome)
 
-    @rule(pick=picks, outcome=st.sampled_from(OUTCOMES))
+    @precondition(lambda self: self.in_hand)
+    @rule(pick=picks, outcome=outcomes)
     def finish(self, pick, outcome):
-        if self.in_hand:
-            self.settle(self.in_hand.pop(pick % len(self.in_hand)), outcome)
+        self.settle(self.in_hand.pop(pick % len(self.in_hand)), outcome)
 
     def settle(self, item, outcome):
         queues = self.spool.queues
@@ -135,6 +145,16 @@ class QueueMachine(RuleBasedStateMachine):
             assert set(sql.execute("SELECT queue, batch, ready FROM batches WHERE ready != 0")) == counted
             assert sql.execute("SELECT total(bytes) FROM holdings").fetchone()[0] == sum(i.stored.size for i in items)
 
+    @invariant()
+    def the_history_counts_as_queued_or_delivered_only_what_is(self):
+        queued = Counter(
+            key[:2] for key in {(i.stored.entry, i.queue, i.stored.sop_instance) for i in self.spool.items()}
+        )
+        for series in self.spool.spool.history.find(Query()):
+            for name, at in series.at_destinations.items():
+                marks = at.originals + at.derived
+                assert marks["queued"] <= queued[series.id, name] and marks["delivered"] <= len(self.has[name])
+
     def teardown(self):
         """Once every trouble is over, each destination has what it was owed, or a later version."""
         try:
@@ -153,4 +173,21 @@ class QueueMachine(RuleBasedStateMachine):
 
 
 TestQueueMachine = QueueMachine.TestCase
-TestQueueMachine.settings = settings(settings.get_profile("seeded"), max_examples=30, stateful_step_count=40)
+TestQueueMachine.settings = settings(settings.get_profile("seeded"), max_examples=35, stateful_step_count=15)
+
+
+@pytest.mark.parametrize("outcome", ["stored", "stored, but the answer is lost", "stored, to be committed"])
+@pytest.mark.parametrize("way_back", ["moved", "retried", "commitment turned off", "commitment failed"])
+def test_a_first_version_that_comes_back_to_the_queue_does_not_follow_its_correction(way_back, outcome):
+    machine = QueueMachine()
+    machine.an_image_is_corrected(["old" if way_back == "moved" else "pacs"], ["pacs"], True, "stored, to be committed")
+    machine.deliver("pacs", outcome)
+    if way_back == "commitment turned off":
+        machine.reload_without_commitment(NAMES)
+    elif way_back == "commitment failed":
+        machine.commitment_fails("pacs")
+    else:
+        machine.operator_retries(0, "pacs", everything=True)
+    assert "0" in {machine.spool.image_of(item).content for item in machine.spool.items(queue="pacs")}
+    machine.teardown()  # which delivers everything, and checks each store
+    assert [image.content for image in machine.has["pacs"].values()] == ["1", "1"]

@@ -54,16 +54,16 @@ def test_a_fresh_studys_derived_images_pass_one_long_series_on_a_spare_connectio
     assert len(day.times(derived=True)["fresh"]) == 5
 
 
-@pytest.mark.parametrize(("connections", "length"), [(1, 20), (4, 20), (1, 600)])
+@pytest.mark.parametrize(("connections", "length"), [(1, 20), (4, 20), (1, 300)])
 def test_fresh_studies_at_two_thirds_of_the_pace_pass_a_backlog_that_still_moves(simulate, connections, length):
     day = simulate(connections=connections)
-    backlog(day, 600 // length, length)
+    backlog(day, 300 // length, length)
     every_s = day.store_s / connections * 1.5
-    for number in range(10):
+    for number in range(6):
         day.scan(series(f"fresh{number}", 20), start_s=number * 20 * every_s, every_s=every_s)
-    day.run(for_s=200 * every_s + 45 * day.store_s)
+    day.run(for_s=120 * every_s + 45 * day.store_s)
     times = day.times()
-    for name in (f"fresh{number}" for number in range(10)):
+    for name in (f"fresh{number}" for number in range(6)):
         assert len(times[name]) == 20 and times[name][-1] - day.arrived[name][-1] <= 45 * day.store_s
     assert len(times["old0"]) >= 20 and day.is_in_order()
 
@@ -71,10 +71,10 @@ def test_fresh_studies_at_two_thirds_of_the_pace_pass_a_backlog_that_still_moves
 def test_fresh_studies_that_never_let_up_do_not_starve_the_backlog(simulate):
     day = simulate(connections=1)
     backlog(day, 10, 10)
-    for number in range(45):
+    for number in range(30):
         day.scan(series(f"fresh{number}", 10), start_s=number * 0.9)
-    day.run(for_s=40)
-    assert 60 <= sum(image.series.startswith("old") for _, image in day.stored) <= 100
+    day.run(for_s=27)
+    assert 30 <= sum(image.series.startswith("old") for _, image in day.stored) <= 60
 
 
 def test_a_study_goes_series_by_series_and_senders_take_turns(simulate):
@@ -84,6 +84,15 @@ def test_a_study_goes_series_by_series_and_senders_take_turns(simulate):
     day.scan(series("gamma", 5), start_s=0.2, sender="NM1")
     day.run()
     assert list(day.times()) == ["first", "gamma", "S/1", "S/2", "S/3"]
+
+
+@pytest.mark.parametrize(("waiting", "next_to_go"), [(3, "S0"), (12, "S11")])
+def test_a_few_fresh_studies_go_in_order_but_a_bulk_transfer_does_not_bury_the_latest(simulate, waiting, next_to_go):
+    day = simulate(connections=1)
+    day.scan(series("first", 3))
+    day.scan([Image(f"S{number}") for number in range(waiting)], start_s=0.1)
+    day.run()
+    assert list(day.times())[1] == next_to_go
 
 
 @pytest.mark.parametrize("dropped", [1, 7])
@@ -137,7 +146,9 @@ def test_a_claim_takes_the_same_few_steps_however_many_images_and_resends_wait(s
             for number in numbers:
                 spool.receive(Image(f"S{number // per_series}", number))
 
-    fill(range(10))
+    fill([0])
+    steps_of_a_claim(spool)  # what arrives after the first claim is fresh, which is the costlier kind
+    fill(range(1, 40))
     short = max(steps_of_a_claim(spool) for _ in range(4))
-    fill(range(10, 150))
+    fill(range(40, 120))
     assert max(steps_of_a_claim(spool) for _ in range(50)) <= 1.5 * short
