@@ -14,7 +14,7 @@ from quietscan.filters.ct import lc_nlm, measures
 from quietscan.filters.ct.phantom.scanner import Kernel, fbp_noise
 
 SIZE, SPACING_MM, WATER_RADIUS = 384, 0.7, 185
-NOISE_HU = {"smooth": 25.0, "standard": 25.0, "sharp": 50.0}  # each is about a quarter of routine dose
+NOISE_HU = {"smooth": 25.0, "standard": 25.0, "sharp": 55.0}  # each is about a quarter of routine dose
 KERNELS = {"smooth": Kernel(0.22), "standard": Kernel(0.35), "sharp": Kernel(0.55, 2.5, 0.6)}
 STRENGTHS = ("low", "medium", "high")
 INSERTS = {1000: (120.3, 120.6), 100: (120.3, 263.6), 30: (263.3, 191.6)}  # contrast in HU: centre

@@ -1,4 +1,4 @@
-"""Patch databases and their files: plain arrays in a .npz, with a format version and no pickle."""
+"""The methods' databases and their files: plain arrays in a .npz, with a format version and no pickle."""
 
 import hashlib
 import zipfile
@@ -56,7 +56,9 @@ class Database:
         """A hash of the content, the same whatever the file's name, date or compression."""
         digest = hashlib.sha256(self.method.encode())
         for name, array in sorted(self.arrays.items()):
-            digest.update(f"{name}{array.shape}".encode() + array.astype("<f4").tobytes())
+            digest.update(f"{name}{array.shape}".encode())
+            for part in np.array_split(array.ravel(), array.size // 2**18 + 1):  # a whole copy could take 200 MB
+                digest.update(part.astype("<f4").data)
         return digest.hexdigest()
 
     def save(self, path: Path) -> None:

@@ -14,7 +14,9 @@ from .noise_map import NoiseMap, by_block
 
 ROUTINE_HU, NOISY_HU = 13.0, 21.5  # the noise SD of a body scan with a standard kernel
 HEAD_FACTOR = 2.6  # a head is read in a narrow window, and routinely scanned with this much less noise
-STANDARD_COARSE_SHARE = 0.65
+# At one dose a sharp kernel has far more fine noise, but much the same coarse noise. Its SD goes as this power of its
+# coarse share, relative to a standard kernel's.
+STANDARD_COARSE_SHARE, SHARPNESS_POWER = 0.68, -0.85
 USUAL_SPREAD = 1.3  # the middle of a body is about this much noisier than its average
 # Lung is read in a wide window, where noise matters less and fine detail more. HU: the factor on the share.
 BY_TISSUE = {-980: 1.0, -930: 0.75, -600: 0.75, -300: 1.0}
@@ -29,31 +31,30 @@ class Strength:
     noisy: float
 
 
-STRENGTHS = {"low": Strength(0.15, 0.55), "medium": Strength(0.25, 0.77), "high": Strength(0.55, 0.95)}
+STRENGTHS = {"low": Strength(0.15, 0.55), "medium": Strength(0.25, 0.77), "high": Strength(0.55, 0.92)}
 
 
 def shares_removed(noise_map: NoiseMap, strength: Strength) -> Floats:
     """The share for each block of the noise map."""
-    noisiness = np.interp(np.log(standard_noise_hu(noise_map)), np.log([ROUTINE_HU, NOISY_HU]), [0, 1])
-    by_dose = by_block(np.asarray(strength.routine + noisiness * (strength.noisy - strength.routine), np.float32))
+    by_dose = by_block(strength.routine + _noisiness(noise_map) * (strength.noisy - strength.routine))
     by_tissue = np.interp(np.nan_to_num(noise_map.block_hu), list(BY_TISSUE), list(BY_TISSUE.values()))
     return np.asarray(by_dose * by_tissue, np.float32)
 
 
-def standard_noise_hu(noise_map: NoiseMap) -> Floats:
-    """For each tile, the noise SD of a body scan with a standard kernel that is as far from its routine dose.
+def _noisiness(noise_map: NoiseMap) -> Floats:
+    """For each tile: 0 in a quiet scan at routine dose, rising to 1 at about a quarter of that dose.
 
-    It is the slice's average, so that a slice is treated evenly, but for regions that are much noisier than that.
+    It goes by the slice's average, so that a slice is treated evenly, but for regions that are much noisier than that.
     """
     sigma_hu, tissue = by_block(noise_map.sigma_hu), noise_map.block_hu > SOFT_TISSUE_HU[0]
     average_hu = sigma_hu[tissue].mean() if tissue.any() else sigma_hu.mean()
-    # At one dose a sharp kernel has far more fine noise, but much the same coarse noise.
-    for_kernel = min(noise_map.coarse_share / STANDARD_COARSE_SHARE, 1) ** 0.5
-    for_head = np.interp(share_inside_bone(noise_map.block_hu), [0.1, 0.3], [1, HEAD_FACTOR])
-    return np.asarray(np.maximum(noise_map.sigma_hu / USUAL_SPREAD, average_hu) * for_kernel * for_head, np.float32)
+    for_head = np.interp(_share_inside_bone(noise_map.block_hu), [0.1, 0.3], [1, HEAD_FACTOR])
+    level_hu = np.maximum(noise_map.sigma_hu / USUAL_SPREAD, average_hu) * for_head
+    noisy_hu = NOISY_HU * np.clip(noise_map.coarse_share / STANDARD_COARSE_SHARE, 0.3, 1) ** SHARPNESS_POWER
+    return np.asarray(np.interp(np.log(level_hu), np.log([ROUTINE_HU, noisy_hu]), [0, 1]), np.float32)
 
 
-def share_inside_bone(block_hu: Floats) -> float:
+def _share_inside_bone(block_hu: Floats) -> float:
     """The share of the tissue that, like brain, meets bone before fat or air on all four sides."""
     inside = np.ones(block_hu.shape, bool)
     for turns in range(4):
