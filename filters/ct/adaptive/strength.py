@@ -31,7 +31,7 @@ class Strength:
     noisy: float
 
 
-STRENGTHS = {"low": Strength(0.15, 0.55), "medium": Strength(0.25, 0.77), "high": Strength(0.55, 0.92)}
+STRENGTHS = {"low": Strength(0.15, 0.55), "medium": Strength(0.25, 0.77), "high": Strength(0.55, 0.88)}
 
 
 def shares_removed(noise_map: NoiseMap, strength: Strength) -> Floats:
