@@ -6,7 +6,7 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
-from nm_simulation import DEFAULT_DATA, zubal_labels
+from nm_data import DEFAULT_DATA, zubal_labels
 from numpy.typing import NDArray
 from scipy import ndimage
 

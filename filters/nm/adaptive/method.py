@@ -23,7 +23,7 @@ _RUN_LIMITS = Limits(visible=3.5, lost=1.8)
 _BRIEF_RUN_LIMITS = Limits(visible=3.5, lost=0.6)  # what shows in a few frames sways their predictions, which lose less
 _LONG_RUN_LIMITS = Limits(visible=3.3, lost=0.3)  # carrying forward has left little noise in what a long run loses
 _BARE_RUN_LIMITS = Limits(visible=3.5, lost=2.0)
-_VOLUME_LIMITS = Limits(visible=4.5, lost=2.0)
+_VOLUME_LIMITS = Limits(visible=4.8, lost=2.0)
 _BARE_TRACK_SD = 3.6
 _BRIEF_RUN_FRAMES, _SHORT_RUN_FRAMES = 4, 16
 # Nothing is removed below these frequencies, in cycles a pixel.
