@@ -3,6 +3,7 @@
 import argparse
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -78,8 +79,21 @@ def at_equal_error(study: Study, error: float, family: Callable[[float], Filter]
     return family(min(errors, key=errors.get))
 
 
+def at_equal_contrast(study: Study) -> dict[str, float]:
+    """The smoothest Butterworth filter that keeps 90% of every finding."""
+    for cutoff in np.arange(0.1, 0.62, 0.03):
+        figures = measured(study, partial(butterworth, cutoff=cutoff))
+        if all(share >= 0.9 for name, share in figures.items() if name != "error"):
+            break
+    return figures
+
+
 def beside_peers(cache: Path) -> None:
-    print("| Study | Figure | AAR | Butterworth | BM3D | AAR, low | AAR, high |\n" + "|---" * 7 + "|")
+    print(
+        "| Study | Figure | AAR | Butterworth | BM3D | Butterworth keeping 90% | AAR, low | AAR, high |\n"
+        + "|---" * 8
+        + "|"
+    )
     for name, make in MAIN.items():
         study = make()
         ours = measured(study, adaptive(study))
@@ -93,7 +107,8 @@ def beside_peers(cache: Path) -> None:
 
             candidates.append(measured(study, at_equal_error(study, ours["error"], blended, shares)))
         bm3d = max(candidates, key=lambda row: (row["error"] <= ours["error"], next(iter(row.values()))))
-        columns = [ours, measured(study, linear), bm3d, *(measured(study, adaptive(study, s)) for s in ("low", "high"))]
+        columns = [ours, measured(study, linear), bm3d, at_equal_contrast(study)]
+        columns += [measured(study, adaptive(study, strength)) for strength in ("low", "high")]
         for figure in ours:
             print(
                 f"| {name} | {figure} | " + " | ".join(f"{column[figure]:.2f}" for column in columns) + " |", flush=True

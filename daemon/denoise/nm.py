@@ -18,8 +18,6 @@ from .nm_eligibility import counts_skip_reason, skip_by_dataset, skip_by_header
 if TYPE_CHECKING:
     from quietscan.filters.nm.acquisition import Acquisition
 
-__all__ = ["ADAPTER", "counts_skip_reason", "filtered_counts"]
-
 
 def filtered_counts(
     dataset: Dataset, counts: NDArray[Any], method: Method, strength: Strength = "medium"
@@ -32,10 +30,9 @@ def filtered_counts(
         acquisition = _acquisition(dataset, stack)
         measured = counts[stack.frames if isinstance(acquisition, Spect) else stack.frames.ravel()]
         filtered = aar(measured, method=method, strength=strength, acquisition=acquisition)
-        for view, times in zip(
-            filtered.reshape(*stack.frames.shape, *counts.shape[1:]).swapaxes(0, 1), stack.frames.T, strict=True
-        ):
-            frames[times] = whole_counts(view, maximum=maximum, carry=method == "adaptive")
+        filtered = filtered.reshape(*stack.frames.shape, *counts.shape[1:])
+        for view, times in enumerate(stack.frames.T):
+            frames[times] = whole_counts(filtered[:, view], maximum=maximum, carry=method == "adaptive")
     return frames
 
 

@@ -50,7 +50,7 @@ def disc(side: int, radius: float) -> Mask:
 # A sinogram has a spare bin at each end here, for the share of a voxel that falls off the detector.
 
 
-@kernel(fastmath=True)
+@kernel()
 def _spread(volume: Singles, voxels: Floats, views: Floats, sinogram: Singles) -> None:
     for view in range(len(views)):
         for voxel in range(len(voxels)):
@@ -65,7 +65,7 @@ def _spread(volume: Singles, voxels: Floats, views: Floats, sinogram: Singles) -
                     second[index] += share * source[index]
 
 
-@kernel(fastmath=True)
+@kernel()
 def _gather(sinogram: Singles, voxels: Floats, views: Floats, volume: Singles) -> None:
     for view in range(len(views)):
         for voxel in range(len(voxels)):

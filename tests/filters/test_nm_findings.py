@@ -88,6 +88,14 @@ def test_a_bolus_casts_no_shadow_on_the_frames_before_it():
     assert filtered[8:10, 12:18, 12:18].sum() == pytest.approx(counts[8:10, 12:18, 12:18].sum(), rel=0.01)
 
 
+def test_short_frames_do_not_inherit_the_noise_of_long_ones():
+    durations_s = np.array([300] * 6 + [2] * 30)
+    expected = durations_s[:, None, None] * np.full((24, 24), 2.0)
+    counts = np.random.default_rng(0).poisson(expected)
+    left = np.std(studies.filtered(counts, Dynamic(durations_s)) - expected, axis=(1, 2))
+    assert np.all(left < 0.5 * np.sqrt(2 * durations_s))
+
+
 @pytest.mark.parametrize(("counts", "fraction"), [(6, 0.6), (40, 0.3)])
 def test_a_gated_blood_pool_keeps_its_ejection_fraction_and_what_the_sum_of_its_gates_shows(counts, fraction):
     study = studies.gated_blood_pool(counts=counts, ejection_fraction=fraction)

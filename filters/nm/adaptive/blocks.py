@@ -34,7 +34,7 @@ def block_products(images: Singles, pairs: Indices, variance: Singles, live: Sin
     return sums
 
 
-@kernel(fastmath=True)
+@kernel()
 def _sum_products(images: Singles, scale: Singles, pairs: Indices, out: Singles) -> None:
     """out[n] = the sum in each block of scale² × images[i] × images[j], where (i, j) = pairs[n]."""
     count, _, columns = images.shape
@@ -64,7 +64,7 @@ def _sum_products(images: Singles, scale: Singles, pairs: Indices, out: Singles)
                 out[pair, down, across] = total
 
 
-@kernel(fastmath=True)
+@kernel()
 def add_blend(images: Singles, coefficients: Singles, out: Singles) -> None:
     """out += the sum of images[n] × coefficients[n], the coefficients running linearly between block centres."""
     count, rows, columns = images.shape

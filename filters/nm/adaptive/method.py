@@ -30,7 +30,7 @@ _BRIEF_RUN_FRAMES, _SHORT_RUN_FRAMES = 4, 16
 _VIEWS_CUTOFF = 0.14  # a lesion too faint to be significant fades gradually, among noise that still looks like noise
 _GENTLE_CUTOFF = 0.46  # enough by itself to keep a spot under 2 pixels wide, however the frames are combined
 _SEARCHED_HARMONICS = 2
-_MOTION_CUTOFF = 0.32
+_MOTION_CUTOFF = 0.26  # and above this, nothing of a harmonic is restored
 
 
 def filter_stack(counts: Floats, acquisition: Acquisition | None, tuning: Tuning) -> Floats:
@@ -106,9 +106,8 @@ def _dynamic(counts: Singles, live: Singles, phases: Floats, tuning: Tuning) -> 
 
 def _gated(counts: Singles, live: Singles, tuning: Tuning) -> Singles:
     estimate = _predicted(counts, live, tuning.noise_factor)
-    planar.restore_runs(
-        counts, estimate, live, {run: _run_limits(run, tuning) for run in planar.gated_runs(len(counts))}
-    )
+    runs = {run: _run_limits(run, tuning) for run in planar.gated_runs(len(counts))}
+    planar.restore_runs(counts, estimate, live, runs)
     planar.share_out(counts, estimate, live)
     return estimate
 

@@ -24,6 +24,7 @@ _CUTOFF = 0.36  # over a spot's SD: the frequency below which nearly all of its 
 _CLEAR_LOSS_SD = 1.3  # beyond the limit
 _MASK_GAIN = 6.0
 _CARRY_FRAMES = 6  # the mean delay of what is carried forward
+_LEAST_DECAY = 0.11  # in each frame: what faint frames do not take of a bright one's residual is dropped
 _SUM_CUTOFF = 0.42
 _TINY = np.float32(1e-6)
 _STEPS_PER_SD = 32  # evidence is stored in bytes
@@ -65,12 +66,14 @@ def carry_forward(counts: Singles, estimate: Singles, live: Singles) -> None:
     owed, recent = np.zeros_like(live), _CARRY_FRAMES * np.maximum(estimate[0], 0)
     for measured, frame in zip(counts, estimate, strict=True):
         owed += live * low_pass(measured - frame, _SUM_CUTOFF)
-        level = np.maximum(frame, 0)  # a short or faint frame takes less, or it would drown in its elders' noise
+        level = np.maximum(
+            frame, 0
+        )  # a short or faint frame takes less, or it would drown in the noise of earlier ones
         recent += level
-        paid = np.maximum(owed * level / (recent + _TINY), -level)
+        share = level / (recent + _TINY)
+        frame += np.maximum(owed * share, -level)
+        owed *= 1 - np.maximum(share, np.float32(_LEAST_DECAY))
         recent *= np.float32(_CARRY_FRAMES / (_CARRY_FRAMES + 1))
-        owed -= paid
-        frame += paid
 
 
 def share_out(counts: Singles, estimate: Singles, live: Singles) -> None:

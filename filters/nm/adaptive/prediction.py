@@ -71,7 +71,7 @@ def _white_noise_terms() -> tuple[Indices, Floats, Floats]:
     return np.ascontiguousarray(np.transpose(lower)), products[lower], weights[:, point.argmax()].copy()
 
 
-@kernel(fastmath=True, error_model="numpy")
+@kernel(error_model="numpy")
 def _fit(sums: Singles, noise_products: Floats, own_weights: Floats, out: Singles) -> None:
     """Solve every block's system by Cholesky's method, a batch at a time so that each operation is a vector one.
 

@@ -61,7 +61,7 @@ def _stepped(images: Singles, live: Singles, step: Step) -> Singles:
     return out
 
 
-@kernel(fastmath=True)
+@kernel()
 def _exchange(images: Singles, live: Singles, offset: int, out: Singles) -> None:
     """Slices are indexed from zero, which lets the compiler drop its test for negative indices and vectorise."""
     size = len(live)

@@ -16,9 +16,9 @@ from .significance import Limits, evidence, mask_around, ramp
 from .spectra import frequencies, gaussian, inverse, low_pass, transform
 
 _SCALES = (4.2, 2.6, 1.6, 1.0)  # the SD of a lesion, in pixels
-_CUTOFFS = (0.09, 0.15, 0.24, 0.6)  # nearly all of its contrast lies below; the last allows for any sharper lesion
-_LOST_MARGINS_SD = (0, 0, 0.1, 0.5)  # the finest scales would return the most noise around organs
-_MASK_GAIN = 30.0
+_CUTOFFS = (0.09, 0.16, 0.3, 0.8)  # nearly all of its contrast lies below; the last allows for any sharper lesion
+_LOST_MARGINS_SD = (0, 0, 0.3, 0.7)  # the finest scales would return the most noise around organs
+_MASK_GAIN = 45.0
 _NARROWEST_MASK_SD = 1.6
 _FAINTEST_MASK, _FULLEST_MASK = 0.02, 0.97  # a little short of 1 keeps the fit well conditioned
 _PARTS_OF_AN_ARC = 3  # each is fitted alone, since attenuation changes a lesion's counts many times over within an arc
@@ -88,7 +88,7 @@ def _reconstructed(stacks: list[Singles], variance: Singles, orbit: Orbit, sd: f
     shape = variance.shape[1:]
     across = frequencies(shape)[0]
     response = across * gaussian(shape, 0.85 * sd) * (1 - gaussian(shape, 3 * sd))
-    gain = np.float32(np.mean((response * np.sinc(across) ** 2) ** 2))
+    gain = np.float32(np.mean((response * np.sinc(across.astype(np.float64)) ** 2) ** 2))
     noise = gain * (np.maximum(inverse(transform(variance) * gaussian(shape, sd)), 0) + np.float32(0.05 / sd**2))
     filtered = np.concatenate([*(inverse(transform(each) * response) for each in sinograms), noise], axis=2)
     volumes = [orbit.projector(arc, orbit.field).back(filtered[arc]) for arc in orbit.arcs()]

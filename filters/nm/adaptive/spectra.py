@@ -30,7 +30,8 @@ def gaussian(shape: Sequence[int], sd: float) -> Singles:
     """The response of a Gaussian blur."""
     response = np.ones((), np.float32)
     for axis in frequencies(shape):
-        along = np.exp(np.float32(-2 * (np.pi * sd) ** 2) * axis**2)
+        # In double precision, since the last digit of an exponential depends on the processor.
+        along = np.exp(-2 * (np.pi * sd * axis.astype(np.float64)) ** 2).astype(np.float32)
         response = response * np.where(along > 1e-6, along, 0)  # products of such dust would be denormal, and slow
     return response
 
