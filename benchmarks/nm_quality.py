@@ -45,20 +45,25 @@ def spots_kept(counts: Counts, pixel_mm: float, sign: int, denoise: Callable[[Co
 def real_scans(data: Path, peers: dict[str, Callable[[Counts], Floats]]) -> None:
     columns = ["Scan", *peers, "Frame total, %", "Faint regions, %"]
     print("| " + " | ".join(columns) + " |\n" + "|---" * len(columns) + "|")
-    rows, kept = {}, []
+    rows, kept, in_node = {}, [], []
     for file in sorted((data / "nm/counts").iterdir()):
         image = pydicom.dcmread(file)
         before = image.pixel_array.astype(np.int64).reshape(-1, image.Rows, image.Columns)
         after, first_head = filtered_counts(image, before, "adaptive"), before[: len(before) // image.NumberOfDetectors]
         errors = [splitting_error(first_head, denoise) for denoise in peers.values()]
         rows[file.stem] = [*errors, abs(frame_change_pct(before, after)), abs(faint_change_pct(before, after))]
+        if file.stem.startswith("tomo"):
+            in_node.append(
+                f"{file.stem} {splitting_error(before, partial(filtered_counts, image, method='adaptive')):.2f}"
+            )
         if file.stem.startswith("dmsa"):
             pixel_mm = float(image.PixelSpacing[0])
             kept.append([[spots_kept(before[0], pixel_mm, sign, peer) for peer in peers.values()] for sign in (1, -1)])
     table = np.array(list(rows.values()))
-    rows["Geometric mean; worst"] = [*stats.gmean(table[:, :-2]), *table[:, -2:].max(axis=0)]
+    rows["Geometric mean; worst"] = [*stats.gmean(np.maximum(table[:, :-2], 0.01)), *table[:, -2:].max(axis=0)]
     for name, (*errors, frame_pct, faint_pct) in rows.items():
         print(f"| {name} | " + " | ".join(f"{error:.3f}" for error in errors) + f" | {frame_pct:g} | {faint_pct:.1f} |")
+    print("\nAs the node filters them, rounded:", ", ".join(in_node))
     print("\n| Spots in the kidneys | " + " | ".join(peers) + " |\n" + "|---" * (1 + len(peers)) + "|")
     for name, shares in zip(("Hot", "Cold"), np.mean(kept, axis=0), strict=True):
         print(f"| {name} | " + " | ".join(f"{share:.2f}" for share in shares) + " |")

@@ -85,4 +85,4 @@ def test_on_real_scans_it_matches_bm3d_and_keeps_the_counts():
         assert frame_change_pct(counts, written) == 0, file.name
         assert abs(faint_change_pct(counts, written)) <= 3, file.name
         errors.append(splitting_error(counts, aar))
-    assert stats.gmean(errors) <= 0.067  # Anscombe + BM3D on the same scans
+    assert stats.gmean(np.maximum(errors, 0.01)) <= 0.067  # Anscombe + BM3D on the same scans
