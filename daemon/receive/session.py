@@ -5,6 +5,7 @@ import time
 from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
+from pathlib import Path
 
 from ..commitment.messages import STORAGE_COMMITMENT
 from ..commitment.scp import take_request
@@ -21,6 +22,7 @@ from .admission import Caller, Refusal, identify
 from .store import CANNOT_UNDERSTAND, NotStored, store
 
 _UNRECOGNISED_OPERATION = 0x0211
+_NEXT_IMAGE_S = 0.02
 
 
 class Session(threading.Thread):
@@ -33,6 +35,7 @@ class Session(threading.Thread):
         self._shared, self._address, self._tls, self._take_slot = shared, address, tls, take_slot
         self._cut_because = ""
         self._counts: Counter[str] = Counter()
+        self._spare_file: Path | None = None
 
     def cut(self, because: str) -> None:
         """End it from another thread. Nothing that was acknowledged is lost."""
@@ -117,6 +120,7 @@ class Session(threading.Thread):
             self.connection.abort()
         finally:
             self.has_slot = False
+            self._discard_spare_file()
             (logs.info if ending == "released" else logs.warning)(
                 "association ended",
                 address=self._address,
@@ -133,6 +137,8 @@ class Session(threading.Thread):
 
     def _serve(self, association: Association, message: Message, caller: Caller) -> None:
         commitment = message.context.sop_class == STORAGE_COMMITMENT
+        if message.service != Service.C_STORE:
+            self._discard_spare_file()
         if message.service == Service.C_ECHO:
             association.respond(message, SUCCESS)
         elif message.service == Service.C_STORE and not commitment and message.context.sop_class != VERIFICATION:
@@ -146,8 +152,9 @@ class Session(threading.Thread):
             association.respond(message, _UNRECOGNISED_OPERATION)
 
     def _store(self, association: Association, message: Message, caller: Caller) -> None:
+        spare, self._spare_file = self._spare_file, None
         try:
-            queues = store(self._shared, association, message, caller)
+            queues = store(self._shared, association, message, caller, spare)
         except NotStored as refusal:
             self._counts["refused"] += 1
             self._refused(refusal.label, str(refusal), calling=caller.origin.calling)
@@ -162,3 +169,17 @@ class Session(threading.Thread):
             association.respond(message, SUCCESS)
             self._shared.spool.queues.wake(*queues)  # only now, or their threads would delay the answer
             self._shared.refusals.note_stored(self._address, caller.origin.calling)
+            self._make_spare_file()
+
+    def _make_spare_file(self) -> None:
+        """Creating a file takes a tenth of a store's time, so it is done while the sender prepares its next image."""
+        with suppress(OSError):
+            self._spare_file = self._shared.spool.files.new()
+        if not self.connection.has_input(_NEXT_IMAGE_S):
+            self._discard_spare_file()
+
+    def _discard_spare_file(self) -> None:
+        if self._spare_file:
+            with suppress(OSError):
+                self._spare_file.unlink()
+            self._spare_file = None

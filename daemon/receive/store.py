@@ -32,16 +32,18 @@ class NotStored(Exception):
         self.status, self.label = status, label
 
 
-def store(shared: Shared, association: Association, request: Message, caller: Caller) -> tuple[str, ...]:
+def store(
+    shared: Shared, association: Association, request: Message, caller: Caller, path: Path | None
+) -> tuple[str, ...]:
     """When this returns, the object is safe, and it gives the queues that have gained an item.
 
-    Raises NotStored, or DimseError if the transfer broke off.
+    `path` is an empty file in the spool, if one is at hand. Raises NotStored, or DimseError if the transfer broke off.
     """
-    limit, path = shared.config.limits.object_mb * MB, None
+    limit = shared.config.limits.object_mb * MB
     try:
         try:
             _require_space(shared)
-            path = shared.spool.files.new()
+            path = path or shared.spool.files.new()
             digest = _write(shared, association, request, path, limit)
             admitted, path = _admit(shared, request, caller, path, digest), None
             return admitted.queues
@@ -73,7 +75,7 @@ def _require_space(shared: Shared) -> None:
 def _write(shared: Shared, association: Association, request: Message, path: Path, limit: int) -> bytes:
     digest, unchecked = hashlib.sha256(), 0
     instance = request.command.text("AffectedSOPInstanceUID")[:64] or "0"
-    with path.open("wb") as file:
+    with path.open("wb", buffering=MB) as file:  # one write for a whole slice costs the kernel less than several
         file.write(file_opening(request.context.sop_class, instance, request.context.syntax))
         for fragment in association.data(limit):
             file.write(fragment)
