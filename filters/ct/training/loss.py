@@ -3,7 +3,7 @@
 Squared error alone would give up any finding that is little stronger than the noise, since such findings cover few
 pixels. So two more terms charge for what the network calls noise: anything shaped like a finding, where one was added;
 and anything coarse, anywhere. The last also keeps the filter nearly linear in the band where faint lesions are
-detected. Without it, d′ for a 3 mm disc falls by 2 to 5%.
+detected. When it is weaker, d′ for a 3 mm disc falls by 2 to 5%.
 """
 
 import numpy as np
