@@ -3,9 +3,9 @@
 One tile of the result stays in vector registers, which LLVM maps to whatever the processor has.
 
 np.matmul was measured in its place (benchmarks/ct_speed.py). With OpenBLAS's AVX-512 kernels the filter is 10 to 15%
-slower, which would do. But with its AVX2 kernels, which it picks on processors without AVX-512, the filtered values change
-with the number of BLAS threads, and a library function cannot set that without changing it for the whole process.
-Forced to those kernels on the same processor, the filter is also about 75% slower.
+slower, which would do. But with its AVX2 kernels, which it picks on processors without AVX-512, the filtered values
+change with the number of BLAS threads, and a library function can set that only for the whole process. Forced to those
+kernels on the same processor, the filter is also about 75% slower.
 """
 
 from typing import Any
