@@ -1,4 +1,4 @@
-"""Ten scanners at once, a backlog of 10,000 items, and the cost of a claim among resends."""
+"""Five scanners at once, a backlog of 6,000 items, and the cost of a claim among resends."""
 
 import argparse
 import subprocess
@@ -91,9 +91,11 @@ def backlog(count: int) -> None:
         long_ms = milliseconds_each(count // 10)
         fresh, started = ct_series(20, "Fresh", size=512, StudyInstanceUID="1.2.99"), time.monotonic()
         send(node, fresh)
-        until(lambda: not node.items(study="1.2.99"), every_s=0.1)
+        until(lambda: all(item.filtering or item.stored.derived for item in node.items(study="1.2.99")), every_s=0.1)
         behind = node.metric("queue_length")
-        print(f"20 fresh slices from the same sender: {time.monotonic() - started:.1f} s, with {behind:,.0f} waiting")
+        print(
+            f"20 fresh originals from the same sender: {time.monotonic() - started:.1f} s, with {behind:,.0f} waiting"
+        )
         milliseconds_each(count * 8 // 10)
         short_ms = milliseconds_each(count * 9 // 10)
         print(f"delivering: {long_ms:.2f} ms each with the queue long, {long_ms / short_ms:.2f} of that with it short")
@@ -104,8 +106,8 @@ def backlog(count: int) -> None:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, default=DATA)
-    parser.add_argument("--scanners", type=int, default=10)
-    parser.add_argument("--backlog", type=int, default=10_000)
+    parser.add_argument("--scanners", type=int, default=5)
+    parser.add_argument("--backlog", type=int, default=6000)
     parser.add_argument("--only", choices=["scanners", "backlog", "claims"])
     arguments = parser.parse_args()
     if arguments.only in (None, "scanners"):

@@ -97,6 +97,9 @@ class DeliveryStage(Stage):
             if capacity is None or self.stopping.is_set():
                 return None
             in_use = self._in_use()
+            # An extra connection may never be answered, so the series take their turns on those that are open.
+            if (extras := sum(sender.is_extra for sender in in_use)) and extras < len(in_use):
+                capacity = replace(capacity, slots=min(capacity.slots, len(in_use) - extras))
             may_open = len(in_use) < capacity.slots and not any(sender.is_opening for sender in in_use)
             return capacity if may_open or not all(sender.is_busy for sender in in_use) else None
 

@@ -67,6 +67,16 @@ def test_a_pacs_that_leaves_a_second_association_unanswered_delays_no_image(stan
     assert node.settle() == [] and len(pacs.files()) == 30 and is_unalarmed(node)
 
 
+def test_a_fresh_scan_passes_a_long_series_on_the_one_association_that_a_pacs_answers(stand):
+    pacs = stand.storescp("--exec-sync", "--exec-on-reception", "sleep 0.05")
+    node = stand.node(pacs, rules=[]).start()
+    send(node, ct_series(100, "Long", size=16))
+    until(pacs.start().files)
+    send(node, ct_series(3, "Fresh", size=16, StudyInstanceUID="1.2.99"))
+    until(lambda: not node.items(study="1.2.99"))
+    assert node.items()
+
+
 def test_a_second_association_that_is_never_answered_does_not_block_the_next_first_one(stand):
     over, ignored, pacs = threading.Event(), [], stand.pacs()
 
