@@ -37,7 +37,7 @@ def aar(
 
     - `strength`: "low" leaves more of the noise. "high" is smoother, and can weaken faint findings.
     - `acquisition`: what the stack is: `Dynamic`, `Gated`, `Spect` or `Unordered`. Without it, the frames are taken to
-      be consecutive views or times of one detector, and less noise is removed.
+      be consecutive views or times of one detector, and less noise is usually removed.
 
     `method="paper"` is the published filter, frame by frame. It keeps none of those promises, and ignores `strength`
     and `acquisition`. Its parameters default to the paper's best:

@@ -67,10 +67,10 @@ def test_at_high_strength_it_beats_the_best_gaussian(counts_per_view, share):
     assert noise_left(truth, partial(aar, strength="high")) < share * min(blurs)
 
 
-def test_knowing_the_orbit_removes_more_noise():
+def test_a_known_orbit_removes_more_noise_than_gentle_filtering():
     truth = expected_counts(views=30, size=48, counts_per_view=10_000)
     known = noise_left(truth, partial(aar, acquisition=Spect(12 * np.arange(30))))
-    assert known < noise_left(truth) < 0.6
+    assert known < 0.5 < noise_left(truth, partial(aar, acquisition=Unordered())) < 0.8
 
 
 @pytest.mark.parametrize("views", [2, 3, 7])

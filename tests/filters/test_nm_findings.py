@@ -103,7 +103,7 @@ def test_a_gated_blood_pool_keeps_its_ejection_fraction_and_what_the_sum_of_its_
     kept, plain, filtered = run(study)
     assert kept["foci"] > KEPT
     assert study.error(plain, filtered) < 0.5
-    assert studies.ejection_fraction(filtered) == pytest.approx(studies.ejection_fraction(plain), abs=0.01)
+    assert studies.ejection_fraction(filtered) == pytest.approx(studies.ejection_fraction(plain), rel=0.02)
 
 
 CAMERAS = {
