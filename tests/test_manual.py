@@ -48,7 +48,7 @@ def test_every_key_and_every_reason_is_documented():
     assert all(f"`{reason}`" in page("runbook.md") for reason in REFUSALS)
 
 
-def test_the_queue_check_and_denoise_examples_run(stand):
+def test_the_command_examples_run(stand):
     refusing = stand.pacs(lambda event: 0xC000).start()
     node = stand.node(destinations={"old-pacs": refusing.entry()}, rules=[]).start()
     send(node, [ct(AccessionNumber="A1234", StudyInstanceUID="1.2.3.4")])
@@ -58,8 +58,9 @@ def test_the_queue_check_and_denoise_examples_run(stand):
     lines = [
         line for name in ("commands.md", "operations.md") for line in "".join(blocks("sh", page(name))).splitlines()
     ]
-    commands = [shlex.split(line)[1:] for line in lines if re.match("quietscan (queue|check|denoise)", line)]
-    assert len(commands) == 9
+    runnable = [line for line in lines if re.match("quietscan (queue|check|denoise|history)", line)]
+    commands = [shlex.split(line.replace("/etc/quietscan/", ""))[1:] for line in runnable]
+    assert {command[0] for command in commands} == {"queue", "check", "denoise", "history"}
     for command in commands:
         node.settle()
         done = quietscan(*command, cwd=node.folder)
