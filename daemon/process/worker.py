@@ -108,7 +108,7 @@ class Worker:
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.DEVNULL,
                 stderr=subprocess.DEVNULL,  # decoders print there, and may quote the image
-                start_new_session=True,  # Ctrl-C is for the parent, which decides when workers end
+                process_group=0,  # Ctrl-C is for the parent, which decides when workers end
             )
         return process, ours
 
@@ -142,6 +142,7 @@ def _serve(connection: Connection) -> None:
         with suppress(ValueError):  # the limit is already lower
             resource.setrlimit(resource.RLIMIT_DATA, (MAX_WORKER_BYTES, MAX_WORKER_BYTES))
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # a dump would leave the image outside the spool
+    os.nice(5)  # so that receiving and delivering originals never wait for a CPU behind filtering
     silence_pydicom()
     with suppress(EOFError):
         while True:
