@@ -18,7 +18,7 @@ from rig.scripted import Scanner
 class Outcome:
     acknowledged: int
     lost_originals: int
-    lost_twins: int
+    lost_derived_images: int
     derived_series: int
     held: int
     orphan_files: int
@@ -75,7 +75,7 @@ def kill_at_random(stand, kills, seed, size=256, pause_s=0.03):
     return Outcome(
         acknowledged=len(acknowledged),
         lost_originals=len(set(acknowledged) - {dataset.SOPInstanceUID for dataset in arrived}),
-        lost_twins=len(set(acknowledged) - set(map(source_of, arrived))),
+        lost_derived_images=len(set(acknowledged) - set(map(source_of, arrived))),
         derived_series=len({dataset.SeriesInstanceUID for dataset in arrived if source_of(dataset)}),
         held=len(held),
         orphan_files=len(set(node.files()) - {node.spool / "objects" / item.stored.file for item in held}),
