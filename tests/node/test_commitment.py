@@ -7,7 +7,7 @@ from pynetdicom import evt
 from pynetdicom.sop_class import StorageCommitmentPushModel, StorageCommitmentPushModelInstance
 
 from quietscan.daemon.dicom.values import new_item
-from rig.catalogue import assert_twins, ct, ct_series, write
+from rig.catalogue import assert_one_derived_series, ct, ct_series, write
 from rig.node import CT_RULE
 from rig.processes import HOST, until
 from rig.scripted import send
@@ -58,7 +58,7 @@ def test_a_scanner_hears_committed_only_once_the_archive_has_committed_even_acro
     assert [(e["SOPInstanceUID"], e["FailureReason"]) for e in answer["Failures"]] == [
         (never_sent.SOPInstanceUID, 0x112)
     ]
-    assert_twins(archive.datasets(), {image.SOPInstanceUID for image in images})
+    assert_one_derived_series(archive.datasets(), {image.SOPInstanceUID for image in images})
     until(lambda: {item.queue for item in node.items()} == {"viewer"})
     assert until(ask(scanner, images[:1]))["Status"] == "Success"  # asked again, long after our copy has gone
 

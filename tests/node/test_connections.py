@@ -8,7 +8,7 @@ from pydicom import uid
 from pynetdicom import evt
 
 from rig.archive import Archive, accepting
-from rig.catalogue import assert_twins, compressed, ct, ct_series, source_of
+from rig.catalogue import assert_one_derived_series, compressed, ct, ct_series, source_of
 from rig.processes import until
 from rig.scripted import Scanner, send
 from rig.tuned import TunedNode
@@ -129,7 +129,7 @@ def test_a_derived_image_goes_in_a_lossless_syntax_that_the_destination_takes(st
     until(lambda: len(peers["same"].kept) == 2)
     assert node.settle() == []
     arrived = {name: peer.datasets() for name, peer in peers.items()}
-    assert_twins(arrived["other"], {image.SOPInstanceUID})
+    assert_one_derived_series(arrived["other"], {image.SOPInstanceUID})
     derived = [next(filter(source_of, arrived[name])) for name in peers] + [web.requests[-1][3]]
     assert [ds.file_meta.TransferSyntaxUID for ds in derived] == [uid.JPEGLSLossless, uid.RLELossless, uid.RLELossless]
     assert (derived[1].pixel_array == derived[2].pixel_array).all()

@@ -16,7 +16,7 @@ from needs import program
 from quietscan.daemon.dicom.header import read_header
 from quietscan.daemon.spool.database import FORMAT_VERSION
 from quietscan.daemon.spool.spool import Spool
-from rig.catalogue import assert_twins, ct, source_of, write
+from rig.catalogue import assert_one_derived_series, ct, source_of, write
 from rig.kills import Outcome, kill_at_random
 from rig.node import CT_RULE, Node
 from rig.processes import until
@@ -95,7 +95,7 @@ def test_an_image_that_hangs_its_worker_is_held_and_can_be_retried(stand):
     node.reload(limits={})
     assert node.run("queue", "retry", held.id).returncode == 0
     assert node.settle() == []
-    assert_twins(pacs.datasets(), sent)
+    assert_one_derived_series(pacs.datasets(), sent)
 
 
 def test_a_file_that_vanishes_from_the_spool_is_held_and_not_sent_in_part(stand):

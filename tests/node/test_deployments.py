@@ -10,7 +10,7 @@ import pytest
 import yaml
 
 from needs import program
-from rig.catalogue import assert_twins, ct_series, other, source_of
+from rig.catalogue import assert_one_derived_series, ct_series, other, source_of
 from rig.manual import blocks, page
 from rig.processes import HOST, until
 from rig.scripted import send
@@ -51,7 +51,7 @@ def test_beside_the_pacs_only_derived_images_go_back_and_only_once(stand, routes
     node.start()
     sent = send(orthanc.start(), ct_series(6))
     until(lambda: node.metric("received_total") >= (12 if routes_everything else 6), 120)
-    assert_twins(settled(node, orthanc, 12), sent)
+    assert_one_derived_series(settled(node, orthanc, 12), sent)
     assert (node.metric("received_total"), node.metric("delivered_total")) == (12 if routes_everything else 6, 6)
 
 
@@ -62,7 +62,7 @@ def test_a_c_move_to_the_second_title_adds_a_series_at_that_strength(stand):
     _, *arguments = shlex.split(examples("sh", node, orthanc)[0].replace("\\\n", ""))
     subprocess.run([program("movescu"), *arguments], check=True, timeout=60)
     arrived = settled(node, orthanc, 6)
-    assert_twins(arrived, sent)
+    assert_one_derived_series(arrived, sent)
     assert all("strength high" in dataset.DerivationDescription for dataset in arrived if source_of(dataset))
     assert node.metric("delivered_total") == 3
 

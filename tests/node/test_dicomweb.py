@@ -4,7 +4,7 @@ import pytest
 from pydicom import uid
 
 from rig.archive import Archive, accepting, receipt
-from rig.catalogue import assert_twins, ct, ct_series, tomo
+from rig.catalogue import assert_one_derived_series, ct, ct_series, tomo
 from rig.certificates import Authority
 from rig.processes import HOST, until
 from rig.scripted import Scanner, send
@@ -34,7 +34,7 @@ def test_orthanc_gets_everything_over_stow_and_the_password_is_never_shown(stand
     assert SECRET not in shown and "Basic" not in shown
     orthanc.stop()
     orthanc.settings["AuthenticationEnabled"] = False
-    assert_twins(orthanc.start().datasets(), sent)
+    assert_one_derived_series(orthanc.start().datasets(), sent)
 
 
 def test_429_5xx_redirects_and_login_pages_are_outages_and_retry_after_is_honoured(stand):

@@ -5,7 +5,7 @@ import socket
 import pytest
 
 from quietscan.daemon.dimse.connection import DimseError
-from rig.catalogue import assert_twins, ct_series
+from rig.catalogue import assert_one_derived_series, ct_series
 from rig.peers import Haproxy
 from rig.processes import HOST, until
 from rig.scripted import Scanner, send
@@ -28,7 +28,7 @@ def test_a_series_split_over_two_nodes_one_killed_midway_ends_as_one_derived_ser
     second.settle()
     assert len(pacs.files()) < 48
     assert first.start().settle() == []
-    assert_twins(pacs.datasets(), {image.SOPInstanceUID for image in images})
+    assert_one_derived_series(pacs.datasets(), {image.SOPInstanceUID for image in images})
     assert {event["address"] for node in nodes for event in node.events("association ended")} == {HOST}
     with pytest.raises(DimseError, match="Calling AE title"):
         Scanner(balancer, calling="STRANGER")

@@ -11,7 +11,7 @@ import pytest
 from needs import program, shared
 from quietscan.daemon.dicom.header import read_header
 from quietscan.daemon.process.worker import usable_cpus
-from rig.catalogue import assert_twins, ct, ct_series, other, source_of, tomo, write
+from rig.catalogue import assert_one_derived_series, ct, ct_series, other, source_of, tomo, write
 from rig.node import CT_RULE, Node
 from rig.peers import dciodvfy_errors, storescu
 from rig.processes import until
@@ -29,7 +29,7 @@ def test_a_real_series_and_spect_arrive_with_one_derived_series_each(stand, kind
     sent = {dataset.SOPInstanceUID: dataset for dataset in map(pydicom.dcmread, [*series.iterdir(), spect])}
     arrived = pacs.datasets()
     assert len(sent) == 134
-    assert_twins(arrived, sent)
+    assert_one_derived_series(arrived, sent)
     for result in filter(source_of, arrived):
         before, after = sent[source_of(result)].pixel_array, result.pixel_array
         assert (before != after).any()
@@ -56,7 +56,7 @@ def test_slices_stream_out_while_the_association_is_open_and_late_ones_join_the_
     assert node.stop() == 0
     send(node.start().ready(), [*rest, first])
     node.settle()
-    assert_twins(pacs.datasets(), {image.SOPInstanceUID for image in images})
+    assert_one_derived_series(pacs.datasets(), {image.SOPInstanceUID for image in images})
 
 
 def test_the_same_input_gives_the_same_bytes_whatever_the_number_of_workers(stand):
@@ -147,7 +147,7 @@ def test_sigterm_finishes_what_is_in_hand_and_leaves_no_process(stand):
         until(lambda: node.get("/readyz")[0] == 503)
         assert [scanner.send(image) for image in images[1:]] == [0] * 9
     assert node.process.wait(60) == 0
-    assert_twins(pacs.datasets(), {image.SOPInstanceUID for image in images})
+    assert_one_derived_series(pacs.datasets(), {image.SOPInstanceUID for image in images})
     assert workers and not any(worker.is_running() for worker in workers)
 
 

@@ -5,7 +5,7 @@ import itertools
 import pytest
 from pydicom import uid
 
-from rig.catalogue import assert_twins, ct
+from rig.catalogue import assert_one_derived_series, ct
 from rig.cramped import CrampedNode
 from rig.node import CT_RULE
 from rig.processes import until
@@ -36,7 +36,7 @@ def test_a700_comes_before_the_disk_is_full_nothing_is_evicted_and_it_recovers_u
         late = ct(999)
         assert scanner.send(late) == 0
     until(node.ready().drained)
-    assert_twins(pacs.datasets(), acknowledged | {late.SOPInstanceUID})
+    assert_one_derived_series(pacs.datasets(), acknowledged | {late.SOPInstanceUID})
 
 
 def fill(path):
@@ -90,5 +90,5 @@ def test_a_dead_destination_gets_only_its_share_and_images_for_the_others_are_st
         assert trial.send(ct(999)) == 0xA700 and node.get("/readyz")[0] == 200
         research.start()
         until(node.drained)
-        assert_twins(research.datasets(), acknowledged)
+        assert_one_derived_series(research.datasets(), acknowledged)
         assert trial.send(ct(999)) == 0

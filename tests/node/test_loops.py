@@ -3,7 +3,7 @@
 import pytest
 from pydicom import uid
 
-from rig.catalogue import assert_twins, ct, ct_series, source_of
+from rig.catalogue import assert_one_derived_series, ct, ct_series, source_of
 from rig.processes import until
 from rig.scripted import send
 
@@ -31,7 +31,7 @@ def test_an_orthanc_that_overwrites_and_routes_everything_back_comes_to_rest(sta
     orthanc.start()
     sent = send(node.start().ready(), ct_series(3))
     at_rest(node, orthanc, received=9)
-    assert_twins(orthanc.datasets(), sent)
+    assert_one_derived_series(orthanc.datasets(), sent)
     assert ("sends_from" in node.log) != recognised
     assert node.metric("delivered_total") == 6 if recognised else node.metric("delivered_total") <= 40
     assert {item.cause for item in node.items()} <= (set() if recognised else {"loop"})
@@ -48,17 +48,17 @@ def test_an_orthanc_that_routes_each_stable_study_gets_the_derived_images_once_a
     assert (node.metric("denoised_total"), node.metric("delivered_total"), node.items()) == (3, 3, [])
     send(node, ct_series(3))
     until(lambda: node.metric("delivered_total") == 9)
-    assert_twins(orthanc.datasets(), sent)
+    assert_one_derived_series(orthanc.datasets(), sent)
 
 
-def test_nothing_goes_back_where_it_came_from_but_its_derived_twin_does(stand):
+def test_nothing_goes_back_where_it_came_from_but_its_derived_image_does(stand):
     pacs, workstation = stand.pacs().start(), stand.pacs().start()
     destinations = {"pacs": pacs.entry(host="localhost"), "workstation": workstation.entry(ae_title="VIEWER")}
     node = stand.node(destinations=destinations).start()
     sent = send(node, [ct()], calling="PACS")
     node.settle()
     assert set(map(source_of, pacs.datasets())) == sent
-    assert_twins(workstation.datasets(), sent)
+    assert_one_derived_series(workstation.datasets(), sent)
     send(node, pacs.datasets(), calling="PACS")
     node.settle()
     assert (len(pacs.kept), len(workstation.kept), node.metric("denoised_total")) == (1, 3, 1)

@@ -9,7 +9,7 @@ import numpy as np
 from quietscan.daemon.spool.pins import PIN_S
 from quietscan.daemon.spool.spool import Spool
 from quietscan.filters.ct import Database, load_database
-from rig.catalogue import assert_twins, ct, ct_series, source_of
+from rig.catalogue import assert_one_derived_series, ct, ct_series, source_of
 from rig.node import CT_RULE
 from rig.scripted import send
 
@@ -64,7 +64,7 @@ def test_a_reload_splits_no_series_and_a_resend_gets_the_new_settings(stand):
     node.reload(rules=[CT_RULE | {"strength": "high"}])
     send(node, images[2:])
     node.settle()
-    assert_twins(pacs.datasets(), {image.SOPInstanceUID for image in images})
+    assert_one_derived_series(pacs.datasets(), {image.SOPInstanceUID for image in images})
     send(node, images)
     node.settle()
     assert Counter(image.SeriesDescription for image in derived(pacs)) == {

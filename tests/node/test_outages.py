@@ -16,7 +16,7 @@ from pynetdicom import evt
 from quietscan.daemon.dimse.command import Command, encode_command
 from quietscan.daemon.dimse.connection import Connection, DimseError
 from quietscan.daemon.dimse.negotiate import accept, read_request
-from rig.catalogue import assert_twins, ct, ct_series, other, tomo
+from rig.catalogue import assert_one_derived_series, ct, ct_series, other, tomo
 from rig.processes import HOST, until
 from rig.scripted import send, status
 from rig.tuned import TunedNode
@@ -35,7 +35,7 @@ def test_everything_arrives_once_a_stopped_pacs_starts_and_no_other_destination_
     node.start()
     pacs.start()
     assert node.settle() == []
-    assert_twins(pacs.datasets(), sent)
+    assert_one_derived_series(pacs.datasets(), sent)
 
 
 @pytest.mark.parametrize(

@@ -3,7 +3,7 @@
 import pytest
 
 from quietscan.daemon.dimse.connection import DimseError
-from rig.catalogue import assert_twins, ct, ct_series, source_of
+from rig.catalogue import assert_one_derived_series, ct, ct_series, source_of
 from rig.node import CT_RULE
 from rig.processes import HOST, free_port, until
 from rig.scripted import Scanner, send
@@ -60,7 +60,7 @@ def test_a_bad_config_keeps_the_old_one_and_says_so(stand):
     assert node.metric("config_ok") == 0 and "the last reload failed" in node.get("/")[1]
     sent = send(node, [ct()])
     node.settle()
-    assert_twins(pacs.datasets(), sent)
+    assert_one_derived_series(pacs.datasets(), sent)
     node.reload(listen=listen)
     assert node.metric("config_ok") == 1
 
@@ -84,5 +84,5 @@ def test_waiting_items_outlive_their_rule_and_their_destination(stand, remedy):
         assert node.run("queue", "retry", "--queue", "old", "--to", "new").returncode == 0
     until(lambda: not node.items())
     arrived = old.datasets() + new.datasets()
-    assert_twins(arrived, sent)
+    assert_one_derived_series(arrived, sent)
     assert sum(map(bool, map(source_of, arrived))) == 5

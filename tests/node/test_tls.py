@@ -4,7 +4,7 @@ import socket
 
 import pytest
 
-from rig.catalogue import assert_twins, ct, write
+from rig.catalogue import assert_one_derived_series, ct, write
 from rig.certificates import Authority
 from rig.peers import storescu
 from rig.processes import HOST, free_port, until
@@ -37,7 +37,7 @@ def test_both_legs_use_client_certificates_and_a_silent_client_blocks_nobody(sta
     for options in (dcmtk_options(issued["stranger"]), ["+tla", "+cf", issued["peer"]["ca"]], []):
         assert storescu(node, *options, path, check=False).returncode != 0
     assert node.settle() == [] and node.metric("received_total") == 1
-    assert_twins(pacs.datasets(), {image.SOPInstanceUID})
+    assert_one_derived_series(pacs.datasets(), {image.SOPInstanceUID})
     assert node.metric("refused_total", reason="tls") >= 3
 
 

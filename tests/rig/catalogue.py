@@ -141,7 +141,7 @@ def source_of(dataset):
     return dataset.SourceImageSequence[0].ReferencedSOPInstanceUID if ours else None
 
 
-def assert_twins(arrived, sent_uids):
+def assert_one_derived_series(arrived, sent_uids):
     """Every image is there with its derived image, and each series has exactly one derived series."""
     originals = {dataset.SOPInstanceUID: dataset for dataset in arrived if not source_of(dataset)}
     derived = {dataset.SOPInstanceUID: dataset for dataset in arrived if source_of(dataset)}
