@@ -94,6 +94,8 @@ def note_arrival(sql: sqlite3.Connection, stored: Stored, arrival: Arrival) -> L
 
 def _weight(seen: Recognised, lap_s: int, is_destination: bool) -> int:
     may_be_scanner = seen.first_sender == seen.stored.sender and not is_destination
+    if may_be_scanner and seen.is_new_syntax:  # as when a scanner is set up; the syntaxes soon run out
+        return 0
     if not seen.is_unchanged:
         return 1 if may_be_scanner else 2
     return 2 if may_be_scanner and lap_s > _QUICK_LAP_S else 4

@@ -58,6 +58,7 @@ class Arrival:
 class Recognised:
     stored: Stored  # with its version
     is_unchanged: bool  # it says the same as a copy that we have seen, however it is encoded
+    is_new_syntax: bool
     is_known_version: bool
     first_sender: str
 
@@ -108,7 +109,9 @@ def recognise(
     _remember(sql, stored, arrival.fingerprint, is_returned)
     for destination in arrival.destinations:
         _note(sql, instance, destination, version=version, offered=version * is_correction)
-    return Recognised(stored, like is not None, version in numbers, copies[-1].sender if copies else stored.sender)
+    is_new_syntax = all(copy.syntax != hashed(stored.syntax) for copy in copies)
+    first_sender = copies[-1].sender if copies else stored.sender
+    return Recognised(stored, like is not None, is_new_syntax, version in numbers, first_sender)
 
 
 def _microseconds(at: float) -> int:
