@@ -39,7 +39,7 @@ class Slice:
 
     def restored(self, hu: NDArray[Any]) -> NDArray[Any]:
         """Stored values for a filtered slice. Padding stays as it was, and no other pixel turns into padding."""
-        exact = (hu - self.intercept) / self.slope
+        exact = (hu.astype(np.float64) - self.intercept) / self.slope  # in float32, the intercept would tip a half
         values = np.clip(np.rint(exact), *self.limits)
         if self.declared_padding:
             first, last = self.declared_padding
