@@ -165,7 +165,7 @@ class Parser(FramingRules):
         try:
             items, _ = self._either_way(lambda: self._sequence(start, stop, inside, depth + 1, delimited=False))
         except Damaged as error:
-            if self._whole and (isinstance(error, PastLimit) or standard_vr(tag)):
+            if self._whole and (isinstance(error, PastLimit) or (standard_vr(tag) and vr != "UN")):
                 raise
             if self._whole:  # as UN, no reader will look inside
                 self._keep(tag, "UN", self._stream.read(start, stop - start), encoding, into)
