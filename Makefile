@@ -10,7 +10,7 @@ demo: $(VENV)/.product
 # The tests start the program hundreds of times, and spend much of theirs waiting on peers.
 test: $(VENV)/.dev
 	$(BIN)/python -m compileall -q cli daemon filters
-	$(BIN)/pytest -n 3 --dist worksteal
+	$(BIN)/pytest -n 4 --dist worksteal
 
 # Checkers do not read setuptools' package-dir, so .imports shows them the folders under the name they install as.
 lint: $(VENV)/.dev
