@@ -19,6 +19,7 @@ _COLUMNS = (
     "derived_series, noise_before_sum / measured, noise_after_sum / measured"
 )
 _IS_IN_SPOOL = "EXISTS (SELECT 1 FROM objects WHERE objects.entry = history.id)"
+_HAS_RULE = "(SELECT 1 FROM history AS same INDEXED BY history_by_rule WHERE rule = :rule AND same.id = history.id)"
 
 
 class History:
@@ -38,6 +39,8 @@ class History:
             "before": "first_at < :before",
         }
         given = [key for key in conditions if getattr(query, key) is not None]
+        if given[:2] == ["sender", "rule"]:  # neither is selective, and a second index is less to read than the rows
+            conditions["rule"] = _HAS_RULE
         where = ["id >= :lowest AND id < :beyond", *(conditions[key] for key in given)]
         index = f"INDEXED BY history_by_{given[0]}" if set(given) - {"since", "before"} else "NOT INDEXED"
         if query.ids:

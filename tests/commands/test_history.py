@@ -58,6 +58,8 @@ def test_a_pilot_is_recorded_whole_and_once_through_resends_restarts_and_interle
     assert row["first_received_at"] < row["last_received_at"] < row["delivered_at"]
     assert rows(node, "--rule", "pilot") == rows(node, row["id"]) == rows(node, "--series", row["series"]) == found
     assert fields(rows(node, "--sender", "ct1"), "received", "originals_delivered") == [(2, 2)] * 25
+    assert rows(node, "--sender", "ct2", "--rule", "pilot") == found
+    assert rows(node, "--sender", "ct1", "--rule", "pilot") == []
     assert len(rows(node, "--study", row["study"], "--since", "1h", "--limit", 3)) == 3
     assert (
         rows(node, "--before", "yesterday") == rows(node, "--accession", "%") == rows(node, "--since", "2999-01") == []
