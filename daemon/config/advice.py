@@ -53,8 +53,15 @@ def _identities_that_cannot_store(config: Config) -> Iterator[str]:
 
 def _weak_methods(config: Config) -> Iterator[str]:
     for rule in config.rules:
-        if rule.filter == ct.ADAPTER.name and rule.method == "paper":
+        if rule.filter != ct.ADAPTER.name:
+            continue
+        if rule.method == "paper":
             yield (
                 f'rule "{rule.name}": method: paper weakens fine findings, such as micronodules and fissures; '
                 "send the originals to the same readers, or use adaptive"
+            )
+        elif rule.database and ct.patch_database(str(rule.database), rule.method).is_outdated:
+            yield (
+                f'rule "{rule.name}": {rule.database} is in format 1, which weakens small calcifications and nodules; '
+                "make it again with `quietscan database build`, or remove `database`"
             )

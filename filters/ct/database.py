@@ -50,6 +50,7 @@ class Database:
 
     method: str
     arrays: Mapping[str, NDArray[Any]]
+    is_outdated: bool = False  # read from a format whose network was not trained to keep fine findings
 
     @cached_property
     def digest(self) -> str:
@@ -120,7 +121,7 @@ def _read(path: Path, method: str) -> Database:
     if outdated:
         arrays = _from_format_1(arrays)
     kind = np.float32 if method == "adaptive" else None
-    return Database(method, {name: np.ascontiguousarray(arrays[name], kind) for name in LAYOUTS[method]})
+    return Database(method, {name: np.ascontiguousarray(arrays[name], kind) for name in LAYOUTS[method]}, outdated)
 
 
 def _from_format_1(arrays: dict[str, NDArray[Any]]) -> dict[str, NDArray[Any]]:

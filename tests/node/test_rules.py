@@ -1,6 +1,7 @@
 """Saying "not", `derived_to`, and rules that nothing can reach."""
 
 import itertools
+from pathlib import Path
 
 import pytest
 from hypothesis import given, settings
@@ -13,6 +14,7 @@ from quietscan.daemon.config.rules import Rule
 from quietscan.daemon.config.schema import Config
 from quietscan.daemon.dicom.header import Header
 from quietscan.daemon.route import Origin, matches, route
+from quietscan.filters.ct.database import built_in_path
 from rig.catalogue import ct
 
 DESTINATIONS = {name: {"ae_title": name.upper(), "host": "192.0.2.1", "port": 104} for name in ("pacs", "test")}
@@ -79,6 +81,16 @@ def test_the_paper_method_draws_a_warning_for_ct_only():
     )
     (warning,) = warnings_about(config_of(*rules))
     assert warning.startswith('rule "lc-nlm": method: paper weakens fine findings')
+
+
+def test_an_adaptive_database_in_format_1_draws_a_warning():
+    databases = {"old": Path(__file__).parents[1] / "filters/ct_format_1/site.npz", "new": built_in_path("adaptive")}
+    rules = (
+        {"name": name, "match": {"StationName": name}, "filter": "lc-nlm", "database": str(path)}
+        for name, path in databases.items()
+    )
+    (warning,) = warnings_about(config_of(*rules))
+    assert warning.startswith(f'rule "old": {databases["old"]} is in format 1')
 
 
 @pytest.mark.parametrize(
