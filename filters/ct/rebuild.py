@@ -13,7 +13,7 @@ from .training.examples import prepare
 from .training.fit import first_guess, fit
 from .training.paper_database import simulated_database
 
-SEED, SCENES, STEPS, RATE = 0, 1000, 26_000, 5e-3
+SEED, SCENES, STEPS, RATE = 0, 1000, 20_000, 5e-3
 
 
 def adaptive_database(scenes: int = SCENES, steps: int = STEPS) -> Database:

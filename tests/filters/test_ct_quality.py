@@ -84,7 +84,7 @@ def test_each_strength_removes_more_noise_keeps_less_contrast_and_leaves_the_mea
     ]
     assert noisy.std() > results[0].std() > results[1].std() > results[2].std()
     assert kept[0] > kept[1] > kept[2]
-    assert all(abs(result.mean() - noisy.mean()) < 0.1 for result in results)
+    assert all(abs(result.mean() - noisy.mean()) < 0.03 for result in results)
 
 
 def test_the_strengths_are_in_order_on_a_real_scanners_quiet_phantom():

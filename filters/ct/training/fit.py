@@ -28,6 +28,15 @@ RELATIVE_RATES = {
     "spectra_noise": 2.0,
     "evidence": 1.0,
 }
+# Without decay these grow for as long as the fit lasts, and the network gets worse.
+DECAYING, WEIGHT_DECAY = ("embedding", "embedding_noise", "keys", "spectra"), 0.1
+
+
+def _window() -> Floats:
+    """A weight for each pixel of a patch, under which overlapping patches sum to one image."""
+    taper = np.sin(np.pi * (np.arange(PATCH) + 0.5) / PATCH).reshape(-1, STRIDE)
+    taper /= taper.sum(axis=0)
+    return np.outer(taper, taper).ravel()
 
 
 def first_guess(rng: np.random.Generator) -> Database:
@@ -40,13 +49,11 @@ def first_guess(rng: np.random.Generator) -> Database:
     specks *= 0.7 / np.linalg.norm(specks, axis=1, keepdims=True)
     components = len(cosines) + len(specks)
 
-    taper = np.sin(np.pi * (np.arange(PATCH) + 0.5) / PATCH).reshape(-1, STRIDE)
-    taper /= taper.sum(axis=0)  # so that overlapping patches sum to one image
     spectra_noise = np.zeros((components, CONTEXT))
     spectra_noise[:, -1] = -2  # most of a component is noise, until its size says otherwise
     arrays = {
         "analysis": np.vstack([cosines, specks]),
-        "synthesis": np.vstack([cosines * np.outer(taper, taper).ravel(), -0.05 * specks]).T,
+        "synthesis": np.vstack([cosines * _window(), -0.05 * specks]).T,
         "offsets": np.arange(components)[:, None] >= len(cosines),
         "embedding": rng.normal(0, 0.7 / np.sqrt(components), (KEY_LENGTH, components)),
         "embedding_noise": rng.normal(0, 0.1, (KEY_LENGTH, CONTEXT)),
@@ -69,7 +76,11 @@ def fit(
         for step, done in enumerate(progress, start=1):
             learning_rate = rate * min(step / 100, 1, 1.25 * (1 - done))
             for name, gradient in loss_and_gradients(network, draw_batch(examples, rng))[1].items():
+                if name in DECAYING:
+                    arrays[name] *= float(1 - learning_rate * WEIGHT_DECAY)
                 arrays[name] -= float(learning_rate * RELATIVE_RATES[name]) * optimisers[name].direction(gradient)
+    # Bright specks are kept more than dark ones, which would raise the mean HU unless every component summed to zero.
+    arrays["synthesis"] -= np.outer(_window() / STRIDE**2, arrays["synthesis"].sum(axis=0))
     return Database("adaptive", arrays)
 
 

@@ -16,7 +16,7 @@ from ..adaptive.network import Network
 from ..arrays import Floats
 from .examples import BATCH_GRID, MIDDLE, Batch
 
-FINDING_WEIGHT, COARSE_WEIGHT = 8.0, 9.0
+FINDING_WEIGHT, COARSE_WEIGHT = 14.0, 9.0
 COARSE_SD_PIXELS = 1.8
 _BLUR = ndimage.gaussian_filter1d(np.eye(MIDDLE, dtype=np.float32), COARSE_SD_PIXELS, mode="constant")  # symmetric
 _MIDDLES = np.s_[:, MARGIN:-MARGIN, MARGIN:-MARGIN]
