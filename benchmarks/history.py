@@ -93,6 +93,6 @@ if __name__ == "__main__":
         Spool.take(empty.parent / "spool").close()
         empty.write_text(config.read_text())
         for options in LOOK_UPS:
-            pairs = [[seconds(path, options) for path in (config, empty)] for _ in range(3)]
+            pairs = [[seconds(path, options) for path in (config, empty)] for _ in range(15)]
             full_s, empty_s = map(statistics.median, zip(*pairs, strict=True))
             print(f"{full_s:.2f} s, {full_s / empty_s:.2f} times as long as with no series: history {options}")
