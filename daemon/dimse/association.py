@@ -1,7 +1,7 @@
 """DIMSE messages over an established association (PS3.7)."""
 
 import struct
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from enum import IntEnum
@@ -56,6 +56,7 @@ class Message:
 class Association:
     def __init__(self, connection: Connection, contexts: list[Context], peer_max_pdu: int) -> None:
         self.connection = connection
+        self.before_release: Callable[[], None] = lambda: None  # called before the peer's A-RELEASE is answered
         self._contexts = {context.id: context for context in contexts}
         self._fragment_bytes = max(min(peer_max_pdu or MAX_PDU_BYTES, MB // 8) - 6, 2) & ~1
         self._unread = memoryview(b"")
@@ -145,6 +146,7 @@ class Association:
     def _data_pdu(self) -> memoryview:
         kind, body = self.connection.view_pdu()
         if kind == Pdu.RELEASE_RQ:
+            self.before_release()
             self.connection.write_pdu(Pdu.RELEASE_RP)
             raise Released("the peer released the association")
         if kind != Pdu.DATA:

@@ -103,6 +103,7 @@ class Session(threading.Thread):
 
         declined: set[str] = set()
         association = accept(self.connection, request, choose, STORAGE_COMMITMENT)
+        association.before_release = self._discard_spare_file
         if STORAGE_COMMITMENT in declined and not (caller.may_ask_commitment or caller.may_report_for):
             self._refused("commitment", "its entry in senders has no commitment port", calling=request.calling)
         self.connection.set_timeout(self._shared.config.limits.idle_timeout_s)

@@ -141,4 +141,4 @@ def test_our_copy_stays_while_a_pacs_offers_no_commitment_and_goes_once_it_is_tu
     send(node, [ct()])
     until(lambda: "does not accept storage commitment" in node.items()[0].reason)
     node.reload(destinations={"pacs": pacs.entry()})
-    assert node.settle() == [] and node.files() == []
+    assert node.settle() == [] and node.empties()

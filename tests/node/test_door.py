@@ -4,6 +4,7 @@ import random
 import socket
 import struct
 import subprocess
+import sys
 import zlib
 from contextlib import ExitStack, suppress
 
@@ -14,6 +15,7 @@ from pynetdicom import AE, ALL_TRANSFER_SYNTAXES
 from needs import program
 from quietscan.daemon.dimse.connection import DimseError, Pdu, framed
 from rig.catalogue import ct
+from rig.node import Node
 from rig.processes import HOST, until
 from rig.scripted import Scanner, encoded, send
 
@@ -87,7 +89,7 @@ def test_damaged_objects_are_refused_and_the_association_goes_on(node):
         assert scanner.send_bytes(whole) == 0
     assert node.settle() == []
     assert (node.metric("refused_total", reason="damaged"), node.metric("delivered_total")) == (5, 1)
-    assert node.files() == []
+    assert node.empties()
 
 
 def test_odd_objects_that_others_forgive_are_delivered_to_dcmtk(stand):
@@ -121,7 +123,7 @@ def test_input_past_a_limit_is_refused_without_being_held_in_memory(node):
     assert [event["reason"] for event in node.events("refused")] == ["oversized", "oversized", "damaged"]
     assert "inflates to more than 1024 MB" in node.log
     send(node, [ct(size=5000)])
-    assert node.settle() == [] and node.files() == []
+    assert node.settle() == [] and node.empties()
     with open(f"/proc/{node.process.pid}/status") as status:  # noqa: PTH123
         assert int(next(line for line in status if "VmHWM" in line).split()[1]) < 140_000
 
@@ -140,6 +142,29 @@ def test_a_transfer_that_breaks_off_leaves_nothing_behind(node):
     scanner.association.connection.close()
     until(lambda: node.events("association ended"))
     assert node.files() == [] and node.metric("received_total") == 0
+
+
+class SlowToDeleteNode(Node):
+    """It keeps the file for a sender's next image until the association ends, and takes its time to delete it."""
+
+    def command(self):
+        script = """
+import pathlib, time
+from quietscan.cli.main import main
+from quietscan.daemon.receive import session
+session._NEXT_IMAGE_S = 30
+unlink = pathlib.Path.unlink
+pathlib.Path.unlink = lambda path, **options: (time.sleep(0.3), unlink(path, **options))
+main()"""
+        return [sys.executable, "-c", script, *super().command()[1:]]
+
+
+def test_once_a_release_is_answered_the_spool_holds_only_what_was_sent(stand):
+    node = stand.add(SlowToDeleteNode, stand.pacs(), rules=[]).start()
+    with Scanner(node) as scanner:
+        assert scanner.send(ct()) == 0
+        until(lambda: len(node.files()) == 2)
+    assert [path.stat().st_size > 0 for path in node.files()] == [True]
 
 
 def test_probes_and_silent_peers_lock_nobody_out_and_cost_no_memory(node):

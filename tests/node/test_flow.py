@@ -41,7 +41,7 @@ def test_a_real_series_and_spect_arrive_with_one_derived_series_each(stand, kind
         if result.Modality == "NM" or result.InstanceNumber % 40 == 0:
             known = dciodvfy_errors(sent[source_of(result)].filename)
             assert dciodvfy_errors(write(result, stand.folder / "derived.dcm")) <= known
-    assert node.files() == []
+    assert node.empties()
     assert (node.metric("received_total"), node.metric("delivered_total")) == (134, 268)
     assert [(event["stored"], event["ending"]) for event in node.events("association ended")] == [(134, "released")]
 

@@ -156,7 +156,7 @@ def test_a_refused_class_is_held_and_the_queue_commands_work_while_the_node_runs
     pacs.ae.add_supported_context(uid.SecondaryCaptureImageStorage)
     pacs.start()
     assert "1 item will be tried again" in node.run("queue", "retry", "--all").stdout
-    assert node.settle() == [] and node.files() == []
+    assert node.settle() == [] and node.empties()
     assert wanted.SOPInstanceUID in pacs.uids() and unwanted.SOPInstanceUID not in pacs.uids()
 
 

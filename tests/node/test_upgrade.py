@@ -46,7 +46,7 @@ def test_a_spool_of_every_format_is_delivered_and_ends_up_in_todays_schema(stand
         restore(node.spool, script)
         (held,) = node.start().settle()
         assert held.cause == "refused" and node.run("queue", "retry", held.id).returncode == 0
-        assert node.settle() == [] and node.files() == []
+        assert node.settle() == [] and node.empties()
         assert sorted(image.SeriesDescription for image in pacs.datasets()) == ["Chest", "Chest denoised low", "Other"]
         assert columns(node.spool / "spool.db") == columns(stand.folder / "new/spool.db")
         assert [(entry["received"], entry["outcome"]) for entry in history(node)] == [(1, "delivered")] * 2

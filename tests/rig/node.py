@@ -99,6 +99,10 @@ class Node(Server):
     def files(self):
         return list((self.spool / "objects").iterdir())
 
+    def empties(self):
+        """Whether the spool's last file goes, which it does just after the commit that empties the queues."""
+        return until(lambda: not self.files(), 10)
+
     def settle(self, timeout_s=60):
         """Wait until nothing is waiting, and return what is held."""
         until(lambda: not self.metric("queue_length", state="waiting"), timeout_s, every_s=0.1)
