@@ -120,8 +120,11 @@ class Queues:
             (*due[1], queue, json.dumps(self._scheduler.occupied(queue))),
         ).fetchone()
         if is_due:
-            with suppress(sqlite3.OperationalError), self._database.transaction():  # the rest can go on a full disk
-                sql.execute(f"UPDATE items SET not_before = 0 WHERE {due[0]}", due[1])
+            try:
+                with self._database.transaction():
+                    sql.execute(f"UPDATE items SET not_before = 0 WHERE {due[0]}", due[1])
+            except sqlite3.OperationalError:  # deliveries go on while the disk is full
+                return self._scheduler.claim(sql, queue, capacity) or self._scheduler.claim_due(sql, queue, capacity)
         return self._scheduler.claim(sql, queue, capacity) if is_due or has_others else None
 
     def _may_send(self, sql: sqlite3.Connection, item: Item, on_withheld: Callable[[Item, Withheld], None]) -> bool:
@@ -234,7 +237,7 @@ class Queues:
                 | {"uid": item.stored.sop_instance, "version": item.stored.version},
             )
 
-        self._recorder.record(item.id, write)
+        self._recorder.record_deferral(item.id, write, delay_s)
 
     def resume(self, queue: str, keep_deferred: Collection[int] = (), after_outage: bool = False) -> None:
         """The destination takes images, so those that it failed need wait no longer."""
@@ -276,7 +279,7 @@ class Queues:
     @property
     def unrecorded(self) -> int:
         """How many items' outcomes the database could not take yet."""
-        return len(self._recorder.pending)
+        return self._recorder.unrecorded
 
     @contextmanager
     def _adding(self) -> Iterator[sqlite3.Connection]:

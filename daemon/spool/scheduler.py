@@ -62,6 +62,22 @@ class Scheduler:
             self._claims[item.id] = item, time.monotonic()
         return item
 
+    def claim_due(self, sql: sqlite3.Connection, queue: str, capacity: Capacity) -> Item | None:
+        """A deferred delivery whose time has come, for when the database cannot be written to mark it as ready."""
+        busy = self.occupied(queue)
+        if queue == FILTER_QUEUE or len(busy) >= capacity.slots:
+            return None
+        skip, unavailable = {*capacity.resting, *busy}, {*self._claims, *self._set_aside}
+        due = "WHERE queue = ? AND state = 'waiting' AND not_before > 0 AND not_before <= ? ORDER BY not_before"
+        for item in select_items(sql, due, (queue, time.monotonic())):
+            if item.batch in skip or item.id in unavailable:
+                continue
+            copies = [copy[0] for copy in _waiting_copies(sql, item)]
+            if copies[0] == item.id and unavailable.isdisjoint(copies):
+                self._claims[item.id] = item, time.monotonic()
+                return item
+        return None
+
     def occupied(self, queue: str) -> list[int]:
         """The batches that can give no further item until the one in hand is done."""
         return [item.batch for item, _ in self._claims.values() if item.queue == queue != FILTER_QUEUE]
@@ -197,11 +213,7 @@ class Scheduler:
             "AND id NOT IN (SELECT value FROM json_each(?)) AND (transient_failures = 0 OR NOT ?) ORDER BY place"
         )
         for item in select_items(sql, ready, (queue, batch.id, json.dumps(list(unavailable)), untried)):
-            copies = sql.execute(
-                "SELECT id, not_before, batch FROM objects CROSS JOIN items INDEXED BY items_by_file USING (file) "
-                "WHERE sop_instance = ? AND queue = ? AND state = 'waiting' ORDER BY version, id",
-                (item.stored.sop_instance, queue),
-            ).fetchall()
+            copies = _waiting_copies(sql, item)
             earliest, is_deferred, its_batch = copies[0]
             if its_batch != batch.id and any(other.batch == its_batch for other in in_hand):
                 return None
@@ -209,3 +221,12 @@ class Scheduler:
                 continue
             return item if earliest == item.id else next(iter(list(select_items(sql, "WHERE id = ?", (earliest,)))))
         return None
+
+
+def _waiting_copies(sql: sqlite3.Connection, item: Item) -> list[tuple[int, float, int]]:
+    """The id, `not_before` and batch of each copy of its instance in its queue, the oldest version first."""
+    return sql.execute(
+        "SELECT id, not_before, batch FROM objects CROSS JOIN items INDEXED BY items_by_file USING (file) "
+        "WHERE sop_instance = ? AND queue = ? AND state = 'waiting' ORDER BY version, id",
+        (item.stored.sop_instance, item.queue),
+    ).fetchall()

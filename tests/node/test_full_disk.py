@@ -74,6 +74,44 @@ def test_nothing_is_sent_twice_while_another_program_takes_every_byte_that_comes
     assert pacs.tries == 12
 
 
+@pytest.mark.failing_disk
+@pytest.mark.parametrize("trouble", ["down", "busy"])
+def test_an_image_whose_failed_attempt_cannot_be_recorded_is_tried_again_while_the_disk_stays_full(stand, trouble):
+    is_busy = trouble == "busy"
+    pacs = stand.pacs(lambda event: fill(node.disk / "filler") or (0xA700 if is_busy else 0))
+    node = stand.add(CrampedNode, destinations={"pacs": pacs.entry(retry_max_s=0.5)}, rules=[]).start()
+    sent = send(node, [ct(number, size=16) for number in range(4)])
+    (node.disk / "ballast.reserved").unlink()
+    fill(node.disk / "filler")
+    if is_busy:
+        pacs.start()
+    failures = node.metric("delivery_failures_total")
+    until(lambda: node.metric("delivery_failures_total") > failures + len(sent), 20)
+    if not is_busy:
+        pacs.start()
+    is_busy = False
+    until(lambda: pacs.uids() == sent, 20)
+    (node.disk / "filler").unlink()
+    until(node.drained)
+    assert len(pacs.kept) == len(sent)
+
+
+@pytest.mark.failing_disk
+def test_images_put_off_before_the_disk_filled_are_delivered_while_it_stays_full(stand):
+    is_busy = True
+    pacs = stand.pacs(lambda event: 0xA700 if is_busy else fill(node.disk / "filler") or 0).start()
+    node = stand.add(CrampedNode, destinations={"pacs": pacs.entry(retry_max_s=1)}, rules=[]).start()
+    sent = send(node, [ct(number, size=16) for number in range(4)])
+    until(lambda: pacs.tries > 3 * len(sent))
+    (node.disk / "ballast.reserved").unlink()
+    fill(node.disk / "filler")
+    is_busy = False
+    until(lambda: pacs.uids() == sent, 20)
+    (node.disk / "filler").unlink()
+    until(node.drained)
+    assert len(pacs.kept) == len(sent)
+
+
 def test_a_dead_destination_gets_only_its_share_and_images_for_the_others_are_still_taken(stand):
     pacs, research = stand.storescp().start(), stand.storescp()
     rules = [
