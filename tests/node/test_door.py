@@ -4,7 +4,6 @@ import random
 import socket
 import struct
 import subprocess
-import sys
 import zlib
 from contextlib import ExitStack, suppress
 
@@ -15,9 +14,9 @@ from pynetdicom import AE, ALL_TRANSFER_SYNTAXES
 from needs import program
 from quietscan.daemon.dimse.connection import DimseError, Pdu, framed
 from rig.catalogue import ct
-from rig.node import Node
 from rig.processes import HOST, until
 from rig.scripted import Scanner, encoded, send
+from rig.tuned import TunedNode
 
 
 @pytest.fixture
@@ -144,23 +143,13 @@ def test_a_transfer_that_breaks_off_leaves_nothing_behind(node):
     assert node.files() == [] and node.metric("received_total") == 0
 
 
-class SlowToDeleteNode(Node):
-    """It keeps the file for a sender's next image until the association ends, and takes its time to delete it."""
-
-    def command(self):
-        script = """
-import pathlib, time
-from quietscan.cli.main import main
-from quietscan.daemon.receive import session
-session._NEXT_IMAGE_S = 30
-unlink = pathlib.Path.unlink
-pathlib.Path.unlink = lambda path, **options: (time.sleep(0.3), unlink(path, **options))
-main()"""
-        return [sys.executable, "-c", script, *super().command()[1:]]
-
-
 def test_once_a_release_is_answered_the_spool_holds_only_what_was_sent(stand):
-    node = stand.add(SlowToDeleteNode, stand.pacs(), rules=[]).start()
+    slow_to_delete = """
+import pathlib, time
+unlink = pathlib.Path.unlink
+pathlib.Path.unlink = lambda path, **options: (time.sleep(0.3), unlink(path, **options))"""
+    keeps_spare_file = {"receive.session._NEXT_IMAGE_S": 30}
+    node = stand.add(TunedNode, stand.pacs(), rules=[], constants=keeps_spare_file, patch=slow_to_delete).start()
     with Scanner(node) as scanner:
         assert scanner.send(ct()) == 0
         until(lambda: len(node.files()) == 2)

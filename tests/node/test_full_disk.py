@@ -46,6 +46,11 @@ def fill(path):
             file.write(bytes(size))
 
 
+def fill_with_no_ballast_left(node):
+    (node.disk / "ballast.reserved").unlink()
+    fill(node.disk / "filler")
+
+
 @pytest.mark.failing_disk
 @pytest.mark.parametrize("takes", [uid.ExplicitVRLittleEndian, uid.ImplicitVRLittleEndian], ids=["as is", "transcoded"])
 def test_deliveries_make_room_on_a_disk_that_something_else_has_filled(stand, takes):
@@ -65,8 +70,7 @@ def test_nothing_is_sent_twice_while_another_program_takes_every_byte_that_comes
     pacs = stand.pacs(lambda event: fill(node.disk / "filler") or 0)
     node = stand.add(CrampedNode, pacs, rules=[]).start()
     sent = send(node, [ct(number, size=16) for number in range(12)])
-    (node.disk / "ballast.reserved").unlink()
-    fill(node.disk / "filler")
+    fill_with_no_ballast_left(node)
     pacs.start()
     until(lambda: pacs.uids() == sent)
     (node.disk / "filler").unlink()
@@ -81,8 +85,7 @@ def test_an_image_whose_failed_attempt_cannot_be_recorded_is_tried_again_while_t
     pacs = stand.pacs(lambda event: fill(node.disk / "filler") or (0xA700 if is_busy else 0))
     node = stand.add(CrampedNode, destinations={"pacs": pacs.entry(retry_max_s=0.5)}, rules=[]).start()
     sent = send(node, [ct(number, size=16) for number in range(4)])
-    (node.disk / "ballast.reserved").unlink()
-    fill(node.disk / "filler")
+    fill_with_no_ballast_left(node)
     if is_busy:
         pacs.start()
     failures = node.metric("delivery_failures_total")
@@ -103,8 +106,7 @@ def test_images_put_off_before_the_disk_filled_are_delivered_while_it_stays_full
     node = stand.add(CrampedNode, destinations={"pacs": pacs.entry(retry_max_s=1)}, rules=[]).start()
     sent = send(node, [ct(number, size=16) for number in range(4)])
     until(lambda: pacs.tries > 3 * len(sent))
-    (node.disk / "ballast.reserved").unlink()
-    fill(node.disk / "filler")
+    fill_with_no_ballast_left(node)
     is_busy = False
     until(lambda: pacs.uids() == sent, 20)
     (node.disk / "filler").unlink()

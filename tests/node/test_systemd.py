@@ -4,14 +4,13 @@ import configparser
 import re
 import socket
 import subprocess
-import sys
 import time
 
 import pytest
 
 from needs import ROOT, program
-from rig.node import Node
 from rig.processes import QUIETSCAN, until
+from rig.tuned import TunedNode
 
 UNIT = ROOT / "systemd/quietscan.service"
 
@@ -46,36 +45,27 @@ def test_systemd_hears_ready_reloading_and_stopping(stand, abstract):
     assert said == ["READY", "RELOADING", "MONOTONIC_USEC", "READY", "STOPPING"] and node.process.wait(30) == 0
 
 
-class JammableNode(Node):
-    """Its housekeeping stage blocks for as long as the file `jam` exists."""
-
-    def command(self):
-        script = f"""
+def test_the_watchdog_is_fed_only_while_the_stages_are_alive(stand):
+    jam = stand.folder / "jam"
+    blocks_while_jammed = f"""
 import os, time
-from quietscan.cli.main import main
-from quietscan.daemon import housekeeping, stage
-stage.STUCK_AFTER_S = 4
+from quietscan.daemon import housekeeping
 def step(self):
     time.sleep(0.05)
-    while os.path.exists({str(self.folder / "jam")!r}):
+    while os.path.exists({str(jam)!r}):
         time.sleep(0.05)
-housekeeping.Housekeeper.step = step
-main()"""
-        return [sys.executable, "-c", script, *super().command()[1:]]
-
-
-def test_the_watchdog_is_fed_only_while_the_stages_are_alive(stand):
-    node = stand.add(JammableNode, stand.pacs())
+housekeeping.Housekeeper.step = step"""
+    node = stand.add(TunedNode, stand.pacs(), constants={"stage.STUCK_AFTER_S": 4}, patch=blocks_while_jammed)
     systemd = Systemd(node, f"@quietscan-test-{node.port}")
     node.start()
     until(lambda: systemd.count("WATCHDOG=1"))
-    (node.folder / "jam").touch()
+    jam.touch()
     until(lambda: systemd.count("WATCHDOG=1") and node.events("stages stuck"))
     fed = systemd.count("WATCHDOG=1")
     time.sleep(0.8)
     assert systemd.count("WATCHDOG=1") == fed
     assert node.get("/healthz") == (503, "stage housekeeping is stuck\n") and node.metric("healthy") == 0
-    (node.folder / "jam").unlink()
+    jam.unlink()
     until(lambda: systemd.count("WATCHDOG=1") > fed)
 
 

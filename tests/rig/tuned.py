@@ -6,10 +6,13 @@ from rig.node import Node
 
 
 class TunedNode(Node):
-    def __init__(self, *arguments, constants, **settings):
-        """`constants` maps names within `quietscan.daemon`, such as `deliver.stage.HANG_UP_AFTER_S`, to values."""
+    def __init__(self, *arguments, constants, patch="", **settings):
+        """`constants` maps names within `quietscan.daemon`, such as `deliver.stage.HANG_UP_AFTER_S`, to values.
+
+        `patch` is code that runs in the node's process before it starts.
+        """
         super().__init__(*arguments, **settings)
-        self.constants = constants
+        self.constants, self.patch = constants, patch
 
     def command(self):
         lines = ["import sys", "from quietscan.cli.main import main"]
@@ -17,4 +20,4 @@ class TunedNode(Node):
             module, _, constant = name.rpartition(".")
             lines += [f"import quietscan.daemon.{module} as module", f"assert module.{constant}"]
             lines += [f"module.{constant} = {value!r}"]
-        return [sys.executable, "-c", "\n".join([*lines, "sys.exit(main())"]), *super().command()[1:]]
+        return [sys.executable, "-c", "\n".join([*lines, self.patch, "sys.exit(main())"]), *super().command()[1:]]
