@@ -2,6 +2,7 @@
 
 from .fidelity import SOFT_TISSUE_WINDOW_HU, psnr_db, ssim
 from .lesions import contrast_kept, disc, insert_lesions
+from .search import ct_search
 from .spectrum import NoiseSpectrum, noise_power_spectrum, uniform_regions
 from .tissues import TISSUES_HU, hu_shifts, shows_brain, tissue_mask, tissue_masks
 from .transfer import Transfer, task_transfer
@@ -16,6 +17,7 @@ __all__ = [
     "Range",
     "Transfer",
     "contrast_kept",
+    "ct_search",
     "disc",
     "hu_shifts",
     "insert_lesions",

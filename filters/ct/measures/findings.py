@@ -6,11 +6,11 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import ndimage
 
+from ...search import FWHM_PER_SD
 from . import Curve, Image, Range, tissue_mask
 
 LUNG_HU, SOFT_TISSUE_HU = (-950.0, -700.0), (20.0, 170.0)
 APART_MM = 12.0  # between the ends of two findings, so that a filter sees each alone
-FWHM_PER_SD = 2.355
 
 
 @dataclass(frozen=True)

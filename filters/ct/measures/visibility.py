@@ -5,10 +5,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from .findings import FWHM_PER_SD, Finding
+from ...search import FWHM_PER_SD, PLAIN_SD
+from .findings import Finding
 from .spectrum import NoiseSpectrum
-
-ROSE_D_PRIME = 5  # Rose's criterion: a reader who does not know where to look needs a signal-to-noise ratio of 5
 
 
 def finding_d_prime(finding: Finding, spectrum: NoiseSpectrum) -> float:
@@ -24,7 +23,7 @@ def finding_d_prime(finding: Finding, spectrum: NoiseSpectrum) -> float:
 
 def made_visible(finding: Finding, spectrum: NoiseSpectrum) -> Finding:
     """The finding itself if it meets Rose's criterion, and otherwise one dense enough to, to the next 10 HU."""
-    shortfall = ROSE_D_PRIME / finding_d_prime(finding, spectrum)
+    shortfall = PLAIN_SD / finding_d_prime(finding, spectrum)
     if shortfall <= 1:
         return finding
     return replace(

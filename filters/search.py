@@ -1,0 +1,125 @@
+"""What a reader who searches filtered images finds, misses and sees falsely. One measure for CT and NM.
+
+A trial is one scene, acquired many times. Each acquisition exists twice with the same noise: without findings, and
+with hot and cold ones that range from barely visible to plain. `ct.measures` and `nm.measures` build the trials.
+"""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+from scipy import ndimage
+
+Array = NDArray[Any]
+
+FWHM_PER_SD = 2.355
+PLAIN_SD = 5  # Rose's criterion, for a reader who does not know where to look
+FALSE_SPOT_SD = 4.5
+PIXELS_PER_FALSE_ALARM = 10_000
+
+
+@dataclass(frozen=True)
+class SearchFigures:
+    """The two shares of contrast are of plain findings: those that stand 5 SDs above the unfiltered noise."""
+
+    found: float  # the share of all findings, at one false alarm in 10,000 pixels, for the worse of two observers
+    median_kept: float
+    worst_tenth_kept: float  # what all but the worst tenth keep
+    false_spots: float  # in 100,000 pixels without findings: spots 4.5 SDs above the texture around them
+
+
+@dataclass(frozen=True, eq=False)
+class SearchTrial:
+    """Filter `raw[0]` and `raw[1]`, and give both results to `figures`."""
+
+    raw: Array  # the data without findings, then with them
+    findings: Array  # a row for each: its image, row, column and sign in the reader's view
+    inside: Array  # where in an image the reader searches
+    fwhm: float  # of a finding, in pixels
+    view: Callable[[Array], Array] = np.asarray  # from one half of the data to the reader's images, (image, y, x)
+
+    @property
+    def pixels(self) -> int:
+        """How many the reader searches."""
+        return len(self._unfiltered[0]) * int(self.inside.sum())
+
+    @cached_property
+    def plain(self) -> Array:
+        """For each finding, whether it is plain before filtering."""
+        image, row, column, sign = self.findings.T
+        without, marked = spot_response(self._deviations(self._unfiltered), self.fwhm)
+        return np.asarray(sign * marked[image, row, column] > PLAIN_SD * without[:, self.inside].std())
+
+    def figures(self, filtered: ArrayLike | None = None) -> SearchFigures:
+        """For no filter, if none is given. The shares of contrast are NaN if no finding is plain."""
+        views = self._unfiltered if filtered is None else self._viewed(filtered)
+        deviations = self._deviations(views)
+        response, fine = spot_response(deviations, self.fwhm), _blurred(deviations[0], 0.5)
+        kept = self._contrasts(views)[self.plain] / self._contrasts(self._unfiltered)[self.plain]
+        median, tenth = np.quantile(kept, (0.5, 0.1)) if len(kept) else (np.nan, np.nan)
+        # One observer goes by a spot's height, and the other by its height above the texture around it.
+        found = min(self._found(response), self._found(response / self._texture(response[0])))
+        spots = np.sum(self._peaks(fine / self._texture(fine)) > FALSE_SPOT_SD)
+        return SearchFigures(found, float(median), float(tenth), float(1e5 * spots / self.pixels))
+
+    def _viewed(self, data: ArrayLike) -> Array:
+        return np.array([self.view(half) for half in np.asarray(data)], np.float32)
+
+    @cached_property
+    def _unfiltered(self) -> Array:
+        return self._viewed(self.raw)
+
+    @cached_property
+    def _noise_sd(self) -> Array:
+        return _blurred(self._unfiltered[0].std(axis=0), 3) + np.float32(1e-3)
+
+    def _deviations(self, views: Array) -> Array:
+        """Less the normal anatomy, which a reader discounts, in SDs of the unfiltered noise."""
+        return np.asarray((views - views[0].mean(axis=0)) / self._noise_sd)
+
+    def _contrasts(self, views: Array) -> Array:
+        return np.asarray(_blurred(views[1] - views[0], 0.4 * self.fwhm / FWHM_PER_SD)[tuple(self.findings.T[:3])])
+
+    def _texture(self, images: Array) -> Array:
+        """The RMS of the searched pixels around each place."""
+        power, weight = (_blurred(part, 3 * self.fwhm) for part in (images**2 * self.inside, self.inside))
+        return np.asarray(np.sqrt(power / (weight + 1e-9) + 1e-9))
+
+    def _peaks(self, images: Array) -> Array:
+        """The heights of the hot and cold spots."""
+        height = np.abs(images)
+        return np.asarray(height[self.inside & (height == ndimage.maximum_filter(height, 5, axes=(1, 2)))])
+
+    def _found(self, response: Array) -> float:
+        threshold = np.sort(self._peaks(response[0]))[-max(self.pixels // PIXELS_PER_FALSE_ALARM, 1)]
+        image, row, column, sign = self.findings.T
+        down, across = np.indices((3, 3)).reshape(2, 9, 1) - 1
+        return float(np.mean((sign * response[1, image, row + down, column + across]).max(axis=0) > threshold))
+
+
+def _blurred(images: Array, sd: float) -> Array:
+    return np.asarray(ndimage.gaussian_filter(np.asarray(images, np.float32), sd, axes=(-2, -1), truncate=3))
+
+
+def spot_response(images: Array, fwhm: float) -> Array:
+    """How much each place looks like a finding of this width: a centre less its surround."""
+    return np.asarray(_blurred(images, 0.7 * fwhm / FWHM_PER_SD) - _blurred(images, 3 * fwhm / FWHM_PER_SD))
+
+
+def blob(shape: tuple[int, ...], centre: ArrayLike, fwhm: float) -> Array:
+    """A Gaussian of height 1, in any number of dimensions."""
+    blobs = np.ones(())
+    for length, at in zip(shape, np.asarray(centre), strict=True):
+        blobs = np.multiply.outer(blobs, 0.5 ** np.minimum(4 * ((np.arange(length) - at) / fwhm) ** 2, 40))
+    return blobs
+
+
+def scattered(allowed: Array, apart: float, rng: np.random.Generator) -> Iterator[Array]:
+    """Random places more than `apart` from each other, until there is room for no more."""
+    places = np.argwhere(allowed)
+    while len(places):
+        yield (place := places[rng.integers(len(places))])
+        places = places[np.square(places - place).sum(axis=1) > apart**2]
