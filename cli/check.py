@@ -120,7 +120,8 @@ def _explain(path: Path, config: Config, origin: Origin, worker: Worker) -> tupl
             has_strength = "strength" in result.identity
             how = f"{settings.method}, {settings.strength}" if has_strength else settings.method
             derived = f"denoised by {settings.filter} ({how}) to {_listed(outcome.derived_to)}"
-            return f"{rule}{derived}; original to {_listed(original_to)}", False
+            caveat = f"; {result.caveat}" if result.caveat else ""
+            return f"{rule}{derived}; original to {_listed(original_to)}{caveat}", False
         original_to += outcome.fallback_to
         outcome = result
     return f"{rule}passed through unchanged to {_listed(original_to)}, because {outcome.explanation}", False

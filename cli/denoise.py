@@ -15,7 +15,7 @@ import typer
 from quietscan.daemon.config.rules import check_database
 from quietscan.daemon.denoise.ct import ADAPTER as CT
 from quietscan.daemon.denoise.eligibility import SkipReason, is_own_output
-from quietscan.daemon.denoise.job import Method, Settings, Strength
+from quietscan.daemon.denoise.job import Derived, Method, Settings, Strength
 from quietscan.daemon.denoise.table import filter_for
 from quietscan.daemon.dicom.header import Damaged, NotDicom, decoded_bytes, read_header
 from quietscan.daemon.process.worker import JobFailed, Worker, WorkerLost, default_workers, job_timeout_s
@@ -109,6 +109,8 @@ def _process(source: Path, target: Path, settings: Settings, worker: Worker) -> 
             result = worker.denoise(source, partial, replace(settings, filter=name), timeout_s) if name else None
             reason = SkipReason.OTHER_CLASS if result is None else result
             outcome = f"copied unchanged: {reason.explanation}" if isinstance(reason, SkipReason) else _DENOISED
+            if isinstance(result, Derived) and result.caveat:
+                warn(f"{source}: {result.caveat}")
         except (JobFailed, WorkerLost) as error:
             warn(f"{source}: copied unchanged, because filtering failed: {error}")
             outcome = _FAILED

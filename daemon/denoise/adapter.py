@@ -19,6 +19,9 @@ class Filtered:
     identity: Identity
     noise_before: float
     noise_after: float
+    caveat: str = (
+        ""  # why it was filtered more gently than usual: a short ASCII clause that names the attribute at fault
+    )
 
 
 @dataclass(frozen=True)

@@ -11,14 +11,14 @@ from ..dicom.ct_slices import ENHANCED_CT
 from ..dicom.pixels import decompress_icons, set_frames
 from ..dicom.syntaxes import DERIVED_SYNTAXES
 from ..dicom.values import frame_macros, items, new_item, text, texts
-from .eligibility import MAKER
+from .eligibility import MAKER, MARKER
 from .identity import Identity
 from .inherited import describe_pixels, lift_overlays, mend_values
 from .job import Settings
 from .naming import append_text, name_series
 
 
-def derive(dataset: Dataset, frames: NDArray[Any], identity: Identity, settings: Settings) -> None:
+def derive(dataset: Dataset, frames: NDArray[Any], identity: Identity, settings: Settings, caveat: str = "") -> None:
     """Turn the source data set into its derived image, whose stored values are `frames`."""
     sop_class, syntax = text(dataset, "SOPClassUID"), dataset.file_meta.TransferSyntaxUID
     lift_overlays(dataset)
@@ -26,9 +26,9 @@ def derive(dataset: Dataset, frames: NDArray[Any], identity: Identity, settings:
     decompress_icons(dataset, syntax)
     set_frames(dataset, frames, DERIVED_SYNTAXES[syntax])
     mend_values(dataset)
-    _declare_source(dataset, identity)
-    if sop_class in ENHANCED_CT:
-        _declare_source_frames(dataset, identity)
+    _declare_filter(dataset, identity)
+    declare_source = _declare_source_frames if sop_class in ENHANCED_CT else _declare_source
+    declare_source(dataset, f"{identity.description}; {caveat}" if caveat else identity.description)
     second = "PRIMARY" if sop_class in (NuclearMedicineImageStorage, *ENHANCED_CT) else "SECONDARY"
     dataset.add_new("ImageType", "CS", ["DERIVED", second, *(texts(dataset, "ImageType")[2:] or ["AXIAL"])])
     for keyword in ("SOPInstanceUID", "SeriesInstanceUID", "ConcatenationUID", "SOPInstanceUIDOfConcatenationSource"):
@@ -55,9 +55,15 @@ def _smoothing() -> Dataset:
     return _code("113087", "Smoothing")
 
 
-def _declare_source(dataset: Dataset, identity: Identity) -> None:
-    dataset.add_new("SourceImageSequence", "SQ", [_source_image(dataset)])
-    append_text(dataset, "DerivationDescription", "ST", "; ", identity.description, limit=1024)
+def _append_item(dataset: Dataset, keyword: str, item: Dataset) -> None:
+    dataset.add_new(keyword, "SQ", [*items(dataset, keyword), item])
+
+
+def _declare_filter(dataset: Dataset, identity: Identity) -> None:
+    """Viewers show Image Comments on the image, so a reader is told even where a rule has renamed the series."""
+    strength = f", strength {identity.strength}" if identity.strength else ""
+    comment = f"{MARKER}: {identity.filter.upper()}, {identity.method} method{strength}"
+    append_text(dataset, "ImageComments", "LT", "; ", comment, limit=10240)
     equipment = new_item(
         Manufacturer=MAKER,
         ManufacturerModelName=MAKER,
@@ -65,11 +71,16 @@ def _declare_source(dataset: Dataset, identity: Identity) -> None:
         ContributionDescription=identity.description,
         PurposeOfReferenceCodeSequence=[_code("109102", "Processing Equipment")],
     )
-    for keyword, item in (("DerivationCodeSequence", _smoothing()), ("ContributingEquipmentSequence", equipment)):
-        dataset.add_new(keyword, "SQ", [*items(dataset, keyword), item])
+    _append_item(dataset, "ContributingEquipmentSequence", equipment)
 
 
-def _declare_source_frames(dataset: Dataset, identity: Identity) -> None:
+def _declare_source(dataset: Dataset, description: str) -> None:
+    dataset.add_new("SourceImageSequence", "SQ", [_source_image(dataset)])
+    append_text(dataset, "DerivationDescription", "ST", "; ", description, limit=1024)
+    _append_item(dataset, "DerivationCodeSequence", _smoothing())
+
+
+def _declare_source_frames(dataset: Dataset, description: str) -> None:
     """An enhanced image says frame by frame what the others say once."""
     for macro in frame_macros(dataset, "CTImageFrameTypeSequence"):
         if frame_type := texts(macro, "FrameType"):
@@ -78,7 +89,7 @@ def _declare_source_frames(dataset: Dataset, identity: Identity) -> None:
         shared.pop("DerivationImageSequence", None)
     for frame, group in enumerate(items(dataset, "PerFrameFunctionalGroupsSequence"), start=1):
         derivation = new_item(
-            DerivationDescription=identity.description,
+            DerivationDescription=description,
             DerivationCodeSequence=[_smoothing()],
             SourceImageSequence=[_source_image(dataset, ReferencedFrameNumber=frame)],
         )

@@ -5,6 +5,7 @@ from enum import StrEnum
 
 from pydicom import Dataset
 
+from ..dicom.ct_slices import ENHANCED_CT
 from ..dicom.header import Header, decoded_bytes
 from ..dicom.pixels import MAX_DECODED_BYTES
 from ..dicom.syntaxes import is_decoded
@@ -64,7 +65,9 @@ _EXPLANATIONS = {
 def is_own_output(dataset: Dataset) -> bool:
     """There are two marks, since software along the way may strip or overwrite one."""
     makers = (text(item, "Manufacturer") for item in items(dataset, "ContributingEquipmentSequence"))
-    return MARKER in text(dataset, "DerivationDescription") or MAKER in makers
+    is_enhanced = text(dataset, "SOPClassUID") in ENHANCED_CT  # which has no Derivation Description at its top level
+    marked = text(dataset, "DerivationDescription") + (text(dataset, "ImageComments") if is_enhanced else "")
+    return MARKER in marked or MAKER in makers
 
 
 def skip_any_image(header: Header, classes: Collection[str], max_frame_pixels: int) -> SkipReason | None:

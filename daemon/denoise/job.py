@@ -29,3 +29,4 @@ class Derived:
     noise_after: float
     series: str = ""  # the derived Series Instance UID
     identity: str = ""  # `Identity.description`
+    caveat: str = ""  # as in `Filtered`

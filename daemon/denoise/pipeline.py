@@ -30,7 +30,7 @@ def denoise_file(source: Path, target: Path, settings: Settings) -> Derived | Sk
     filtered = FILTERS[settings.filter].run(dataset, settings)
     if isinstance(filtered, SkipReason):
         return filtered
-    derive(dataset, filtered.frames, filtered.identity, settings)
+    derive(dataset, filtered.frames, filtered.identity, settings, filtered.caveat)
     save(dataset, target)
     return Derived(
         sop_instance=str(dataset.SOPInstanceUID),
@@ -39,6 +39,7 @@ def denoise_file(source: Path, target: Path, settings: Settings) -> Derived | Sk
         noise_after=filtered.noise_after,
         series=str(dataset.SeriesInstanceUID),
         identity=filtered.identity.description,
+        caveat=filtered.caveat,
     )
 
 

@@ -13,7 +13,7 @@ from pydicom.encaps import encapsulate
 
 from needs import shared
 from quietscan.daemon.denoise.derive import derive
-from quietscan.daemon.denoise.eligibility import SkipReason
+from quietscan.daemon.denoise.eligibility import SkipReason, is_own_output
 from quietscan.daemon.denoise.identity import Identity
 from quietscan.daemon.denoise.job import Settings
 from quietscan.daemon.denoise.pipeline import denoise_file
@@ -60,6 +60,21 @@ def test_it_declares_where_it_came_from_keeps_the_rest_and_is_valid(denoised, ma
     assert dciodvfy_errors(denoised.result) == dciodvfy_errors(denoised.source) == set()
     assert denoised(result) == SkipReason.OWN_OUTPUT
     assert denoised(changed(result, DerivationDescription=None)) == SkipReason.OWN_OUTPUT
+
+
+@pytest.mark.parametrize("make", [ct, tomo, lambda: enhanced_ct([(1, 0)])], ids=["CT", "NM", "enhanced CT"])
+def test_image_comments_say_how_it_was_denoised_after_the_sources_own(denoised, make):
+    own = "Phase 70% \\ Größe\r\nzweite Zeile"
+    result = denoised(changed(make(), SpecificCharacterSet="ISO_IR 100", ImageComments=own), strength="low")
+    name = "AAR" if make is tomo else "LC-NLM"
+    assert result.ImageComments == f"{own}; Denoised by quietscan: {name}, adaptive method, strength low"
+    assert is_own_output(read_header(denoised.result).attributes)
+
+
+def test_a_caveat_follows_the_filters_identity_in_the_derivation_description():
+    identity, dataset = Identity("aar", "adaptive", 1, "medium"), tomo()
+    derive(dataset, dataset.pixel_array, identity, Settings("aar"), "filtered gently: no Angular Step")
+    assert dataset.DerivationDescription.decode() == f"{identity.description}; filtered gently: no Angular Step"
 
 
 def test_uids_follow_the_source_and_the_filters_identity_alone():
@@ -142,6 +157,7 @@ def test_enhanced_ct_is_filtered_in_hu_with_each_frames_own_rescale(denoised, so
     assert np.ptp(frames, axis=0).max() <= 1 and frames[0][24:40, 24:40].std() < 0.7 * noisy_hu()[24:40, 24:40].std()
     assert result.SharedFunctionalGroupsSequence[0].CTImageFrameTypeSequence[0].FrameType == result.ImageType
     assert result.ImageType[:2] == ["DERIVED", "PRIMARY"]
+    assert not {"SourceImageSequence", "DerivationDescription", "DerivationCodeSequence"} & set(result.dir())
     assert dciodvfy_errors(denoised.result) <= dciodvfy_errors(denoised.source)
 
 
