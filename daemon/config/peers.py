@@ -1,14 +1,13 @@
-"""Who we talk to: senders and destinations, with their certificates and credentials."""
+"""Who we talk to: senders and destinations, with their certificates."""
 
-import base64
 import ipaddress
-import os
 import ssl
 from typing import Annotated, Literal, Self, TypeGuard
 from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator, ValidationInfo, model_validator
 
+from .credentials import Auth, Secret, checked_url
 from .fields import AETitle, FilePath, Host, Networks, Port, Problem, Seconds, Section, one_or_many
 from .rules import wildcard_matches
 
@@ -128,58 +127,39 @@ class DicomDestination(_Destination):
         return f"{self.ae_title} at {self.host}:{self.port}"
 
 
-class Auth(Section):
-    """A bearer token, or with `username` a password. The secret itself is never in the configuration."""
-
-    username: str | None = None
-    secret_file: FilePath | None = None
-    secret_env: str | None = None
-
-    @model_validator(mode="after")
-    def _one_source(self) -> Self:
-        if bool(self.secret_file) == bool(self.secret_env):
-            raise ValueError("give either secret_file or secret_env")
-        return self
-
-    def header(self) -> str:
-        """Read afresh each time, so that a rotated token needs no reload. Raises ValueError, without the secret."""
-        source = self.secret_file or f"the environment variable {self.secret_env}"
-        try:
-            raw = self.secret_file.read_text("utf-8-sig") if self.secret_file else os.environ[str(self.secret_env)]
-        except (KeyError, OSError, UnicodeError):
-            raise ValueError(f"cannot read the secret from {source}") from None
-        secret = raw.strip("\r\n") if self.username else raw.strip()
-        if not secret or not secret.isprintable() or not (self.username or secret.isascii()):
-            raise ValueError(f"{source} must hold the secret alone, on one line")
-        if self.username:
-            return "Basic " + base64.b64encode(f"{self.username}:{secret}".encode()).decode()
-        return f"Bearer {secret}"
+def _is_exposed(url: str, proxy: str | None) -> bool:
+    """Whether a request to this URL would cross a network as plain text."""
+    hosts = (str(urlsplit(hop).hostname) for hop in (url, proxy or url))
+    return urlsplit(url).scheme == "http" and not all(map(is_loopback, hosts))
 
 
 def _url(url: str) -> str:
-    parts = urlsplit(url)
-    if parts.username or parts.password or parts.query or parts.fragment:
-        raise ValueError("must hold no credentials and no query; put credentials under auth")
-    if (
-        parts.scheme not in ("http", "https")
-        or not parts.hostname
-        or parts.port == 0
-        or not url.isascii()
-        or " " in url
-    ):
-        raise ValueError("write the DICOMweb base URL, such as https://archive.example.org/dicom-web")
+    checked_url(url, "the DICOMweb base URL, such as https://archive.example.org/dicom-web")
+    if set(url) & set("?#"):
+        raise ValueError("must hold no query; put credentials under auth")
     return url.rstrip("/").removesuffix("/studies")
+
+
+def _proxy(url: str) -> str:
+    return checked_url(url, "the proxy's URL, such as http://proxy.example.org:3128", ("http",))
 
 
 class WebDestination(_Destination):
     url: Annotated[str, AfterValidator(_url)]
     auth: Auth | None = None
+    proxy: Annotated[str, AfterValidator(_proxy)] | None = None
+    proxy_auth: Secret | None = None
     ae_title: AETitle | None = None  # what the archive calls itself if it also sends to us
 
     @model_validator(mode="after")
     def _protected(self) -> Self:
-        if self.url.lower().startswith("http:") and (self.tls or (self.auth and not is_loopback(self.host))):
+        token_url = self.auth and self.auth.token_url
+        if (self.tls and urlsplit(self.url).scheme == "http") or (self.auth and _is_exposed(self.url, self.proxy)):
             raise Problem("plain http would expose the credentials and ignore tls; use https", "url")
+        if token_url and _is_exposed(token_url, self.proxy):
+            raise Problem("plain http would expose the client's secret; use https", "auth", "token_url")
+        if self.proxy_auth and not self.proxy:
+            raise Problem("has no meaning without proxy; remove it", "proxy_auth")
         return self
 
     @property

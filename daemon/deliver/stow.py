@@ -1,47 +1,65 @@
 """A destination that takes DICOMweb STOW-RS (PS3.18 section 10.5)."""
 
-import http.client
-import json
-import ssl
 import time
 import uuid
 from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import dataclass
 from email.utils import parsedate_to_datetime
-from typing import BinaryIO
-from urllib.parse import urlsplit
+from pathlib import Path
 
 from pydicom import Dataset
 from pydicom.uid import ExplicitVRBigEndian, ExplicitVRLittleEndian, ImplicitVRLittleEndian
 
-from .. import MB, VERSION
-from ..config.peers import ClientTls, WebDestination
+from .. import MB
+from ..config.peers import WebDestination
 from ..dicom.values import integer, items, text
-from ..dimse.connection import described, is_readable
+from ..dicomweb.client import Client
+from ..dicomweb.datasets import read_datasets
+from ..dicomweb.transport import WebError, status_line
 from .channel import NeedsSyntax, OutgoingInstance, Refused, Unavailable, Unreachable
 from .statuses import stow_failure
 
 _ABOUT_THE_IMAGE = (400, 409, 413, 415, 422)
 _ABOUT_ANY_IMAGE = (*range(300, 400), 401, 404, 405, 407, 429)
-# PS3.18 bars these from the web, and servers word that refusal in many ways.
-_BARRED = (ImplicitVRLittleEndian, ExplicitVRBigEndian)
-_SYNTAX_NOT_SUPPORTED = 0xC122
+_BARRED = (ImplicitVRLittleEndian, ExplicitVRBigEndian)  # from the web, by PS3.18
+_PROCESSING_FAILURE, _SYNTAX_NOT_SUPPORTED = 0x0110, 0xC122
+_GOOGLE_FAILURE_DETAIL = 0x00090097
 _MAX_RETRY_AFTER_S = 3600
 _REMEMBER_REFUSAL_S = 600
+_SECOND_TRY_S = 0.5
+_BYTES_PER_TIMEOUT = 16 * MB  # a proxy may take the whole body at once, and then pass it on over a slow link
+
+
+@dataclass(frozen=True)
+class _Answer:
+    status: int
+    receipt: Dataset
+    retry_after_s: float
+
+    @property
+    def failures(self) -> list[Dataset]:
+        return items(self.receipt, "FailedSOPSequence") + items(self.receipt, "OtherFailuresSequence")
+
+    @property
+    def reason(self) -> int | None:
+        return (integer(self.failures[0], "FailureReason") or _PROCESSING_FAILURE) if self.failures else None
+
+    @property
+    def is_conflict(self) -> bool:
+        """Google's answer to any image that it will not take. Azure's, to a failure of its own that may pass."""
+        return self.status == 409 and self.reason == _PROCESSING_FAILURE
 
 
 class StowChannel:
-    """Redirects are not followed, since they could carry the credentials and the image elsewhere."""
-
     def __init__(self, destination: WebDestination) -> None:
-        self._destination = destination
-        self._url = urlsplit(destination.url)
-        self._connection: http.client.HTTPConnection | None = None
+        self._client = Client(destination)
         self._refused_until: dict[tuple[str, str], float] = {}  # by class and syntax
+        self._last_refused: OutgoingInstance | None = None  # perhaps for its syntax
 
     @property
     def is_open(self) -> bool:
-        return self._connection is not None
+        return self._client.is_open
 
     def is_ready_for(self, instance: OutgoingInstance) -> bool:
         return True  # a server shows its limit only in its answer to a request
@@ -51,9 +69,45 @@ class StowChannel:
 
     def probe(self) -> None:
         """OPTIONS needs no right to read. Many servers lack it, so most errors still show that one is there."""
-        response, _ = self._exchange("OPTIONS", {}, None)
-        if response.status in (401, 429) or (response.status >= 500 and response.status != 501):
-            raise Unreachable(_status_line(response.status))
+        try:
+            with self._client.request("OPTIONS", "/studies", {}) as response:
+                response.read(MB)
+        except WebError as error:
+            raise Unreachable(str(error)) from None
+        status = response.status
+        if status == 403:  # some gateways forbid OPTIONS alone, which a store of nothing shows
+            with suppress(Unavailable):
+                status = self._post(None).status
+        if status in (401, 403, 407, 429) or (status >= 500 and status != 501):
+            raise Unreachable(status_line(status))
+
+    def send(self, instance: OutgoingInstance) -> int:
+        if self._was_refused(instance.sop_class, instance.syntax):
+            self._require_other_syntax(instance)
+        earlier, self._last_refused = self._last_refused, None
+        if (answer := self._post(instance.path)).is_conflict:
+            time.sleep(_SECOND_TRY_S)
+            answer = self._post(instance.path)
+        try:
+            warning = _judged(answer, instance)
+        except Refused:
+            if answer.status == 415 or answer.reason == _SYNTAX_NOT_SUPPORTED:
+                self._note_refused(instance)
+                self._require_other_syntax(instance)
+            # Servers refuse a syntax in many other ways. Only storing the image in the default one tells.
+            elif answer.status != 413 and ExplicitVRLittleEndian in {*instance.other_syntaxes} - {instance.syntax}:
+                self._last_refused = instance
+                raise NeedsSyntax(ExplicitVRLittleEndian) from None
+            raise
+        if earlier and earlier.sop_instance == instance.sop_instance and earlier.syntax != instance.syntax:
+            self._note_refused(earlier)
+        return warning
+
+    def close(self) -> None:
+        self._client.close()
+
+    def _note_refused(self, instance: OutgoingInstance) -> None:
+        self._refused_until[instance.sop_class, instance.syntax] = time.monotonic() + _REMEMBER_REFUSAL_S
 
     def _was_refused(self, sop_class: str, syntax: str) -> bool:
         """HTTP has no negotiation, so what the server has refused lately stands in for it."""
@@ -67,88 +121,34 @@ class StowChannel:
             ):
                 raise NeedsSyntax(syntax)
 
-    def send(self, instance: OutgoingInstance) -> int:
-        if self._was_refused(instance.sop_class, instance.syntax):
-            self._require_other_syntax(instance)
-        boundary = uuid.uuid4().hex
-        opening = f"--{boundary}\r\nContent-Type: application/dicom\r\n\r\n".encode()
+    def _post(self, path: Path | None) -> _Answer:
+        boundary, size = uuid.uuid4().hex, path.stat().st_size if path else 0
+        opening = f"--{boundary}\r\nContent-Type: application/dicom\r\n\r\n".encode() if path else b""
         closing = f"\r\n--{boundary}--\r\n".encode()
         headers = {
             "Content-Type": f'multipart/related; type="application/dicom"; boundary={boundary}',
-            "Content-Length": str(len(opening) + instance.path.stat().st_size + len(closing)),
+            "Content-Length": str(len(opening) + size + len(closing)),
         }
-        with instance.path.open("rb") as file:
-            response, body = self._exchange("POST", headers, _chunks(opening, file, closing))
+        kind: type[Unavailable] = Unreachable
+
+        def body() -> Iterator[bytes]:
+            nonlocal kind
+            kind = Unavailable  # from here on, the image may be the cause
+            if path:
+                yield opening
+                with path.open("rb") as file:
+                    yield from iter(lambda: file.read(MB // 4), b"")
+            yield closing
+
         try:
-            return _judged(response, body, instance)
-        except Refused:
-            unsupported = response.status == 415 or _SYNTAX_NOT_SUPPORTED in _failure_reasons(_receipt(body))
-            if unsupported:
-                self._refused_until[instance.sop_class, instance.syntax] = time.monotonic() + _REMEMBER_REFUSAL_S
-            if unsupported or instance.syntax in _BARRED:
-                self._require_other_syntax(instance)
-            raise
-
-    def close(self) -> None:
-        if self._connection:
-            self._connection.close()
-            self._connection = None
-
-    def _connected(self) -> http.client.HTTPConnection:
-        if self._connection and (not self._connection.sock or is_readable(self._connection.sock)):
-            self.close()  # the server has hung up since the last request
-        if self._connection is None:
-            host, port, timeout_s = self._destination.host, self._url.port, self._destination.timeout_s
-            if self._url.scheme == "https":
-                context = (self._destination.tls or ClientTls()).context()
-                self._connection = http.client.HTTPSConnection(host, port or 443, timeout=timeout_s, context=context)
-            else:
-                self._connection = http.client.HTTPConnection(host, port or 80, timeout=timeout_s)
-            self._connection.connect()
-        return self._connection
-
-    def _exchange(
-        self, method: str, headers: dict[str, str], body: Iterator[bytes] | None
-    ) -> tuple[http.client.HTTPResponse, bytes]:
-        headers = headers | {"Accept": "application/dicom+json", "User-Agent": f"quietscan/{VERSION}"}
-        kind: type[Unavailable] = Unreachable  # until the image is on its way
-        try:
-            if self._destination.auth:
-                headers["Authorization"] = self._destination.auth.header()
-            connection, kind = self._connected(), Unavailable
-            # A server may answer 401, 413 or 429 and hang up before it has read the body. That answer counts.
-            with suppress(ConnectionError, ssl.SSLEOFError):
-                connection.request(method, f"{self._url.path}/studies", body, headers)
-            response = connection.getresponse()
-            content = response.read(MB)
-        except OSError as error:
-            self.close()
-            raise kind(str(described(error))) from None
-        except http.client.HTTPException:
-            self.close()
-            raise Unavailable("its answer is not HTTP, or is cut short") from None
-        except ValueError as error:  # the secret or a certificate cannot be read
-            self.close()
-            raise Unreachable(str(error)) from None
-        if response.status >= 300 or not response.isclosed():
-            self.close()
-        return response, content
+            with self._client.request("POST", "/studies", headers, body, 1 + size / _BYTES_PER_TIMEOUT) as response:
+                receipt = (read_datasets(response.read(MB)) or [Dataset()])[0]
+        except WebError as error:
+            raise kind(str(error)) from None
+        return _Answer(response.status, receipt, _retry_after_s(response.headers.get("Retry-After", "").strip()))
 
 
-def _chunks(opening: bytes, file: BinaryIO, closing: bytes) -> Iterator[bytes]:
-    yield opening
-    while chunk := file.read(MB // 4):
-        yield chunk
-    yield closing
-
-
-def _status_line(status: int) -> str:
-    """In our own words. The server's could quote the patient or the credentials."""
-    return f"HTTP {status} {http.client.responses.get(status, '')}".strip()
-
-
-def _retry_after_s(response: http.client.HTTPResponse) -> float:
-    written = response.getheader("Retry-After", "").strip()
+def _retry_after_s(written: str) -> float:
     try:
         seconds = float(written) if written.isdigit() else parsedate_to_datetime(written).timestamp() - time.time()
     except ValueError:
@@ -156,30 +156,19 @@ def _retry_after_s(response: http.client.HTTPResponse) -> float:
     return min(max(seconds, 0), _MAX_RETRY_AFTER_S)
 
 
-def _receipt(body: bytes) -> Dataset:
-    try:
-        parsed = json.loads(body)
-        return Dataset.from_json(parsed[0] if isinstance(parsed, list) else parsed)
-    except Exception:  # whatever it is, it is no receipt
-        return Dataset()
-
-
-def _failure_reasons(receipt: Dataset) -> list[int]:
-    failures = items(receipt, "FailedSOPSequence") + items(receipt, "OtherFailuresSequence")
-    return [integer(entry, "FailureReason") or 0x0110 for entry in failures]
-
-
-def _judged(response: http.client.HTTPResponse, body: bytes, instance: OutgoingInstance) -> int:
+def _judged(answer: _Answer, instance: OutgoingInstance) -> int:
     """A status of 200 is not enough: a login page has it too. The receipt must name the instance."""
-    status, receipt = _status_line(response.status), _receipt(body)
-    if response.status not in (200, 202, *_ABOUT_THE_IMAGE):
-        kind = Unreachable if response.status in _ABOUT_ANY_IMAGE else Unavailable
-        raise kind(status, retry_after_s=_retry_after_s(response))
-    for reason in _failure_reasons(receipt):
-        raise stow_failure(reason)
-    if response.status in _ABOUT_THE_IMAGE:
+    status = status_line(answer.status)
+    if answer.status not in (200, 202, *_ABOUT_THE_IMAGE):
+        kind = Unreachable if answer.status in _ABOUT_ANY_IMAGE else Unavailable
+        raise kind(status, retry_after_s=answer.retry_after_s)
+    if answer.is_conflict:
+        raise Refused(f"{status}, failure reason 0110", text(answer.failures[0], _GOOGLE_FAILURE_DETAIL))
+    if answer.reason:
+        raise stow_failure(answer.reason)
+    if answer.status in _ABOUT_THE_IMAGE:
         raise Refused(status)
-    for entry in items(receipt, "ReferencedSOPSequence"):
+    for entry in items(answer.receipt, "ReferencedSOPSequence"):
         if text(entry, "ReferencedSOPInstanceUID") == instance.sop_instance:
             return integer(entry, "WarningReason")
-    raise Unavailable(f"{status}, but with no DICOM JSON receipt for the instance; is the url right?")
+    raise Unavailable(f"{status}, but with no receipt for the instance; is the url right?")

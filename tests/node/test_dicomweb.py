@@ -1,6 +1,5 @@
 """STOW-RS destinations: Orthanc's DICOMweb plugin, and a server that fails as told."""
 
-import pytest
 from pydicom import uid
 
 from rig.archive import Archive, accepting, receipt
@@ -12,20 +11,17 @@ from rig.scripted import Scanner, send
 SECRET = "s3cret-Token"
 
 
-@pytest.mark.parametrize("source", ["file", "environment"])
-def test_orthanc_gets_everything_over_stow_and_the_password_is_never_shown(stand, source):
+def test_orthanc_gets_everything_over_stow_and_the_password_is_never_shown(stand):
     orthanc = stand.orthanc(dicomweb=True, AuthenticationEnabled=True, RegisteredUsers={"node": SECRET}).start()
     file = stand.folder / "secret"
     file.write_text("wrong")
-    auth = {"username": "node"} | ({"secret_file": str(file)} if source == "file" else {"secret_env": "STOW_SECRET"})
+    auth = {"username": "node", "secret_file": str(file)}
     url = f"http://{HOST}:{orthanc.web_port}/dicom-web"
     node = stand.node(destinations={"cloud": {"url": url, "auth": auth, "retry_max_s": 0.2}})
-    node.environment["STOW_SECRET"] = SECRET
     sent = send(node.start(), [*ct_series(3), tomo()])
-    if source == "file":
-        until(lambda: node.metric("delivery_failures_total") > 3)
-        assert "HTTP 401" in node.log and {item.state for item in node.items()} == {"waiting"}
-        file.write_bytes(b"\xef\xbb\xbf" + SECRET.encode() + b"\r\n")
+    until(lambda: node.metric("delivery_failures_total") > 3)
+    assert "HTTP 401" in node.log and {item.state for item in node.items()} == {"waiting"}
+    file.write_bytes(b"\xef\xbb\xbf" + SECRET.encode() + b"\r\n")
     assert node.settle() == []
     send(node, [ct(7, Modality="OT", StudyInstanceUID=None)])
     (held,) = node.settle()

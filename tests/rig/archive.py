@@ -2,13 +2,12 @@
 
 import json
 import ssl
-import threading
 import time
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from io import BytesIO
 
 import pydicom
 
+from rig.cloud import Quiet, Served
 from rig.processes import HOST
 
 
@@ -19,46 +18,42 @@ def receipt(instance, failure=None):
     return json.dumps({"00081198" if failure else "00081199": {"vr": "SQ", "Value": [entry]}}).encode()
 
 
-class Archive(ThreadingHTTPServer):
-    """`answer(dataset)` gives a status, a body and headers, or None to hang up."""
+class Archive(Served):
+    """`answer(dataset)` gives a status, a body and headers, or None to hang up.
 
-    def __init__(self, answer, tls=None):
-        super().__init__((HOST, 0), self.Handler)
-        self.answer, self.requests = answer, []
-        if tls:
-            context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-            context.load_cert_chain(tls["certificate"], tls["key"])
-            self.socket = context.wrap_socket(self.socket, server_side=True)
+    `guard(request)` may give a status, with which the server answers and hangs up before it reads the body.
+    """
+
+    def __init__(self, answer, tls=None, guard=lambda request: None):
+        self.answer, self.tls, self.guard, self.requests = answer, tls, guard, []
+        super().__init__()
         self.url = f"http{'s' * bool(tls)}://{HOST}:{self.server_port}/dicom-web"
-        threading.Thread(target=self.serve_forever, daemon=True).start()
 
-    def kill(self):
-        self.shutdown()
-        self.server_close()
+    def server_activate(self):
+        super().server_activate()
+        if self.tls:
+            context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+            context.load_cert_chain(self.tls["certificate"], self.tls["key"])
+            self.socket = context.wrap_socket(self.socket, server_side=True)
 
-    class Handler(BaseHTTPRequestHandler):
+    class Handler(Quiet):
         protocol_version = "HTTP/1.1"
         disable_nagle_algorithm = True
 
         def do_OPTIONS(self):
-            self.send_response(204)
-            self.end_headers()
+            self.reply(self.server.guard(self) or 204)
 
         def do_POST(self):
+            if status := self.server.guard(self):
+                return self.reply(status, b"", ("Connection", "close"))
             body = self.rfile.read(int(self.headers["Content-Length"]))
-            dataset = pydicom.dcmread(BytesIO(body.partition(b"\r\n\r\n")[2].rpartition(b"\r\n--")[0]))
+            if not (file := body.partition(b"\r\n\r\n")[2].rpartition(b"\r\n--")[0]):
+                return self.reply(400)
+            dataset = pydicom.dcmread(BytesIO(file))
             self.server.requests.append((time.monotonic(), self.path, self.headers["Authorization"], dataset))
-            if (answer := self.server.answer(dataset)) is None:
-                self.close_connection = True
-                return
-            self.send_response(answer[0])
-            for header in [("Content-Length", len(answer[1])), *answer[2:]]:
-                self.send_header(*header)
-            self.end_headers()
-            self.wfile.write(answer[1])
-
-        def log_message(self, *_):
-            pass
+            answer = self.server.answer(dataset)
+            self.close_connection = answer is None
+            return answer and self.reply(*answer)
 
 
 def accepting(dataset):

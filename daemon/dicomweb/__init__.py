@@ -1,0 +1,1 @@
+"""What storing, searching and retrieving over DICOMweb share: HTTP, credentials and the answers' formats."""
