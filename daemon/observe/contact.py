@@ -17,6 +17,8 @@ class ContactState:
     checked_at: float | None = None  # when the last attempt ended, well or badly; None before the first
     cause: str = ""  # of the failure, if the last attempt failed
     failing_since: float | None = None
+    is_reachable: bool = False  # although the last attempt failed: the peer answered, and did not do as asked
+    retry_at: float | None = None  # if the peer has asked us to stay away until then
     unanswered_since: float | None = None  # when the oldest overdue attempt began
     busy_since: float | None = None  # when the oldest attempt that is still running began
 
@@ -52,11 +54,11 @@ class Contact:
             old, self._state, self._hung_since = self._state, ContactState(time.time()), None
         return old.checked_at is None or bool(old.cause)
 
-    def failed(self, cause: str) -> bool:
+    def failed(self, cause: str, is_reachable: bool = False, retry_at: float | None = None) -> bool:
         """`cause` is shown on the status page, so it must quote no peer and no header. Returns whether it is news."""
         with self._lock:
             old, now = self._state, time.time()
-            self._state = ContactState(now, cause, old.failing_since or self._hung_since or now)
+            self._state = ContactState(now, cause, old.failing_since or self._hung_since or now, is_reachable, retry_at)
         return cause != old.cause
 
     @property

@@ -59,6 +59,7 @@ class Metrics:
         self.delivered = self._counter("delivered", "Objects that a destination stored.", destination=(), kind=())
         self.delivery_failures = self._counter("delivery_failures", "Tries that met an outage.", destination=())
         self.commitments = self._counter("commitments", "Objects in destinations' reports.", destination=(), result=())
+        self.caught_up = self._counter("catch_up_series", "Missed series that the node fetched.", destination=())
         self.not_needed = self._counter(
             "not_needed", "Objects not sent again, or not sent over a later version.", reason=_NOT_NEEDED
         )
@@ -94,6 +95,7 @@ class Metrics:
 
     def add_destination(self, name: str) -> None:
         self.delivery_failures.labels(name)
+        self.caught_up.labels(name)
         for kind in _KINDS:
             self.delivered.labels(name, kind)
             self._latency.labels(name, kind)

@@ -11,6 +11,17 @@ from .refusals import Refused
 
 
 @dataclass(frozen=True)
+class CatchUp:
+    """How a destination's recent series compare with the history."""
+
+    checked_at: float | None = None  # of the last complete comparison; None before the first
+    missing: int = 0  # series known to be missing or partial, whether being fetched or failed
+    missing_since: float | None = None
+    cause: str = ""  # why the last query or retrieval failed, with the fix; it is shown, so it quotes no peer
+    failing_since: float | None = None
+
+
+@dataclass(frozen=True)
 class DestinationState:
     name: str
     location: str
