@@ -16,7 +16,7 @@ from quietscan.daemon.config.rules import check_database
 from quietscan.daemon.denoise.ct import ADAPTER as CT
 from quietscan.daemon.denoise.eligibility import SkipReason, is_own_output
 from quietscan.daemon.denoise.job import Derived, Method, Settings, Strength
-from quietscan.daemon.denoise.table import filter_for
+from quietscan.daemon.denoise.table import FILTERS, filter_for
 from quietscan.daemon.dicom.header import Damaged, NotDicom, decoded_bytes, read_header
 from quietscan.daemon.process.worker import JobFailed, Worker, WorkerLost, default_workers, job_timeout_s
 
@@ -103,12 +103,13 @@ def _process(source: Path, target: Path, settings: Settings, worker: Worker) -> 
     target.parent.mkdir(parents=True, exist_ok=True)
     partial = target.with_name(f".{uuid.uuid4().hex}.partial")
     name = filter_for(header.attributes)
+    result: Derived | SkipReason | None = FILTERS[name].skip_reason(header) if name else SkipReason.OTHER_CLASS
     try:
         try:
             timeout_s = job_timeout_s(decoded_bytes(header.attributes))
-            result = worker.denoise(source, partial, replace(settings, filter=name), timeout_s) if name else None
-            reason = SkipReason.OTHER_CLASS if result is None else result
-            outcome = f"copied unchanged: {reason.explanation}" if isinstance(reason, SkipReason) else _DENOISED
+            if name and not result:
+                result = worker.denoise(source, partial, replace(settings, filter=name), timeout_s)
+            outcome = f"copied unchanged: {result.explanation}" if isinstance(result, SkipReason) else _DENOISED
             if isinstance(result, Derived) and result.caveat:
                 warn(f"{source}: {result.caveat}")
         except (JobFailed, WorkerLost) as error:

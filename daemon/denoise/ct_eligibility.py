@@ -4,8 +4,10 @@ import re
 
 from pydicom import Dataset
 
-from ..dicom.values import frame_macros, items, number, words
-from .ct_measurements import is_measurement, names_calcium_scoring
+from ..dicom.ct_slices import ENHANCED_CT
+from ..dicom.technique import Technique
+from ..dicom.values import frame_macros, items, number, text, words
+from .ct_measurements import any_word, is_measurement
 from .eligibility import SkipReason
 
 _LOCALIZER = re.compile(r"\b(LOCALI[SZ]ER|SCOUT|SURVIEW|TOPOGRAM|SCANOGRAM)\b")
@@ -18,48 +20,83 @@ _MAP = re.compile(
     r"(?<!POST )(?<!PRE )(?<!WITH )IODINE|PERFUSION|\b(R?CB[FV]|R?MTT|TTP|TMAX)\b|\bZ ?EFF|EFFECTIVE Z\b"
     r"|EFF ATOMIC NUM|ELECTRON DENSITY|MAT (SPECIFIC|FRACTIONAL)|VALUE BASED"
 )
+# These are unmistakable, and so count in an ORIGINAL image too. GE names a density map "material(its partner)".
+_MATERIAL = "(IODINE|WATER|CALCIUM|HAP|HYDROXYAPATITE|FAT|URIC ACID|IRON|BLOOD|GADOLINIUM|CORTICAL BONE)"
+_MATERIAL_MAP = any_word(
+    rf"{_MATERIAL} \( {_MATERIAL}(?= \))",
+    "GSI (MD|EFF Z|Z EFF)",
+    "(IODINE|WATER|CALCIUM|URIC ACID|MATERIAL) (MAP|DENSITY|OVERLAY)|IODINE NO WATER",
+    "Z EFF(ECTIVE)?|EFF(ECTIVE)? Z|ELECTRON DENSITY|RHO Z",
+)
+_PAGE_TYPE = any_word("PROT(OCOL)?", "(DOSE|PATIENT|EXAM) (INFO|REPORT|SUMMARY)", "SCREEN (SHOT|CAPTURE)", "SNAPSHOT")
+_PAGE_NAME = any_word(
+    "^PATIENT(EN)? PROTO[CK]OLL?",
+    "DOSE (REPORT|RECORD|INFO(RMATION)?|SUMMARY)",
+    "(EXAM|STUDY) SUMMARY|(ECG|EKG) REPORT|SCREEN (SAVE|SHOT|CAPTURE)",
+)
+_SLICE_TYPE = any_word("AXIAL", "MPR", "REFORMAT(TED)?", "VOLUME")
 _HOUNSFIELD = re.compile(r"HU|HU MOD|HOUND?SFIELD.*|\[?HNSF'U\]?")
 
 
 def skip_by_header(attributes: Dataset) -> SkipReason | None:
-    return _skip_by_type(attributes, "ImageType") or (SkipReason.MEASUREMENT if is_measurement(attributes) else None)
+    """An enhanced object is left to `skip_by_dataset`, since most of its technique is in sequences."""
+    return None if text(attributes, "SOPClassUID") in ENHANCED_CT else _skip_by_technique(attributes)
 
 
 def skip_by_dataset(dataset: Dataset) -> SkipReason | None:
-    if items(dataset, "ModalityLUTSequence"):
+    reason = _skip_by_technique(dataset) if text(dataset, "SOPClassUID") in ENHANCED_CT else None
+    if reason in (None, SkipReason.MEASUREMENT) and not _is_in_hounsfield_units(dataset):
         return SkipReason.OTHER_UNITS
-    for frame_type in frame_macros(dataset, "CTImageFrameTypeSequence"):
-        if reason := _skip_by_type(frame_type, "FrameType"):
-            return reason
+    return reason
+
+
+def _skip_by_technique(dataset: Dataset) -> SkipReason | None:
+    technique = Technique(dataset)
+    return _skip_by_type(technique) or (SkipReason.MEASUREMENT if is_measurement(technique) else None)
+
+
+def _is_in_hounsfield_units(dataset: Dataset) -> bool:
+    if items(dataset, "ModalityLUTSequence"):
+        return False
     original = words(dataset, "ImageType").startswith("ORIGINAL")
     for rescale in frame_macros(dataset, "PixelValueTransformationSequence"):
         if not number(rescale, "RescaleSlope") or number(rescale, "RescaleIntercept") is None:
-            return SkipReason.OTHER_UNITS
+            return False
         unit = words(rescale, "RescaleType")
         # PS3.3 C.8.2.1: an original image is in HU, though some scanners call its unit unspecified.
         if unit and not _HOUNSFIELD.fullmatch(unit) and not (original and unit == "US"):
-            return SkipReason.OTHER_UNITS
-    for mapping in items(dataset, "RealWorldValueMappingSequence") + frame_macros(
-        dataset, "RealWorldValueMappingSequence"
-    ):
-        if any(
-            not _HOUNSFIELD.fullmatch(words(u, "CodeValue")) for u in items(mapping, "MeasurementUnitsCodeSequence")
-        ):
-            return SkipReason.OTHER_UNITS
-    return None
+            return False
+    mappings = items(dataset, "RealWorldValueMappingSequence") + frame_macros(dataset, "RealWorldValueMappingSequence")
+    units = (unit for mapping in mappings for unit in items(mapping, "MeasurementUnitsCodeSequence"))
+    return all(_HOUNSFIELD.fullmatch(words(unit, "CodeValue")) for unit in units)
 
 
-def _skip_by_type(dataset: Dataset, keyword: str) -> SkipReason | None:
-    kind = words(dataset, keyword)
+def _skip_by_type(technique: Technique) -> SkipReason | None:
+    kind, series = technique.words("ImageType", "FrameType"), technique.words("SeriesDescription")
     if _LOCALIZER.search(kind):
         return SkipReason.LOCALIZER
-    if names_calcium_scoring(kind):
-        return SkipReason.MEASUREMENT
-    derived = kind.startswith("DERIVED")
+    if _is_page(technique, kind, series):
+        return SkipReason.BURNED_IN
+    derived = "DERIVED" in kind
     if derived:  # some workstations name a slab's projection or a map's quantity only in words
-        kind += f" {words(dataset, 'SeriesDescription')} {words(dataset, 'DerivationDescription')}"
-    if _RENDERING.search(f"{kind} {words(dataset, 'VolumeBasedCalculationTechnique')}"):
+        kind += f" {series} {technique.words('DerivationDescription')}"
+    if _RENDERING.search(f"{kind} {technique.words('VolumeBasedCalculationTechnique')}"):
         return SkipReason.RENDERING
     if _MAP.search(kind if derived else kind.replace("PERFUSION", "")):  # a perfusion scan's source images are HU
         return SkipReason.OTHER_UNITS
-    return SkipReason.COLOUR if "COLOR" in words(dataset, "PixelPresentation") else None
+    if _MATERIAL_MAP.search(f"{kind} {series}"):
+        return SkipReason.OTHER_UNITS
+    return SkipReason.COLOUR if "COLOR" in technique.words("PixelPresentation") else None
+
+
+def _is_page(technique: Technique, kind: str, series: str) -> bool:
+    """Text, a graph or a screenshot in the CT class.
+
+    The pixels are not asked: the last slices of a real series can be as blank as a page, and would leave a gap.
+    """
+    if _PAGE_TYPE.search(kind) or _PAGE_NAME.search(series):
+        return True
+    if kind.startswith("ORIGINAL") or _SLICE_TYPE.search(kind):
+        return False
+    has_geometry = technique.text("PixelSpacing") or technique.text("ImageOrientationPatient")
+    return bool(technique.text("ConversionType")) or ("SECONDARY" in kind and not has_geometry)

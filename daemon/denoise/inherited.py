@@ -7,13 +7,16 @@ from numpy.typing import NDArray
 from pydicom import Dataset
 from pydicom.datadict import dictionary_VM
 from pydicom.dataelem import RawDataElement
+from pydicom.tag import Tag
 
 from ..dicom.elements import standard_vr
 from ..dicom.pixels import PixelFormat, overlay_bits, raw_frames
+from ..dicom.technique import macros_in
 from ..dicom.values import integer, items, number, numbers, private_tags, text, value_bytes
 from .naming import MAX_IS
 
-_OF_THE_OLD_PIXELS = (
+_EXTREMES = {Tag("SmallestImagePixelValue"): np.min, Tag("LargestImagePixelValue"): np.max}
+_STALE_KEYWORDS = (
     "SmallestPixelValueInSeries",
     "LargestPixelValueInSeries",
     "SmallestImagePixelValueInPlane",
@@ -27,6 +30,7 @@ _OF_THE_OLD_PIXELS = (
     "InstanceCreationTime",
     "InstanceCreatorUID",
 )
+_OF_THE_OLD_PIXELS = frozenset(map(Tag, _STALE_KEYWORDS))
 # Each frame's minimum, maximum and total counts, in group 7FE3.
 _SIEMENS_NM = "SIEMENS MED NM"
 _MINIMA, _MAXIMA, _TOTALS = 0x14, 0x15, 0x16
@@ -53,19 +57,28 @@ def lift_overlays(dataset: Dataset) -> None:
 
 
 def describe_pixels(dataset: Dataset, frames: NDArray[Any]) -> None:
-    for keyword in _OF_THE_OLD_PIXELS:
-        dataset.pop(keyword, None)
+    _describe_extremes(dataset, frames)
+    for group in items(dataset, "SharedFunctionalGroupsSequence"):
+        for macro in macros_in(group):
+            _describe_extremes(macro, frames)
+    for group, frame in zip(items(dataset, "PerFrameFunctionalGroupsSequence"), frames, strict=False):
+        for macro in macros_in(group):
+            _describe_extremes(macro, frame)
     dataset.add_new("SamplesPerPixel", "US", 1)
     dataset.add_new("HighBit", "US", integer(dataset, "BitsStored") - 1)
-    vr = "SS" if frames.dtype.kind == "i" else "US"
-    if "SmallestImagePixelValue" in dataset:
-        dataset.add_new("SmallestImagePixelValue", vr, int(frames.min()))
-    if "LargestImagePixelValue" in dataset:
-        dataset.add_new("LargestImagePixelValue", vr, int(frames.max()))
     if text(dataset, "CountsAccumulated"):
         total = int(frames.sum(dtype="int64"))
         dataset.add_new("CountsAccumulated", "IS", total if total <= MAX_IS else None)
     _describe_frames_for_siemens(dataset, frames)
+
+
+def _describe_extremes(holder: Dataset, pixels: NDArray[Any]) -> None:
+    """`holder` is the data set, or a macro, where a legacy converted image keeps its sources' values."""
+    for tag in _OF_THE_OLD_PIXELS.intersection(holder.keys()):
+        del holder[tag]
+    for tag, extreme in _EXTREMES.items():
+        if tag in holder:
+            holder.add_new(tag, "SS" if pixels.dtype.kind == "i" else "US", int(extreme(pixels)))
 
 
 def _describe_frames_for_siemens(dataset: Dataset, frames: NDArray[Any]) -> None:

@@ -75,7 +75,7 @@ def _variant(identity: Identity, site_database: str | None) -> int:
 
 
 def _fitted(dataset: Dataset, keyword: str, room: int) -> bytes:
-    """The attribute's own bytes, which ASCII may follow.
+    """The attribute's own bytes, which ASCII may follow, as at most `room` characters (PS3.5 6.2).
 
     Text that is too long keeps both its ends, since protocols differ mostly at the end. A code for the whole takes
     the place of its middle, so texts that differ only there stay apart too. Cutting bytes, where encoding them
@@ -98,14 +98,22 @@ def _fitted(dataset: Dataset, keyword: str, room: int) -> bytes:
             return part
         return part + (b"\x1b(J" if encodings[0] == "shift_jis" else b"\x1b(B")
 
-    if len(closed(whole)) <= room:
+    def length(part: bytes) -> int:
+        """Text that is not in the character set which it claims has no characters to count, so its bytes count."""
+        return len(closed(part)) if is_garbled else len(decoded(part))
+
+    words = decoded(whole)
+    is_garbled = "\N{REPLACEMENT CHARACTER}" in words
+    if length(whole) <= room:
         return closed(whole)
     middle = b".." + base64.b32encode(hashlib.sha256(whole).digest())[:4] + b".."
-    room, words = room - len(middle), decoded(whole)
+    room -= len(middle)
     in_escapes = {at for escape in _ESCAPE.finditer(whole) for at in range(escape.start() + 1, escape.end())}
     cuts = [at for at in range(len(whole) + 1) if at not in in_escapes]
-    heads = (closed(whole[:at]) for at in reversed(cuts) if at <= room // 2)
-    head = next(part for part in heads if len(part) <= room // 2 and words.startswith(decoded(part)))
-    tails = (closed(b"".join(_ESCAPE.findall(whole[:at])[-1:]) + whole[at:]) for at in cuts if len(whole) - at <= room)
-    fitting = (part for part in tails if len(head + part) <= room and words.endswith(decoded(part)))
+    reach = 4 * room  # a character has at most four bytes
+    heads = (closed(whole[:at]) for at in reversed(cuts) if at <= reach)
+    head = next(part for part in heads if length(part) <= room // 2 and words.startswith(decoded(part)))
+    room -= length(head)
+    tails = (closed(b"".join(_ESCAPE.findall(whole[:at])[-1:]) + whole[at:]) for at in cuts if len(whole) - at <= reach)
+    fitting = (part for part in tails if length(part) <= room and words.endswith(decoded(part)))
     return head + middle + next(fitting, b"")

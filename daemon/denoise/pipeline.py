@@ -1,30 +1,37 @@
 """Decode, filter, derive: a worker's whole job for one object, for the node and the commands alike."""
 
+from collections.abc import Container
 from pathlib import Path
 
 from pydicom import Dataset
 
-from ..dicom.encoding import load, save
-from ..dicom.header import read_header
+from ..dicom.encoding import require_written, save
+from ..dicom.header import Header, read_whole
+from ..dicom.pixels import has_uncounted_pixels
 from .derive import derive
-from .eligibility import SkipReason, is_own_output
+from .eligibility import SkipReason
 from .job import Derived, Settings
 from .table import FILTERS
 
 
-def load_if_eligible(path: Path, name: str) -> Dataset | SkipReason:
-    header, adapter = read_header(path), FILTERS[name]
-    if reason := adapter.skip_reason(header):
+def load_if_eligible(path: Path, name: str, despite: Container[SkipReason] = ()) -> Dataset | SkipReason:
+    """The whole object, or why the filter of that name must leave it. Reasons in `despite` are overlooked."""
+    return _if_eligible(read_whole(path), name, despite)
+
+
+def _if_eligible(whole: Header, name: str, despite: Container[SkipReason] = ()) -> Dataset | SkipReason:
+    adapter, dataset = FILTERS[name], whole.attributes
+    if (reason := adapter.skip_reason(whole)) and reason not in despite:
         return reason
-    dataset = load(path)
-    if is_own_output(dataset):  # one of its marks is in a sequence
-        return SkipReason.OWN_OUTPUT
-    return adapter.skip_by_dataset(dataset) or dataset
+    if (reason := adapter.skip_by_dataset(dataset)) and reason not in despite:
+        return reason
+    return SkipReason.INCOMPLETE_HEADER if has_uncounted_pixels(dataset) else dataset
 
 
 def denoise_file(source: Path, target: Path, settings: Settings) -> Derived | SkipReason:
     """Write the derived image to `target`, or say why there is none."""
-    dataset = load_if_eligible(source, settings.filter)
+    whole = read_whole(source)
+    dataset = _if_eligible(whole, settings.filter)
     if isinstance(dataset, SkipReason):
         return dataset
     filtered = FILTERS[settings.filter].run(dataset, settings)
@@ -32,6 +39,8 @@ def denoise_file(source: Path, target: Path, settings: Settings) -> Derived | Sk
         return filtered
     derive(dataset, filtered.frames, filtered.identity, settings, filtered.caveat)
     save(dataset, target)
+    if whole.flawed:  # what was read from broken framing might not write as sound
+        require_written(dataset, target)
     return Derived(
         sop_instance=str(dataset.SOPInstanceUID),
         syntax=str(dataset.file_meta.TransferSyntaxUID),

@@ -98,8 +98,8 @@ def usual_opening(head: bytes, position: int, encoding: Encoding) -> Opening | N
     return tag, vr, long.unpack_from(head, 8)[0], position + 12
 
 
-def short_elements(data: bytes, implicit: bool) -> tuple[list[RawDataElement], int]:
-    """The run of ordinary little-endian elements that `data` starts with, and its length.
+def short_elements(data: bytes, implicit: bool, after: int) -> tuple[list[RawDataElement], int]:
+    """The run of ordinary little-endian elements that `data` starts with, ascending from `after`, and its length.
 
     Most of a header is such runs, and this tight loop reads them in a third of the general one's time.
     """
@@ -113,10 +113,10 @@ def short_elements(data: bytes, implicit: bool) -> tuple[list[RawDataElement], i
             length = written[0] | written[1] << 8
         elif vr is None or vr in LONG_VRS:
             break
-        if not 0 < group < 0x7FE0 or length > MAX_KEPT_VALUE or (stop := at + 8 + length) > size:
+        if not after < tag < 0x7FE00000 or not group or length > MAX_KEPT_VALUE or (stop := at + 8 + length) > size:
             break
         elements.append(RawDataElement(BaseTag(tag), vr, length, data[at + 8 : stop], 0, implicit, True))
-        at = stop
+        at, after = stop, tag
     return elements, at
 
 

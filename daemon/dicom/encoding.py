@@ -5,7 +5,6 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from pydicom import Dataset, uid
-from pydicom.dataset import FileMetaDataset
 
 from .errors import Damaged
 from .header import read_whole
@@ -14,7 +13,7 @@ from .syntaxes import is_decoded
 from .values import text
 from .writer import encoded, file_meta, written_tags
 
-__all__ = ["file_opening", "load", "save", "stored_frames", "stored_range", "transcode"]
+__all__ = ["file_opening", "load", "require_written", "save", "stored_frames", "stored_range", "transcode"]
 
 _DEFLATE_LEVEL = 1  # the default takes four times as long over a CT slice, for 2% less
 
@@ -26,15 +25,11 @@ def file_opening(sop_class: str, sop_instance: str, syntax: str) -> bytes:
 
 def load(path: Path) -> Dataset:
     """The object in little endian. Its pixels stay compressed. Raises NotDicom or Damaged."""
-    whole = read_whole(path)
-    whole.attributes.file_meta = FileMetaDataset()
-    is_big_endian = whole.syntax == uid.ExplicitVRBigEndian
-    whole.attributes.file_meta.TransferSyntaxUID = uid.ExplicitVRLittleEndian if is_big_endian else whole.syntax
-    return whole.attributes
+    return read_whole(path).attributes
 
 
 def save(dataset: Dataset, path: Path) -> None:
-    """Write it in the syntax that its file meta names, and read it back. Raises Damaged unless all of it is there."""
+    """Write it in the syntax that its file meta names."""
     syntax = dataset.file_meta.TransferSyntaxUID
     for tag in written_tags(dataset):
         if tag < 0x00030000:  # a command or file meta element that a careless writer left in
@@ -46,6 +41,10 @@ def save(dataset: Dataset, path: Path) -> None:
     with path.open("wb") as file:
         file.write(file_opening(text(dataset, "SOPClassUID"), text(dataset, "SOPInstanceUID"), syntax))
         file.writelines(pieces)
+
+
+def require_written(dataset: Dataset, path: Path) -> None:
+    """Read back what `save` wrote. Raises Damaged unless all of it is there, and sound."""
     try:
         written = read_whole(path)
     except Damaged as error:
@@ -74,3 +73,4 @@ def transcode(source: Path, target: Path, syntax: str) -> None:
             decompress(dataset, old)
     dataset.file_meta.TransferSyntaxUID = new
     save(dataset, target)
+    require_written(dataset, target)  # it may become the archive's only copy

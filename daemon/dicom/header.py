@@ -10,9 +10,10 @@ from typing import BinaryIO
 from pydicom import Dataset, uid
 from pydicom.charset import convert_encodings
 from pydicom.dataelem import DataElement
+from pydicom.dataset import FileMetaDataset
 from pydicom.uid import UID
 
-from .elements import Encoding
+from .elements import VRS, Encoding
 from .errors import Damaged, NotDicom
 from .parser import Elements, Fragments, Parser
 from .streams import InflatedStream, PlainStream
@@ -45,7 +46,7 @@ def read_header(path: Path) -> Header:
 
 
 def read_whole(path: Path) -> Header:
-    """The same, with all of the data set as its attributes, in little endian and without the file meta."""
+    """The same, with all of the data set as its attributes, in little endian. Its `file_meta` has the syntax."""
     return _read(path, whole=True)
 
 
@@ -56,11 +57,15 @@ def _read(path: Path, whole: bool) -> Header:
         parser = Parser(stream(file, offset), whole)
         implicit = syntax in (uid.ImplicitVRLittleEndian, _GE_BIG_ENDIAN_PIXELS)
         elements = parser.data_set(Encoding(implicit, little=syntax != uid.ExplicitVRBigEndian))
-    if not elements:
+    if not parser.top_level_tags:
         raise Damaged("its data set is empty")
     attributes = Dataset(elements if whole else meta | elements)
     _set_character_sets(attributes, implicit, convert_encodings(None), nested=whole)
-    if not whole:
+    if whole:
+        attributes.file_meta = FileMetaDataset()
+        is_big_endian = syntax == uid.ExplicitVRBigEndian
+        attributes.file_meta.TransferSyntaxUID = uid.ExplicitVRLittleEndian if is_big_endian else syntax
+    else:
         attributes.add_new("TransferSyntaxUID", "UI", syntax)
     if isinstance(parser.pixels, Fragments):
         _require_frames(parser.pixels, attributes, syntax)
@@ -85,9 +90,17 @@ def _file_meta(file: BinaryIO) -> tuple[Elements, UID, int]:
     if syntax := text(Dataset(meta), "TransferSyntaxUID"):
         return meta, UID(syntax.replace("\\", " ")), offset  # one value, however garbled
     start = stream.read(offset, 8)
-    if not has_preamble and (start[:2] != b"\x08\x00" or start[2:4] > b"\x18\x00" or start[3:4] != b"\0"):
-        raise NotDicom  # a bare data set opens with an element no later than its SOP Instance UID
-    return meta, uid.ExplicitVRLittleEndian if start[4:6].isalpha() else uid.ImplicitVRLittleEndian, offset
+    is_explicit = start[4:6] in VRS
+    if is_explicit and _opens_data_set(start, little=False):
+        return meta, uid.ExplicitVRBigEndian, offset
+    if not has_preamble and not _opens_data_set(start, little=True):
+        raise NotDicom
+    return meta, uid.ExplicitVRLittleEndian if is_explicit else uid.ImplicitVRLittleEndian, offset
+
+
+def _opens_data_set(start: bytes, little: bool) -> bool:
+    """A data set opens with an element of group 8 that is no later than its SOP Instance UID."""
+    return len(start) == 8 and 0x00080000 <= Encoding(False, little).tag_and_length(start)[0] <= 0x00080018
 
 
 def _set_character_sets(dataset: Dataset, implicit: bool, inherited: list[str], nested: bool) -> None:

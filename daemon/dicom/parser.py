@@ -54,12 +54,13 @@ class Fragments:
 
 class Parser(FramingRules):
     """With `whole`, it keeps everything, in little endian. Without, it keeps short top-level values only, and passes
-    over long sequences of defined length.
+    over long sequences of defined length. Of an element that appears twice it keeps the first, as DCMTK and GDCM do.
     """
 
     def __init__(self, stream: Stream, whole: bool = False) -> None:
         super().__init__(stream)
         self._whole = whole
+        self.top_level_tags: set[int] = set()  # whether or not their values were kept
         self.hides_elements = False  # behind a top-level item delimiter, which other readers take for the end
         self.ends_in_filler = False  # before any pixel data
         self.pixels: int | Fragments = 0  # the length of the top level's Pixel Data, unless it is encapsulated
@@ -77,13 +78,14 @@ class Parser(FramingRules):
 
     def _top_level(self, encoding: Encoding) -> Elements:
         elements: Elements = {}
-        position, tag, after_pixels, after_item_end = 0, 0, False, False
+        position, tag, highest, after_pixels, after_item_end = 0, 0, 0, False, False
+        seen = self.top_level_tags = set()
         self.pixels, self.hides_elements, self.ends_in_filler = 0, False, False
         while head := self._stream.read(position, 12):
             if (marker := MARKERS.get(head[:4], ITEM)) != ITEM:
                 after_item_end |= marker == ITEM_END
                 position = self._past_stray(head, position)
-            elif after_pixels and not continues_data_set(self._stream, position, END_OF_FILE, encoding, elements):
+            elif after_pixels and not continues_data_set(self._stream, position, END_OF_FILE, encoding, seen):
                 self.flawed = True
                 break
             elif not head[:8].strip(FILLER):
@@ -94,11 +96,16 @@ class Parser(FramingRules):
                 tag, position = self._element(head, position, END_OF_FILE, encoding, 0, elements)
                 after_pixels |= tag in _ANY_PIXEL_DATA
                 self.hides_elements = after_item_end
+                highest = max(highest, tag)
                 if encoding.little and not after_pixels and len(elements) < _MAX_KEPT_ELEMENTS:
-                    run, length = short_elements(self._stream.read(position, MAX_KEPT_VALUE), encoding.implicit)
-                    elements.update({element.tag: element for element in run})
-                    self._tally(len(run))
-                    position, tag = position + length, run[-1].tag if run else tag
+                    ahead = self._stream.read(position, MAX_KEPT_VALUE)
+                    run, length = short_elements(ahead, encoding.implicit, after=highest)
+                    if run:
+                        elements.update({element.tag: element for element in run})
+                        seen.update([int(element.tag) for element in run])
+                        self._tally(len(run))
+                        position += length
+                        highest = tag = int(run[-1].tag)
         return elements
 
     def _element(
@@ -112,6 +119,10 @@ class Parser(FramingRules):
             opening = likeliest_opening(self._stream, head, position, end, encoding)
             self.flawed |= not (encoding.implicit and opening[1] is None)
         tag, vr, length, start = opening
+        if tag in (into if depth else self.top_level_tags):
+            self.flawed, into = True, {}
+        elif depth == 0 and (self._whole or len(self.top_level_tags) < 2 * _MAX_KEPT_ELEMENTS):
+            self.top_level_tags.add(tag)
         if length == UNDEFINED:
             return tag, self._undefined_length(tag, vr, start, end, encoding, depth, into)
         stop = start + length

@@ -15,6 +15,7 @@ from . import codecs
 from .elements import PIXEL_DATA, UNDEFINED
 from .errors import Damaged
 from .fragments import compressed_frames, with_offset_table
+from .framing import FILLER
 from .header import decoded_bytes
 from .syntaxes import is_decoded
 from .values import frame_count, integer, text, value_bytes
@@ -88,6 +89,16 @@ def is_compressed(dataset: Dataset) -> bool:
 def pixel_bytes(dataset: Dataset) -> bytes:
     element = dataset.get_item(PIXEL_DATA, keep_deferred=True)
     return b"" if element is None else value_bytes(element)
+
+
+def has_uncounted_pixels(dataset: Dataset) -> bool:
+    """Whether there is more of an image than its header describes, which a derived image would lose."""
+    layout, data = PixelFormat.of(dataset), pixel_bytes(dataset)
+    if is_compressed(dataset):
+        return len(compressed_frames(data, layout.frames)) > layout.frames
+    frame_bytes, surplus = decoded_bytes(dataset) // layout.frames, data[decoded_bytes(dataset) :]
+    is_padding = len(surplus) < max(frame_bytes // layout.shape[0], 2) or not surplus.strip(FILLER)
+    return len(surplus) >= max(frame_bytes, 2) or not is_padding
 
 
 def raw_frames(dataset: Dataset, layout: PixelFormat, syntax: str) -> Iterator[codecs.Frame]:

@@ -175,6 +175,7 @@ def test_a_real_enhanced_ct_in_hu_gains_no_errors(denoised):
 @pytest.mark.parametrize("charset", NAMES)
 def test_text_keeps_its_bytes_in_every_character_set(denoised, charset):
     word = NAMES[charset].rpartition("=")[2].partition("^")[0]
+    word *= 55 // len(word)  # as many characters as fit, in however many bytes
     source = ct(SpecificCharacterSet=charset.split("\\"), PatientName=NAMES[charset], SeriesDescription=word)
     result = denoised(source)
     assert result.get_item("PatientName").value == pydicom.dcmread(denoised.source).get_item("PatientName").value
@@ -212,7 +213,8 @@ def test_any_inherited_header_gives_a_well_formed_derived_image(
     result = pydicom.dcmread(folder / "derived.dcm")
     assert (result.get_item("PatientName").value or b"") == (name_bytes or b"")
     written = result.get_item("SeriesDescription").value
-    assert len(written) <= 64 and written.rstrip().endswith(encode_string("denoised paper high", convert_encodings("")))
+    assert len(result.SeriesDescription) <= 64 or len(written) <= 64
+    assert written.rstrip().endswith(encode_string("denoised paper high", convert_encodings("")))
     assert 0 <= result.SeriesNumber < 2**31 and result.ImageType[0] == "DERIVED" and len(result.ImageType) >= 3
     assert result.SOPInstanceUID.is_valid and result.SeriesInstanceUID.startswith("2.25.")
     assert np.array_equal(result.pixel_array, frames[0])

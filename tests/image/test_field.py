@@ -18,6 +18,8 @@ from quietscan.daemon.dicom.syntaxes import DERIVED_SYNTAXES
 from rig.catalogue import FIELD, FIELD_CT, changed, compressed, ct, enhanced_ct, hounsfield, tomo, write
 from rig.peers import dciodvfy_errors
 
+OTHERS = FIELD / "other_images"
+
 
 @pytest.fixture
 def denoised(tmp_path):
@@ -148,3 +150,53 @@ def test_an_image_that_lacks_part_of_its_description_is_filtered_or_passed_throu
     if missing != "Rows":
         transcode(path, tmp_path / "implicit.dcm", uid.ImplicitVRLittleEndian)
         assert load(tmp_path / "implicit.dcm").PixelData == ct().PixelData
+
+
+@pytest.mark.parametrize(
+    ("name", "reason"),
+    [
+        ("ct_enhanced_gated_3mm", "measurement"),
+        ("ct_page_protocol", "burned_in"),
+        ("nm_no_number_of_frames", "incomplete_header"),
+    ],
+)
+def test_these_pass_through(denoised, name, reason):
+    assert denoised(OTHERS / f"{name}.dcm") == reason
+
+
+@pytest.mark.parametrize("syntax", [uid.ExplicitVRLittleEndian, uid.RLELossless, uid.JPEGLSLossless], ids=str)
+def test_an_image_with_more_frames_than_its_header_counts_passes_through(denoised, syntax):
+    for make in (lambda: tomo(views=3), lambda: enhanced_ct([(1, 0)] * 3)):
+        for count in (None, 2):
+            assert denoised(changed(compressed(make(), syntax), NumberOfFrames=count)) == "incomplete_header"
+
+
+def test_more_rows_or_columns_than_the_header_counts_pass_through_but_padding_does_not(denoised):
+    assert denoised(ct(Columns=60)) == denoised(ct(Rows=63)) == "incomplete_header"
+    expected = denoised(ct()).PixelData
+    for padding in (b"junk", bytes(1000)):
+        assert denoised(ct(PixelData=ct().PixelData + padding)).PixelData == expected
+
+
+def test_a_repeated_intercept_and_bare_big_endian_give_the_same_image(denoised):
+    twice, bare = (denoised(OTHERS / f"ct_{name}.dcm") for name in ("twice_intercept", "bare_big_endian"))
+    assert twice.RescaleIntercept == -1024
+    assert np.array_equal(hounsfield(twice), hounsfield(bare))
+
+
+def test_a_description_is_limited_in_characters(denoised):
+    result = denoised(OTHERS / "ct_text_utf8_russian.dcm")
+    assert result.SeriesDescription == "Грудная клетка 1.0 мм лёгочное окно denoised"
+
+
+def test_extremes_in_functional_groups_are_those_of_the_new_pixels(denoised):
+    source = load(OTHERS / "ct_legacy_extremes.dcm")
+    stale = source.SharedFunctionalGroupsSequence[0].UnassignedSharedConvertedAttributesSequence = [pydicom.Dataset()]
+    stale[0].add_new("LargestImagePixelValue", "US", 1)
+    stale[0].add_new("LargestPixelValueInSeries", "US", 1)
+    result = denoised(source)
+    for group, frame in zip(result.PerFrameFunctionalGroupsSequence, result.pixel_array, strict=True):
+        (own,) = group.UnassignedPerFrameConvertedAttributesSequence
+        assert (own.SmallestImagePixelValue, own.LargestImagePixelValue) == (frame.min(), frame.max())
+    (shared_by_all,) = result.SharedFunctionalGroupsSequence[0].UnassignedSharedConvertedAttributesSequence
+    assert [element.value for element in shared_by_all] == [result.pixel_array.max()]

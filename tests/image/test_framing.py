@@ -165,6 +165,39 @@ def test_an_element_appended_out_of_order_is_kept(read, syntax):
     assert read(appended[:at] + appended[at + 12 :] + appended[at : at + 12], syntax)[1] == read(appended, syntax)[1]
 
 
+@SYNTAXES
+def test_of_an_element_that_appears_twice_the_first_is_kept(read, tmp_path, syntax):
+    def element(**attribute):
+        return data_set(new_item(**attribute, file_meta=None), EXPLICIT if syntax == JPEG_LS else syntax)
+
+    sound = data_set(nested(ct(size=8, ImageComments="long" * 2000)), syntax)
+    expected, rows = read(sound, syntax)[1], element(Rows=8)
+    for after, repeat in (
+        (element(PatientID="SIM-0001"), element(PatientID="OTHER")),
+        (rows, element(PatientID="OTHER")),
+        (rows, element(ImageComments="short")),
+        (rows, element(ReferencedImageSequence=[new_item(Rows=9)])),
+        (element(CodeValue="C1"), element(CodeValue="C9")),
+    ):
+        assert read(sound.replace(after, after + repeat), syntax)[1] == expected
+        header = read_header(tmp_path / "in.dcm").attributes
+        assert (text(header, "PatientID"), text(header, "ImageComments")) == ("SIM-0001", "")
+
+
+@pytest.mark.parametrize("syntax", [IMPLICIT, EXPLICIT, BIG], ids=lambda uid: uid.keyword)
+def test_a_file_that_does_not_name_its_syntax_shows_it(tmp_path, syntax):
+    for opening in (b"", bytes(128) + b"DICM"):
+        (path := tmp_path / "bare.dcm").write_bytes(opening + data_set(ct(size=8), syntax))
+        assert (read_header(path).syntax, load(path).PixelData) == (syntax, ct(size=8).PixelData)
+
+
+def test_a_file_that_holds_only_a_private_sequence_is_not_empty(read, tmp_path):
+    dataset = new_item(file_meta=None)
+    dataset.add_new(0x00091001, "SQ", [new_item(Rows=1)])
+    read(data_set(dataset, EXPLICIT), EXPLICIT)
+    assert load(tmp_path / "out.dcm")[0x00091001][0].Rows == 1
+
+
 @pytest.mark.parametrize("syntax", [IMPLICIT, BIG, JPEG_LS, uid.RLELossless], ids=lambda uid: uid.keyword)
 def test_a_file_cut_anywhere_is_refused_unless_no_reader_could_tell(tmp_path, syntax):
     source = nested(tomo(views=2, size=4))

@@ -9,9 +9,9 @@ from pydicom import uid
 
 from needs import ROOT
 from quietscan.daemon.denoise import pipeline
-from quietscan.daemon.denoise.job import Settings
+from quietscan.daemon.denoise.job import Derived, Settings
 from quietscan.daemon.denoise.table import filter_for
-from quietscan.daemon.dicom.encoding import save, transcode
+from quietscan.daemon.dicom.encoding import load, save, stored_frames, transcode
 from quietscan.daemon.dicom.header import Damaged, NotDicom, read_header
 from quietscan.daemon.process.worker import JobFailed, Worker
 from rig.catalogue import compressed, ct, enhanced_ct, tomo, write
@@ -67,10 +67,13 @@ def mutated(whole, rng):
 def test_only_our_own_refusals_escape(tmp_path, name):
     rng, whole = random.Random(name), SOURCES[name](tmp_path / "whole.dcm").read_bytes()
     path, target, refusals = tmp_path / "mutant.dcm", tmp_path / "out.dcm", []
+    written = []
 
     def denoise():
         if chosen := filter_for(read_header(path).attributes):
-            pipeline.denoise_file(path, target, Settings(chosen))
+            outcome = pipeline.denoise_file(path, target, Settings(chosen))
+            if isinstance(outcome, Derived):
+                written.append(target.read_bytes())
 
     for _ in range(ROUNDS):
         path.write_bytes(mutated(whole, rng))
@@ -80,6 +83,9 @@ def test_only_our_own_refusals_escape(tmp_path, name):
             except (Damaged, NotDicom) as refusal:
                 refusals.append(str(refusal))
     assert 0 < len(refusals) < 2 * ROUNDS
+    for derived in written:  # the worker reads back only some
+        target.write_bytes(derived)
+        assert stored_frames(load(target)).size
     for refusal in refusals:
         assert re.fullmatch(r"([a-z\d ,:]|MB|\([0-9A-F]{4},[0-9A-F]{4}\))*", refusal), refusal
 

@@ -43,7 +43,7 @@ def named(description=b"Chest", chosen=DEFAULT, number=2, charset="ISO_IR 100"):
     identity = Identity(chosen.filter, chosen.method, 1, chosen.strength, chosen.database or "0123456789ab")
     name_series(dataset, identity, chosen)
     result = reread(dataset)
-    assert len(result.get_item(tag).value) <= 64
+    assert len(result.SeriesDescription) <= 64
     return result.SeriesDescription, result.SeriesNumber
 
 
