@@ -120,7 +120,10 @@ def test_options_reach_the_filters_and_a_result_may_be_replaced(tmp_path):
 
 
 def test_no_file_from_the_field_stops_a_run(tmp_path):
-    source, target = shutil.copytree(FIELD, tmp_path / "in", ignore=shutil.ignore_patterns("nm_*")), tmp_path / "out"
+    source, target = (
+        shutil.copytree(FIELD, tmp_path / "in", ignore=shutil.ignore_patterns("nm_*", "other_*")),
+        tmp_path / "out",
+    )
     plain = (FIELD / "ct_plain.dcm").read_bytes()
     (source / "meta_vr.dcm").write_bytes(plain.replace(b"\x02\x00\x10\x00UI", b"\x02\x00\x10\x00UK"))
     (source / "meta_length.dcm").write_bytes(
