@@ -19,6 +19,7 @@ from quietscan.daemon.denoise.job import Derived
 from quietscan.daemon.dicom.header import Damaged, decoded_bytes
 from quietscan.daemon.dicom.values import text
 from quietscan.daemon.dimse.proxy import plain_address
+from quietscan.daemon.observe.control import NoAnswer, ask
 from quietscan.daemon.process.worker import JobFailed, Worker, WorkerLost, job_timeout_s
 from quietscan.daemon.receive.admission import Refusal, identify
 from quietscan.daemon.receive.store import require_sendable
@@ -42,7 +43,7 @@ def check(
     say(f"{config}: valid, with {rules} and {destinations}")
     for warning in warnings_about(loaded):
         say(f"WARNING: {warning}")
-    has_trouble = echo and not _echo_all(loaded)
+    has_trouble = echo and not _echo_all(loaded, config)
     origin = _origin(loaded, calling, called or loaded.listen.ae_title, address)
     with closing(Worker()) as worker:
         for path in (path for source in files or () for path in files_in(source)):
@@ -53,14 +54,25 @@ def check(
         raise typer.Exit(1)
 
 
-def _echo_all(config: Config) -> bool:
-    """Whether all answer. A paused one need not, but is tried, so that an operator can tell when to resume it."""
+def _echo_all(config: Config, path: Path) -> bool:
+    """Whether all answer. A paused one need not, but is tried, so that an operator can tell when to resume it.
+
+    A destination may answer an echo and yet fail every store, which only the running node can know.
+    """
     with ThreadPoolExecutor() as pool:
         troubles = list(pool.map(lambda destination: _echo(destination, config), config.destinations.values()))
+    try:
+        known = ask(path, "problems")
+    except NoAnswer:
+        known = {"not_storing": {}, "others": []}
     all_answer = True
     for (name, destination), trouble in zip(config.destinations.items(), troubles, strict=True):
+        if not trouble and name in known["not_storing"]:
+            trouble = f"STORES FAIL, although an echo succeeds. The running node says: {known['not_storing'][name]}"
         say(f"{name} ({destination.location}): {'paused; ' if destination.paused else ''}{trouble or 'answers'}")
         all_answer &= destination.paused or not trouble
+    for words in known["others"]:
+        say(f"The running node says: {words}")
     return all_answer
 
 

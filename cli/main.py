@@ -20,6 +20,7 @@ from .terminal import CommandError, say, warn
 # Each command's module, and its function or its group of subcommands there.
 _COMMANDS = {
     "run": (".run", "run"),
+    "reload": (".reload", "reload"),
     "demo": (".demo.command", "demo"),
     "denoise": (".denoise", "denoise"),
     "check": (".check", "check"),

@@ -4,7 +4,7 @@ import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from prometheus_client import generate_latest
@@ -13,12 +13,15 @@ from .commitment.scp import CommitmentScp
 from .config.peers import asks_commitment
 from .deliver.stage import DeliveryStage
 from .observe import logs
-from .observe.health import Kind, Problem, Verdict, problems_in
+from .observe.health import SLOW_S, problems_in
 from .observe.metrics import total
-from .observe.snapshot import DestinationState, Snapshot, SpoolState, WorkerState
+from .observe.onsets import Onsets
+from .observe.runs import Runs
+from .observe.snapshot import DestinationState, Reload, Run, Snapshot, SpoolState, WorkerState
 from .observe.spool_watch import SpoolFault, SpoolWatch
 from .observe.status import GROUPS_SHOWN, SERIES_SHOWN, Records, status_page
-from .observe.trends import CpuWatch, Samples
+from .observe.trends import Backlogs, CpuWatch, Samples
+from .observe.verdict import Verdict
 from .observe.web import Answer, plain
 from .process.stage import Processor
 from .receive.listener import Listener
@@ -39,22 +42,24 @@ class Watched:
     processors: Sequence[Processor]
     commitment_scp: CommitmentScp
     stuck_stages: Callable[[], list[str]]
+    runs: Runs
+    run: Run = field(default_factory=lambda: Run(time.time()))
     deliveries: Mapping[str, DeliveryStage] = field(default_factory=dict)
     is_stopping: bool = False
-    reload_failed: bool = False
+    reload: Reload | None = None
 
 
 class Monitor(Stage):
     def __init__(self, shared: Shared, watched: Watched) -> None:
         super().__init__("monitor", shared)
-        self._watched, self._started_at = watched, time.time()
+        self._watched = watched
         self._spool = SpoolWatch(
             shared.spool, lambda: tuple(filter(shared.is_over_its_share, shared.config.destinations))
         )
-        self._cpu, self._samples = CpuWatch(), Samples()
+        self._cpu, self._samples, self._backlogs = CpuWatch(), Samples(), Backlogs()
         self._for_page = Spool.visit(shared.spool.files.root)  # its own connection, so that no stage waits for a page
         self._lock = threading.Lock()
-        self._first_seen: dict[tuple[Kind, str], float] = {}
+        self._onsets = Onsets(shared.spool.files.root)
         self._uncommitted_since: dict[str, float] = {}
         self._judge_at, self._fault = 0.0, ""
         shared.metrics.watch(self.verdict)
@@ -71,7 +76,10 @@ class Monitor(Stage):
     def step(self) -> None:
         self._cpu.sample([pid for processor in self._watched.processors if (pid := processor.worker_pid)])
         if time.monotonic() > self._judge_at:
-            self.verdict()
+            self._judge_at = time.monotonic() + _JUDGE_EVERY_S
+            if not self.verdict().facts.spool.fault and not self._watched.is_stopping:
+                with suppress(SpoolFault):
+                    self._spool.ask(self._watched.runs.mark_alive)
         self.stopping.wait(_STEP_S)
 
     def close(self) -> None:
@@ -86,10 +94,18 @@ class Monitor(Stage):
             [FILTER_QUEUE, *config.destinations, *committing], config.spool.min_free_mb, doubted or bool(self._fault)
         )
         with self._lock:
-            self._judge_at = time.monotonic() + _JUDGE_EVERY_S
             self._log_fault(spool.fault)
             facts = self._snapshot(spool)
-            return Verdict(facts, self._dated(problems_in(facts)))
+            problems = self._onsets.dated(problems_in(facts), not any(queue.waiting for queue in spool.queues))
+            if not (self._onsets.is_saved or spool.fault or facts.is_stopping):
+                with suppress(SpoolFault):
+                    self._spool.ask(self._onsets.save)
+            return Verdict(facts, problems)
+
+    def expect_new_stages(self) -> None:
+        """Call before a reload replaces any, so that standing problems keep their dates."""
+        with self._lock:
+            self._onsets.unsettle()
 
     def _log_fault(self, fault: str) -> None:
         if fault and fault != self._fault:
@@ -98,25 +114,27 @@ class Monitor(Stage):
             logs.info("spool usable again")
         self._fault = fault
 
-    def _dated(self, problems: list[Problem]) -> list[Problem]:
-        keys = [(problem.kind, problem.subject) for problem in problems]
-        self._first_seen = {key: self._first_seen.get(key, time.time()) for key in keys}
-        return [replace(entry, since=entry.since or self._first_seen[entry.kind, entry.subject]) for entry in problems]
-
     def _snapshot(self, spool: SpoolState) -> Snapshot:
         watched, metrics = self._watched, self.shared.metrics
         spare_bytes = spool.free_bytes - spool.reserve_bytes
+        workers = list(map(self._worker, watched.processors))
+        destinations = [self._destination(name, stage, spool) for name, stage in watched.deliveries.items()]
+        blocked = {entry.name for entry in destinations if entry.paused or entry.fault}
+        blocked |= {
+            commitment_queue(entry.name) for entry in destinations if entry.commitment and entry.commitment.cause
+        }
+        blocked |= set() if any(worker.is_warm for worker in workers) else {FILTER_QUEUE}
         return Snapshot(
             ae_title=self.shared.config.listen.ae_title,
             config_path=watched.config_path,
-            started_at=self._started_at,
+            run=watched.run,
             is_stopping=watched.is_stopping,
             has_been_warm=all(processor.has_been_warm for processor in watched.processors),
             stuck_stages=watched.stuck_stages(),
-            reload_failed=watched.reload_failed,
+            reload=watched.reload,
             associations=watched.listener.open_associations,
-            workers=list(map(self._worker, watched.processors)),
-            destinations=[self._destination(name, stage, spool) for name, stage in watched.deliveries.items()],
+            workers=workers,
+            destinations=destinations,
             reports_to_senders=watched.commitment_scp.contact.state,
             refusals=self.shared.refusals.recent(),
             unknown_returns=dict(self.shared.unknown_returns),
@@ -124,12 +142,13 @@ class Monitor(Stage):
             trends=self._samples.trends(
                 time.monotonic(), total(metrics.errors), total(metrics.worker_restarts), spare_bytes
             ),
+            drains=self._backlogs.drains(time.monotonic(), spool.queues, blocked),
         )
 
     def _worker(self, processor: Processor) -> WorkerState:
         contact = processor.contact.state
-        is_frozen = contact.unanswered_since is not None and self._cpu.is_idle(processor.worker_pid)
-        return WorkerState(processor.is_warm, contact, is_frozen)
+        is_overdue = contact.busy_since is not None and time.time() - contact.busy_since > SLOW_S
+        return WorkerState(processor.is_warm, contact, is_overdue and self._cpu.is_idle(processor.worker_pid))
 
     def _destination(self, name: str, stage: DeliveryStage, spool: SpoolState) -> DestinationState:
         destination, commitment, unreported_since = stage.destination, None, None
@@ -147,6 +166,7 @@ class Monitor(Stage):
             stage.contact.state,
             commitment,
             unreported_since,
+            self.shared.catch_up.get(name),
         )
 
     def _page(self) -> Answer:

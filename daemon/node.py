@@ -8,14 +8,17 @@ from pathlib import Path
 from . import VERSION
 from .commitment.scp import CommitmentScp
 from .commitment.scu import CommitmentScu
+from .config.changes import changes
 from .config.load import ConfigError, load_config
 from .config.peers import asks_commitment
 from .config.schema import Config
 from .deliver.stage import DeliveryStage
 from .housekeeping import Housekeeper
 from .monitor import Monitor, Watched
-from .observe import logs
+from .observe import logs, wording
 from .observe.metrics import Metrics
+from .observe.runs import Runs
+from .observe.snapshot import Reload
 from .observe.web import WebServer
 from .process.stage import Processor
 from .process.worker import default_workers
@@ -44,16 +47,19 @@ class Node:
         self._listener = Listener(shared)
         self._processors = [Processor(number + 1, shared) for number in range(config.workers or default_workers())]
         self._housekeeper, scp = Housekeeper(shared), CommitmentScp(shared)
+        self._runs = Runs(shared.spool)
         self._watched = Watched(
-            config_path and config_path.absolute(), self._listener, self._processors, scp, self.stuck_stages
+            config_path and config_path.absolute(), self._listener, self._processors, scp, self.stuck_stages, self._runs
         )
-        monitor = Monitor(shared, self._watched)
+        self.monitor = monitor = Monitor(shared, self._watched)
         self._fixed: list[Stage] = [*self._processors, scp, self._housekeeper, self._listener, monitor]
         self._outgoing: dict[str, tuple[DeliveryStage, *tuple[Stage, ...]]] = {}
         self._web = WebServer(listen_on(config.metrics.host, config.metrics.port, "metrics"), monitor.endpoints)
 
     def start(self) -> None:
-        self._note("start", f"quietscan {VERSION}, with {self._summary()}")
+        self._watched.run = run = self._runs.begin(f"quietscan {VERSION}, with {self._summary()}")
+        if run.died_at:
+            logs.warning("the last run did not stop cleanly", last_seen=f"{wording.age(run.died_at)} ago")
         self._fit_destinations(self._shared.config)
         for stage in self._fixed:
             stage.start()
@@ -66,7 +72,7 @@ class Node:
     def stuck_stages(self) -> list[str]:
         return [stage.name for stage in self._stages() if not stage.is_healthy and not stage.stopping.is_set()]
 
-    def reload(self, path: Path) -> None:
+    def reload(self, path: Path) -> Reload:
         """All or nothing. Open associations stay open, and their next object meets the new rules."""
         old = self._shared.config
         try:
@@ -75,17 +81,20 @@ class Node:
                 if value != _fixed_until_restart(old)[key]:
                     raise ConfigError(f"{path}: {key}: changes only at a restart; restart, or change it back")
         except ConfigError as error:
-            self._watched.reload_failed = True
+            outcome = Reload(time.time(), False, str(error))
             logs.error("reload failed, keeping the old configuration", reason=error)
-            self._note("reload", f"failed: {str(error).splitlines()[0]}")
         else:
-            self._shared.config, self._watched.reload_failed = new, False
+            outcome = Reload(time.time(), True, "; ".join(changes(old, new)) or "no key changed")
+            self.monitor.expect_new_stages()
+            self._shared.config = new
             logs.start_logging(new.log.format, new.log.level)
             self._shared.unknown_returns.clear()  # sends_from may now name them
             self._fit_destinations(old)
-            logs.info("reloaded", rules=len(new.rules), destinations=len(new.destinations))
-            self._note("reload", f"applied, with {self._summary()}")
-        self._shared.metrics.reloads.labels("failed" if self._watched.reload_failed else "applied").inc()
+            logs.info("reloaded", rules=len(new.rules), destinations=len(new.destinations), changes=outcome.detail)
+        self._watched.reload, result = outcome, "applied" if outcome.is_applied else "failed"
+        self._runs.note("reload", f"{result}: {outcome.detail.splitlines()[0]}")
+        self._shared.metrics.reloads.labels(result).inc()
+        return outcome
 
     def stop(self) -> None:
         """Finish what can be finished in DRAIN_S. The rest is in the spool, and goes on at the next start."""
@@ -103,17 +112,13 @@ class Node:
         with suppress(sqlite3.Error, OSError):
             self._housekeeper.log_finished_series(quiet_s=0)
         self._web.shutdown()
+        self._runs.end(f"after {wording.age(self._watched.run.started_at)}")
         self._shared.spool.close()
 
     def _summary(self) -> str:
         config = self._shared.config
         names = (f"{name} (paused)" if entry.paused else name for name, entry in config.destinations.items())
         return f"rules [{', '.join(rule.name for rule in config.rules)}] and destinations [{', '.join(names)}]"
-
-    def _note(self, event: str, detail: str) -> None:
-        """A spool that cannot be written must not stop a start or a reload. The verdict tells of it."""
-        with suppress(sqlite3.Error, OSError):
-            self._shared.spool.history.note(event, detail)
 
     def _is_making_headway(self) -> bool:
         stages = (delivery for delivery, *_ in self._outgoing.values())

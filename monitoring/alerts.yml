@@ -19,6 +19,13 @@ groups:
           summary: "A stage of {{ $labels.instance }} is stuck."
           runbook: docs/runbook.md#quietscanstagestuck
 
+      - alert: QuietscanNodeCrashing
+        expr: quietscan_problem{problem="node_crashing"} == 1
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} keeps crashing or being killed."
+          runbook: docs/runbook.md#quietscannodecrashing
+
       - alert: QuietscanSpoolUnusable
         expr: quietscan_problem{problem="spool_unusable"} == 1
         for: 1m
@@ -135,6 +142,14 @@ groups:
         annotations:
           summary: "Scanners have long been waiting for commitment reports from {{ $labels.instance }}."
           runbook: docs/runbook.md#quietscancommitmentunanswered
+
+      - alert: QuietscanCatchUpFailing
+        expr: quietscan_problem{problem="catch_up_failing"} == 1
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} cannot fetch the series that it missed from {{ $labels.destination }}."
+          runbook: docs/runbook.md#quietscancatchupfailing
 
       - alert: QuietscanBadConfig
         expr: quietscan_problem{problem="bad_config"} == 1

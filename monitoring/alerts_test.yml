@@ -30,6 +30,19 @@ tests:
 
   - interval: 1m
     input_series:
+      - {series: 'quietscan_problem{instance="a",problem="node_crashing"}', values: 0x9 1x10}
+    alert_rule_test:
+      - {alertname: QuietscanNodeCrashing, eval_time: 9m, exp_alerts: []}
+      - alertname: QuietscanNodeCrashing
+        eval_time: 11m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: a, problem: node_crashing}
+            exp_annotations:
+              summary: "a keeps crashing or being killed."
+              runbook: docs/runbook.md#quietscannodecrashing
+
+  - interval: 1m
+    input_series:
       - {series: 'quietscan_problem{instance="a",problem="spool_unusable"}', values: 0x9 1x11}
     alert_rule_test:
       - {alertname: QuietscanSpoolUnusable, eval_time: 10m, exp_alerts: []}
@@ -222,6 +235,19 @@ tests:
             exp_annotations:
               summary: "Scanners have long been waiting for commitment reports from a."
               runbook: docs/runbook.md#quietscancommitmentunanswered
+
+  - interval: 1m
+    input_series:
+      - {series: 'quietscan_problem{instance="a",problem="catch_up_failing",destination="pacs"}', values: 0x9 1x25}
+    alert_rule_test:
+      - {alertname: QuietscanCatchUpFailing, eval_time: 24m, exp_alerts: []}
+      - alertname: QuietscanCatchUpFailing
+        eval_time: 26m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: a, problem: catch_up_failing, destination: pacs}
+            exp_annotations:
+              summary: "a cannot fetch the series that it missed from pacs."
+              runbook: docs/runbook.md#quietscancatchupfailing
 
   - interval: 1m
     input_series:

@@ -2,13 +2,17 @@
 
 import threading
 import time
+from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
 from .. import MB
 
-PATIENCE_S = 5  # an answer that takes longer is shown as trouble, long before the stage's own timeout ends the wait
+# An answer is overdue after this long, or after twice the slowest of the peer's last few answers. So a hang shows long
+# before the stage's own timeout ends the wait, and a peer that is always slow is not taken for one that hangs.
+PATIENCE_S = 9
+_ANSWERS_KEPT = 10
 _BYTES_PER_S = 2 * MB  # a large object gets the time that a slow link needs for it
 
 
@@ -21,6 +25,7 @@ class ContactState:
     retry_at: float | None = None  # if the peer has asked us to stay away until then
     unanswered_since: float | None = None  # when the oldest overdue attempt began
     busy_since: float | None = None  # when the oldest attempt that is still running began
+    slowest_s: float = 0  # of the last few answers, beyond the time allowed for their size
 
 
 class Contact:
@@ -29,21 +34,26 @@ class Contact:
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._state = ContactState()
-        self._attempts: dict[object, tuple[float, float]] = {}  # when each began, and when it is overdue
+        self._attempts: dict[object, tuple[float, float]] = {}  # when each began, and when it should all be sent
+        self._answers_s = deque([0.0], _ANSWERS_KEPT)
         self._hung_since: float | None = None  # an attempt that timed out is still unanswered
 
     @contextmanager
     def attempt(self, size_bytes: int = 0) -> Iterator[None]:
         """Around each wait for the other side, connecting included."""
-        token, began, due = object(), time.time(), time.monotonic() + PATIENCE_S + size_bytes / _BYTES_PER_S
+        token, began, sent_at = object(), time.time(), time.monotonic() + size_bytes / _BYTES_PER_S
         with self._lock:
-            self._attempts[token] = began, due
+            self._attempts[token] = began, sent_at
         try:
             yield
         except Exception:
-            if time.monotonic() > due:
-                self._hung_since = self._hung_since or began
+            with self._lock:
+                if self._is_overdue(sent_at):
+                    self._hung_since = self._hung_since or began
             raise
+        else:
+            with self._lock:
+                self._answers_s.append(max(time.monotonic() - sent_at, 0))
         finally:
             with self._lock:
                 del self._attempts[token]
@@ -64,7 +74,13 @@ class Contact:
     @property
     def state(self) -> ContactState:
         with self._lock:
-            overdue = [began for began, due in self._attempts.values() if time.monotonic() > due]
-            busy_since = min((began for began, _ in self._attempts.values()), default=None)
-            unanswered_since = self._hung_since or min(overdue, default=None)
-            return replace(self._state, unanswered_since=unanswered_since, busy_since=busy_since)
+            overdue = [began for began, sent_at in self._attempts.values() if self._is_overdue(sent_at)]
+            return replace(
+                self._state,
+                unanswered_since=self._hung_since or min(overdue, default=None),
+                busy_since=min((began for began, _ in self._attempts.values()), default=None),
+                slowest_s=max(self._answers_s),
+            )
+
+    def _is_overdue(self, sent_at: float) -> bool:
+        return time.monotonic() - sent_at > max(PATIENCE_S, 2 * max(self._answers_s))

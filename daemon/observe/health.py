@@ -1,101 +1,31 @@
-"""The one verdict on the node's health. The status page, the metrics, the alerts and the dashboard all show it."""
+"""Judges the facts about the node: each problem, with its cause and what to type next."""
 
-import shlex
 import time
 from collections.abc import Iterator
-from dataclasses import dataclass
-from enum import IntEnum, StrEnum
 
 from ..spool.records import FILTER_QUEUE, commitment_queue
-from .contact import PATIENCE_S
-from .snapshot import DestinationState, Snapshot
-from .wording import counted, duration
+from .snapshot import RESTARTS_S, DestinationState, Snapshot
+from .trends import BACKLOG_AFTER_S
+from .verdict import Kind, Level, Problem, command
+from .wording import age, counted, duration
 
 STALLED_AFTER_S = 1800
 WARM_UP_S = 300
-SLOW_S = 7
+SLOW_S = 5
 REPORT_LATE_S = 120
 FILLING_WITHIN_S = 4 * 3600
 RETURNS_S = 3600
+MISSING_TOO_LONG_S = 3600
 MAX_WORKER_RESTARTS = 6
+MAX_UNCLEAN_EXITS = 2
 _LOG = "journalctl -u quietscan"
-
-
-class Level(IntEnum):
-    """The values are those of the metric `quietscan_verdict`."""
-
-    WELL = 0
-    NOTICE = 1  # nothing is known to be wrong, but not everything is flowing
-    WARNING = 2
-    CRITICAL = 3  # images are being kept waiting or turned away
-
-
-class Kind(StrEnum):
-    """The values are metric labels. Each kind that can be more than a notice has an alert."""
-
-    STAGE_STUCK = "stage_stuck"
-    SPOOL_UNUSABLE = "spool_unusable"
-    SPOOL_FULL = "spool_full"
-    SPOOL_FILLING = "spool_filling"
-    WORKERS_MISSING = "workers_missing"
-    WORKERS_CRASHING = "workers_crashing"
-    FILTER_STALLED = "filter_stalled"
-    DESTINATION_DOWN = "destination_down"
-    DESTINATION_FULL = "destination_full"
-    COMMITMENT_FAILING = "commitment_failing"
-    COMMITMENT_UNANSWERED = "commitment_unanswered"
-    QUEUE_STALLED = "queue_stalled"
-    ITEMS_FAILING = "items_failing"
-    ITEMS_HELD = "items_held"
-    REFUSING = "refusing"
-    OUTPUT_RETURNING = "output_returning"
-    BAD_CONFIG = "bad_config"
-    ERRORS = "errors"
-    STARTING = "starting"
-    STOPPING = "stopping"
-    PAUSED = "paused"
-    SLOW = "slow"
-    AWAITING_COMMITMENT = "awaiting_commitment"
-
-
-@dataclass(frozen=True)
-class Problem:
-    kind: Kind
-    level: Level
-    summary: str
-    cause: str = ""
-    since: float | None = None  # None leaves it to the monitor, which knows when it first saw the problem
-    command: str = ""  # what to type next
-    subject: str = ""  # a destination, a queue or a reason for refusing: never a peer's own text
-
-
-@dataclass(frozen=True)
-class Verdict:
-    facts: Snapshot
-    problems: list[Problem]  # the worst first
-
-    @property
-    def level(self) -> Level:
-        return max((problem.level for problem in self.problems), default=Level.WELL)
-
-    def has(self, kind: Kind, subject: str = "") -> bool:
-        return any((problem.kind, problem.subject) == (kind, subject) for problem in self.problems)
-
-    def is_up(self, destination: DestinationState) -> bool:
-        return destination.delivery.checked_at is not None and not self.has(Kind.DESTINATION_DOWN, destination.name)
-
-
-def command(now: Snapshot, *words: object) -> str:
-    """Whole, so that it can be pasted in any folder."""
-    config = ("--config", now.config_path) if now.config_path else ()
-    return shlex.join(map(str, ("quietscan", *words, *config)))
 
 
 def problems_in(now: Snapshot) -> list[Problem]:
     found = [*_node(now), *_spool(now), *_workers(now)]
     for destination in now.destinations:
-        found += [*_delivery(now, destination), *_commitment(now, destination)]
-    found += [*_queues(now, found), *_senders(now)]
+        found += [*_delivery(now, destination), *_commitment(now, destination), *_catch_up(now, destination)]
+    found += [*_queues(now, found), *_refusals(now, found), *_senders(now)]
     return sorted(found, key=lambda problem: -problem.level)
 
 
@@ -103,9 +33,14 @@ def _node(now: Snapshot) -> Iterator[Problem]:
     if now.stuck_stages:
         summary = f"stage {', '.join(now.stuck_stages)} is stuck"
         yield Problem(Kind.STAGE_STUCK, Level.CRITICAL, summary, command="systemctl restart quietscan")
-    if now.reload_failed:
-        cause = "the node runs its old configuration"
-        yield Problem(Kind.BAD_CONFIG, Level.WARNING, "the last reload failed", cause, command=command(now, "check"))
+    exits = [moment for moment in now.run.unclean_exits if time.time() - moment < RESTARTS_S]
+    if len(exits) > MAX_UNCLEAN_EXITS:
+        cause = f"it crashed or was killed {len(exits)} times in half an hour"
+        yield Problem(Kind.NODE_CRASHING, Level.WARNING, "the node keeps restarting", cause, min(exits), _LOG)
+    if now.reload and not now.reload.is_applied:
+        summary = "the last reload failed, so the node runs its old configuration"
+        cause = now.reload.detail.splitlines()[0]
+        yield Problem(Kind.BAD_CONFIG, Level.WARNING, summary, cause, now.reload.at, "systemctl reload quietscan")
     if now.trends.errors:
         summary = f"{counted(now.trends.errors, 'unexpected error')} lately"
         yield Problem(Kind.ERRORS, Level.WARNING, summary, command=f"{_LOG} --grep 'unexpected error'")
@@ -131,10 +66,10 @@ def _spool(now: Snapshot) -> Iterator[Problem]:
 def _workers(now: Snapshot) -> Iterator[Problem]:
     waiting = _waiting(now, FILTER_QUEUE)
     failing = next((worker.contact for worker in now.workers if worker.contact.cause), None)
-    frozen = [worker.contact.unanswered_since or 0 for worker in now.workers if worker.is_frozen]
+    frozen = [worker.contact.busy_since or 0 for worker in now.workers if worker.is_frozen]
     jobs = [began for worker in now.workers if (began := worker.contact.busy_since)]
-    if not now.has_been_warm and not failing and time.time() - now.started_at < WARM_UP_S:
-        yield Problem(Kind.STARTING, Level.NOTICE, f"the workers are warming up{waiting}", since=now.started_at)
+    if not now.has_been_warm and not failing and time.time() - now.run.started_at < WARM_UP_S:
+        yield Problem(Kind.STARTING, Level.NOTICE, f"the workers are warming up{waiting}", since=now.run.started_at)
     elif not now.warm_workers:
         cause, since = (failing.cause, failing.failing_since) if failing else ("none is warm yet", None)
         yield Problem(Kind.WORKERS_MISSING, Level.CRITICAL, f"no worker is running{waiting}", cause, since, _LOG)
@@ -145,7 +80,7 @@ def _workers(now: Snapshot) -> Iterator[Problem]:
         summary, listing = f"filtering is failing{waiting}", command(now, "queue", "list", "--queue", FILTER_QUEUE)
         yield Problem(Kind.FILTER_STALLED, Level.CRITICAL, summary, failing.cause, failing.failing_since, listing)
     elif jobs and time.time() - min(jobs) > SLOW_S:
-        summary = f"a worker has spent {_age(min(jobs))} on one object{waiting}"
+        summary = f"a worker has spent {age(min(jobs))} on one object{waiting}"
         yield Problem(Kind.SLOW, Level.NOTICE, summary, "it is still computing", min(jobs))
     if now.trends.worker_restarts > MAX_WORKER_RESTARTS:
         cause = f"{now.trends.worker_restarts} were replaced in half an hour"
@@ -154,17 +89,21 @@ def _workers(now: Snapshot) -> Iterator[Problem]:
 
 def _delivery(now: Snapshot, destination: DestinationState) -> Iterator[Problem]:
     name, contact, waiting = destination.name, destination.delivery, _waiting(now, destination.name)
-    level = Level.CRITICAL if waiting else Level.WARNING
+    slowest_s = max(time.time() - (contact.busy_since or time.time()), contact.slowest_s if waiting else 0)
     if destination.paused:
         yield Problem(Kind.PAUSED, Level.NOTICE, f"{name} is paused{waiting}", subject=name)
-    elif contact.cause or contact.unanswered_since:
-        summary = f"{name} is down" if contact.cause else f"{name} is not answering"
-        cause = contact.cause or f"a request has had no answer for {_age(contact.unanswered_since)}"
-        since = contact.failing_since or contact.unanswered_since
-        yield Problem(Kind.DESTINATION_DOWN, level, summary + waiting, cause, since, command(now, "check"), name)
-    elif contact.busy_since and time.time() - contact.busy_since > SLOW_S:
-        summary = f"{name} has spent {_age(contact.busy_since)} on one object{waiting}"
-        yield Problem(Kind.SLOW, Level.NOTICE, summary, "it is large, so this may be normal", contact.busy_since)
+    elif destination.fault:
+        cause = contact.cause or f"a request has had no answer for {age(contact.unanswered_since)}"
+        words = ["queue", "list", "--queue", name] if contact.is_reachable and waiting else ["check"]
+        if contact.retry_at and contact.retry_at > time.time() and waiting:
+            cause += f"; it has asked us to wait another {duration(contact.retry_at - time.time())}"
+            words = ["queue", "retry", "--queue", name, "--state", "waiting"]
+        level, since = Level.CRITICAL if waiting else Level.WARNING, contact.failing_since or contact.unanswered_since
+        summary = f"{name} is {destination.fault}{waiting}"
+        yield Problem(Kind.DESTINATION_DOWN, level, summary, cause, since, command(now, *words), name)
+    elif slowest_s > SLOW_S:
+        cause = f"it takes {duration(slowest_s)} or more over one object"
+        yield Problem(Kind.SLOW, Level.NOTICE, f"{name} is slow{waiting}", cause, contact.busy_since, party=name)
     elif contact.checked_at is None:
         yield Problem(Kind.STARTING, Level.NOTICE, f"{name} is being checked{waiting}")
 
@@ -177,18 +116,37 @@ def _commitment(now: Snapshot, destination: DestinationState) -> Iterator[Proble
     summary = f"{name} has not committed {counted(count, 'image')}"
     silent_s = time.time() - destination.unreported_since if destination.unreported_since else 0
     if contact.cause or contact.unanswered_since:
-        cause = contact.cause or f"a commitment request has had no answer for {_age(contact.unanswered_since)}"
+        cause = contact.cause or f"a commitment request has had no answer for {age(contact.unanswered_since)}"
         since = contact.failing_since or contact.unanswered_since
     elif silent_s > REPORT_LATE_S:
         cause = "no commitment report has come; it must know this node's AE title and port"
         since = destination.unreported_since
     else:
-        if silent_s > PATIENCE_S:
+        if silent_s > SLOW_S:
             cause, since = "it has sent no commitment report yet", destination.unreported_since
             yield Problem(Kind.AWAITING_COMMITMENT, Level.NOTICE, summary, cause, since, subject=name)
         return
     listing = command(now, "queue", "list", "--queue", name)
     yield Problem(Kind.COMMITMENT_FAILING, Level.WARNING, summary, cause, since, listing, name)
+
+
+def _catch_up(now: Snapshot, destination: DestinationState) -> Iterator[Problem]:
+    name, state = destination.name, destination.catch_up
+    if state is None or destination.paused:
+        return
+    missing = f"{state.missing:,} series missing or partial"
+    listing = command(now, "fetch", "--from", name, "--missing", "--since", "3d", "--dry-run")
+    is_overdue = state.missing_since and time.time() - state.missing_since > MISSING_TOO_LONG_S
+    if state.cause or (state.missing and is_overdue):
+        summary = f"catching up from {name} is failing" + (f", with {missing}" if state.missing else "")
+        cause = state.cause or "series have been missing for over an hour"
+        since = state.failing_since or state.missing_since
+        yield Problem(Kind.CATCH_UP_FAILING, Level.WARNING, summary, cause, since, listing, name)
+    elif state.missing:
+        summary = f"catching up from {name}, with {missing}"
+        yield Problem(Kind.CATCHING_UP, Level.NOTICE, summary, "", state.missing_since, listing, name)
+    elif state.checked_at is None:
+        yield Problem(Kind.STARTING, Level.NOTICE, f"{name} has not yet been asked what the node missed")
 
 
 def _queues(now: Snapshot, known: list[Problem]) -> Iterator[Problem]:
@@ -199,12 +157,19 @@ def _queues(now: Snapshot, known: list[Problem]) -> Iterator[Problem]:
     explained = paused | {problem.subject for problem in known if problem.kind == Kind.DESTINATION_DOWN}
     explained |= {commitment_queue(entry.subject) for entry in known if entry.kind == Kind.COMMITMENT_FAILING}
     explained |= {FILTER_QUEUE for entry in known if entry.kind in (Kind.FILTER_STALLED, Kind.WORKERS_MISSING)}
+    untried = {entry.name for entry in now.destinations if entry.delivery.checked_at is None and not entry.fault}
+    untried |= set() if now.has_been_warm or FILTER_QUEUE in explained else {FILTER_QUEUE}
     for queue in now.spool.queues:
         name, listing = queue.name, command(now, "queue", "list", "--queue", queue.name)
-        if queue.oldest_s > STALLED_AFTER_S and name not in paused:
+        if queue.oldest_s > STALLED_AFTER_S and name not in {*paused, *untried, *now.drains}:
             summary = f"an image has waited {duration(queue.oldest_s)} in queue {name}"
-            yield Problem(Kind.QUEUE_STALLED, Level.CRITICAL, summary, queue.failure, queue.oldest_at, listing, name)
-        if queue.failing_at and time.time() - queue.failing_at > PATIENCE_S and name not in explained:
+            cause = queue.failure or "the queue is getting no shorter"
+            yield Problem(Kind.QUEUE_STALLED, Level.CRITICAL, summary, cause, queue.oldest_at, listing, name)
+        elif queue.oldest_s > BACKLOG_AFTER_S and name not in explained and queue.waiting > queue.failing:
+            summary = f"queue {name} has a backlog of {counted(queue.waiting, 'image')}"
+            cause = f"it is draining, with about {duration(now.drains[name])} to go" if name in now.drains else ""
+            yield Problem(Kind.BACKLOG, Level.NOTICE, summary, cause, queue.oldest_at, subject=name)
+        if queue.failing_at and time.time() - queue.failing_at > SLOW_S and name not in explained:
             summary = f"{counted(queue.failing, 'image')} in queue {name} failed and will be tried again"
             yield Problem(Kind.ITEMS_FAILING, Level.WARNING, summary, queue.failure, None, listing, name)
         if queue.held:
@@ -212,21 +177,27 @@ def _queues(now: Snapshot, known: list[Problem]) -> Iterator[Problem]:
             yield Problem(Kind.ITEMS_HELD, Level.WARNING, summary, subject=name)
 
 
-def _senders(now: Snapshot) -> Iterator[Problem]:
+def _refusals(now: Snapshot, known: list[Problem]) -> Iterator[Problem]:
+    is_full = any(problem.kind == Kind.SPOOL_FULL for problem in known)
     for refused in now.refusals:
-        # Any port scan is a protocol error, and a full spool is a problem of its own.
-        if (refused.reason == "protocol" and not refused.calling) or refused.reason == "disk_full":
+        is_port_scan = refused.reason == "protocol" and not refused.calling
+        if is_port_scan or (is_full and refused.reason == "disk_full"):
             continue
         who = f"{refused.calling} at {refused.address}" if refused.calling else refused.address
-        times = "once" if refused.count == 1 else f"{refused.count:,} times, most recently {_age(refused.last_at)} ago"
-        summary = f"{who} was refused {times}"
+        times = "once" if refused.count == 1 else f"{refused.count:,} times, most recently {age(refused.last_at)} ago"
         cause = f"{refused.reason}: {refused.detail}"
-        yield Problem(Kind.REFUSING, Level.WARNING, summary, cause, refused.first_at, subject=refused.reason)
+        if refused.instances:
+            cause += f"; it has yet to send {counted(refused.instances, 'image')} again"
+        summary = f"{who} was refused {times}"
+        yield Problem(Kind.REFUSING, Level.WARNING, summary, cause, refused.first_at, "", refused.reason, who)
+
+
+def _senders(now: Snapshot) -> Iterator[Problem]:
     for calling, (address, at) in now.unknown_returns.items():
         if time.time() - at < RETURNS_S:
             summary = f"derived images are coming back from {calling} at {address}"
             cause = "if that is a destination under another name, list it in the destination's sends_from"
-            yield Problem(Kind.OUTPUT_RETURNING, Level.WARNING, summary, cause)
+            yield Problem(Kind.OUTPUT_RETURNING, Level.WARNING, summary, cause, party=calling)
     if (reports := now.reports_to_senders).cause and now.spool.commitment_requests:
         summary = "a sender is not getting its commitment report"
         yield Problem(Kind.COMMITMENT_UNANSWERED, Level.WARNING, summary, reports.cause, reports.failing_since)
@@ -235,7 +206,3 @@ def _senders(now: Snapshot) -> Iterator[Problem]:
 def _waiting(now: Snapshot, queue: str) -> str:
     count = now.spool.queue(queue).waiting
     return f", with {counted(count, 'image')} waiting" if count else ""
-
-
-def _age(moment: float | None) -> str:
-    return duration(time.time() - (moment or 0))

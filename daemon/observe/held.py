@@ -2,8 +2,8 @@
 
 from ..spool.overview import HeldGroup
 from ..spool.records import Cause
-from .health import command
 from .snapshot import Snapshot
+from .verdict import command
 
 # By cause: what to do first, and then the verb to type.
 _REMEDIES: dict[str, tuple[str, str]] = {

@@ -37,6 +37,13 @@ def unexpected(stage: str, exception: Exception) -> None:
     )
 
 
+def unless_peer_left(stage: str) -> None:
+    """For a server's `handle_error`: logs the exception in hand, unless the client went away or fell silent."""
+    exception = sys.exception()
+    if isinstance(exception, Exception) and not isinstance(exception, ConnectionError | TimeoutError):
+        unexpected(stage, exception)
+
+
 class _Formatter(logging.Formatter):
     def __init__(self, as_json: bool) -> None:
         super().__init__()

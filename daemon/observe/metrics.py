@@ -13,7 +13,7 @@ from ..denoise.eligibility import SkipReason
 from ..denoise.job import Derived
 from ..denoise.table import FILTERS
 from ..spool.records import Cause, Stored
-from .health import Kind, Verdict
+from .verdict import Kind, Verdict
 
 REFUSALS = (
     "unknown_sender",
@@ -35,6 +35,9 @@ _SUBJECTS = {  # the label that names a problem's subject
     Kind.COMMITMENT_FAILING: "destination",
     Kind.AWAITING_COMMITMENT: "destination",
     Kind.PAUSED: "destination",
+    Kind.CATCH_UP_FAILING: "destination",
+    Kind.CATCHING_UP: "destination",
+    Kind.BACKLOG: "queue",
     Kind.QUEUE_STALLED: "queue",
     Kind.ITEMS_FAILING: "queue",
     Kind.ITEMS_HELD: "queue",
@@ -131,7 +134,8 @@ class _Gauges(Collector):
             ("verdict", "As on the status page: 0 well, 1 notice, 2 needs attention, 3 trouble.", verdict.level),
             ("healthy", "1 while every stage is alive.", not now.stuck_stages),
             ("ready", "1 while the node should be sent images.", not now.not_ready_because),
-            ("config_ok", "0 while the last reload failed.", not now.reload_failed),
+            ("config_ok", "0 while the last reload failed.", not now.reload or now.reload.is_applied),
+            ("unclean_start", "1 if the run before this one did not stop cleanly.", bool(now.run.died_at)),
             ("workers", "Workers configured.", len(now.workers)),
             ("workers_warm", "Workers that are running and warm.", now.warm_workers),
             ("associations_open", "Incoming associations now open.", now.associations),
@@ -176,10 +180,15 @@ def _destinations(verdict: Verdict) -> Iterator[GaugeMetricFamily]:
     up = _gauge("destination_up", "1 if it answers. Absent while it is paused.", "destination")
     checked = _gauge("destination_checked_timestamp_seconds", "When it was last contacted.", "destination")
     connections = _gauge("destination_connections", "The most connections that it is now given.", "destination")
+    missing = _gauge("catch_up_missing_series", "Its recent series that the node lacks, whole or part.", "destination")
+    compared = _gauge("catch_up_checked_timestamp_seconds", "When it was last compared in full.", "destination")
     for destination in verdict.facts.destinations:
+        if destination.catch_up:
+            missing.add_metric([destination.name], destination.catch_up.missing)
+            compared.add_metric([destination.name], destination.catch_up.checked_at or 0)
         connections.add_metric([destination.name], destination.connections)
         if not destination.paused:
             up.add_metric([destination.name], verdict.is_up(destination))
         if destination.delivery.checked_at:
             checked.add_metric([destination.name], destination.delivery.checked_at)
-    yield from (up, checked, connections)
+    yield from (up, checked, connections, missing, compared)

@@ -30,13 +30,21 @@ class DestinationState:
     delivery: ContactState
     commitment: ContactState | None  # None if it is not asked for any
     unreported_since: float | None  # since when images have awaited commitment with no report at all
+    catch_up: CatchUp | None
+
+    @property
+    def fault(self) -> str:
+        """Completes "it is …". Empty if it has none."""
+        if self.delivery.cause:
+            return "not storing" if self.delivery.is_reachable else "down"
+        return "not answering" if self.delivery.unanswered_since else ""
 
 
 @dataclass(frozen=True)
 class WorkerState:
     is_warm: bool
     contact: ContactState
-    is_frozen: bool  # its job is overdue, and it uses no CPU
+    is_frozen: bool  # it has a job, and uses no CPU
 
 
 @dataclass(frozen=True)
@@ -80,14 +88,28 @@ ERRORS_S, RESTARTS_S = 900, 1800
 
 
 @dataclass(frozen=True)
+class Run:
+    started_at: float
+    died_at: float | None = None  # when the run before this one was last seen, if it did not stop cleanly
+    unclean_exits: tuple[float, ...] = ()  # those in the `RESTARTS_S` before this start
+
+
+@dataclass(frozen=True)
+class Reload:
+    at: float
+    is_applied: bool
+    detail: str  # the keys that changed, or why the file was refused
+
+
+@dataclass(frozen=True)
 class Snapshot:
     ae_title: str
     config_path: Path | None
-    started_at: float
+    run: Run
     is_stopping: bool
     has_been_warm: bool
     stuck_stages: list[str]
-    reload_failed: bool
+    reload: Reload | None  # the latest
     associations: int
     workers: list[WorkerState]
     destinations: list[DestinationState]
@@ -96,6 +118,7 @@ class Snapshot:
     unknown_returns: dict[str, tuple[str, float]]  # as in `Shared`
     spool: SpoolState
     trends: Trends
+    drains: dict[str, float]  # the backlogs that are getting shorter: by queue, the seconds to go
 
     @property
     def warm_workers(self) -> int:

@@ -12,9 +12,9 @@ from .. import MB, VERSION
 from ..spool.history_records import Series
 from ..spool.overview import HeldGroup
 from . import wording
-from .health import Kind, Verdict, command
 from .held import remedy
 from .logs import printable
+from .verdict import Kind, Verdict, command
 
 SERIES_SHOWN = 50
 GROUPS_SHOWN = 20
@@ -33,10 +33,6 @@ class Records:
     per_minute: list[tuple[int, int]] = field(default_factory=list)
 
 
-def _ago(moment: float) -> str:
-    return f"{wording.duration(time.time() - moment)} ago"
-
-
 def _clock(moment: float) -> str:
     is_today = time.localtime(moment)[:3] == time.localtime()[:3]
     return time.strftime("%H:%M:%S" if is_today else "%Y-%m-%d %H:%M", time.localtime(moment))
@@ -51,7 +47,8 @@ _environment = jinja2.Environment(
     auto_reload=False,
 )
 _environment.filters |= {
-    "ago": _ago,
+    "age": wording.age,
+    "ago": lambda moment: f"{wording.age(moment)} ago",
     "clock": _clock,
     "count": "{:,}".format,
     "duration": wording.duration,

@@ -1,16 +1,19 @@
-"""What only shows over time: recent errors, a filling disk, and a worker that has stopped using its CPU."""
+"""What only shows over time: recent errors, a filling disk, a draining backlog, and a frozen worker."""
 
 import statistics
 import time
 from collections import deque
+from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
 
-from .snapshot import ERRORS_S, RESTARTS_S, Trends
+from .snapshot import ERRORS_S, RESTARTS_S, QueueState, Trends
 
 _SAMPLE_EVERY_S = 10
 _MIN_TREND_S = 900  # over less, one study would look like a trend
 FROZEN_AFTER_S = 4
+BACKLOG_AFTER_S = 300
+NEW_LOW_WITHIN_S = 600
 
 
 class _Sample(NamedTuple):
@@ -38,6 +41,35 @@ class Samples:
             worker_restarts=restarts - max((s.restarts for s in samples if now - s.at >= RESTARTS_S), default=0),
             full_in_s=full_in_s,
         )
+
+
+class _Length(NamedTuple):
+    at: float
+    items: int
+
+
+class Backlogs:
+    """A backlog is draining while it keeps reaching new lows. Fresh scans may lengthen it in between."""
+
+    def __init__(self) -> None:
+        self._seen: dict[str, tuple[_Length, _Length]] = {}  # by queue: when it was last blocked, and its low since
+
+    def drains(self, now: float, queues: Iterable[QueueState], blocked: set[str]) -> dict[str, float]:
+        """The seconds to go, for each backlog that is draining."""
+        seen, drains = {}, {}
+        for queue in queues:
+            if queue.oldest_s > BACKLOG_AFTER_S:
+                latest = _Length(now, queue.waiting)
+                first, low = self._seen.get(queue.name, (latest, latest))
+                if queue.name in blocked:
+                    first = low = latest
+                elif latest.items < low.items:
+                    low = latest
+                seen[queue.name] = first, low
+                if low.items < first.items and now - low.at < NEW_LOW_WITHIN_S:
+                    drains[queue.name] = latest.items * (now - first.at) / (first.items - low.items)
+        self._seen = seen
+        return drains
 
 
 class CpuWatch:

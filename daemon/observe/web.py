@@ -1,7 +1,6 @@
 """The HTTP endpoints on the metrics port."""
 
 import socket
-import sys
 import threading
 from collections.abc import Callable
 from contextlib import suppress
@@ -78,6 +77,4 @@ class WebServer(ThreadingHTTPServer):
         return True
 
     def handle_error(self, request: Any, client_address: Any) -> None:
-        error = sys.exception()
-        if isinstance(error, Exception) and not isinstance(error, ConnectionError):
-            logs.unexpected("web", error)
+        logs.unless_peer_left("web")

@@ -1,5 +1,7 @@
 """Times, counts and header values as the page, the log and the commands all write them."""
 
+import time
+
 from ..denoise.table import FILTERS
 from ..spool.history_records import Delivery, Series
 
@@ -22,6 +24,10 @@ def duration(seconds: float) -> str:
         if seconds >= 2 * size:
             return f"{seconds / size:.0f} {unit}"
     return f"{max(seconds, 0):.0f} s"
+
+
+def age(moment: float | None) -> str:
+    return duration(time.time() - (moment or 0))
 
 
 def counted(count: int, noun: str) -> str:

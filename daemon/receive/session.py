@@ -89,9 +89,9 @@ class Session(threading.Thread):
         reject(self.connection, *codes)
         return None
 
-    def _refused(self, label: str, explanation: str, **titles: str) -> None:
+    def _refused(self, label: str, explanation: str, instance: str = "", **titles: str) -> None:
         self._shared.metrics.refused.labels(label).inc()
-        self._shared.refusals.note(label, explanation, self._address, titles.get("calling", ""))
+        self._shared.refusals.note(label, explanation, self._address, titles.get("calling", ""), instance)
         logs.warning("refused", address=self._address, **titles, reason=label, detail=explanation)
 
     def _converse(self, request: Request, caller: Caller) -> None:
@@ -154,11 +154,12 @@ class Session(threading.Thread):
 
     def _store(self, association: Association, message: Message, caller: Caller) -> None:
         spare, self._spare_file = self._spare_file, None
+        instance = message.command.text("AffectedSOPInstanceUID")
         try:
             queues = store(self._shared, association, message, caller, spare)
         except NotStored as refusal:
             self._counts["refused"] += 1
-            self._refused(refusal.label, str(refusal), calling=caller.origin.calling)
+            self._refused(refusal.label, str(refusal), instance, calling=caller.origin.calling)
             association.respond(message, refusal.status, str(refusal))
         except Oversized as error:
             self._counts["refused"] += 1
@@ -169,7 +170,7 @@ class Session(threading.Thread):
             self._counts["stored"] += 1
             association.respond(message, SUCCESS)
             self._shared.spool.queues.wake(*queues)  # only now, or their threads would delay the answer
-            self._shared.refusals.note_stored(self._address, caller.origin.calling)
+            self._shared.refusals.note_stored(self._address, caller.origin.calling, instance)
             self._make_spare_file()
 
     def _make_spare_file(self) -> None:

@@ -5,29 +5,38 @@ import socket
 import pytest
 
 from quietscan.daemon.dimse.connection import DimseError
-from rig.catalogue import assert_one_derived_series, ct_series
+from rig.catalogue import assert_one_derived_series, changed, ct_series
 from rig.peers import Haproxy
 from rig.processes import HOST, until
 from rig.scripted import Scanner, send
 
 
-def test_a_series_split_over_two_nodes_one_killed_midway_ends_as_one_derived_series(stand):
-    pacs = stand.storescp("--fork").start()
+def test_a_sender_stays_on_one_node_until_it_dies_so_corrections_stand_and_a_split_series_is_one(stand):
+    pacs = stand.storescp("--fork")  # which keeps the last copy that it is sent
     settings = {"listen": {"proxies": Haproxy.source}, "senders": [{"ae_title": "SCANNER", "address": HOST}]}
-    first, second = nodes = [stand.node(pacs, **settings).start() for _ in range(2)]
+    nodes = [stand.node(pacs, **settings).start() for _ in range(2)]
     balancer = stand.add(Haproxy, [node.ready() for node in nodes]).start()
-    images = ct_series(24)
-    for worker in first.workers():
-        worker.suspend()
-    for image in images[:12]:
-        send(balancer, [image])
-    assert min(node.metric("received_total") for node in nodes) >= 4 and first.items(queue="filter")
+    early, late = (images := ct_series(12))[:6], images[6:]
+
+    def send_one_by_one(some, patient):
+        for image in some:
+            send(balancer, [changed(image, PatientID=patient)])
+
+    send_one_by_one(early, "wrong")
+    send_one_by_one(early, "right")
+    second, first = sorted(nodes, key=lambda node: node.metric("received_total"))
+    assert [node.metric("received_total") for node in (first, second)] == [12, 0]
     first.kill()
-    for image in images[12:]:
-        send(balancer, [image])
-    second.settle()
-    assert len(pacs.files()) < 48
-    assert first.start().settle() == []
+    until(lambda: "is DOWN" in balancer.log)
+    send_one_by_one(late, "wrong")
+    first.start()
+    until(lambda: "is UP" in balancer.log, 240)
+    send_one_by_one(late, "right")
+    assert [node.metric("received_total") for node in (first, second)] == [0, 12]
+
+    pacs.start()
+    assert first.settle() == second.settle() == []
+    assert {dataset.PatientID for dataset in pacs.datasets()} == {"right"}
     assert_one_derived_series(pacs.datasets(), {image.SOPInstanceUID for image in images})
     assert {event["address"] for node in nodes for event in node.events("association ended")} == {HOST}
     with pytest.raises(DimseError, match="Calling AE title"):

@@ -1,6 +1,5 @@
 """Metrics, alerts, the dashboard, and logs, with a real Prometheus."""
 
-import itertools
 import json
 import re
 import shutil
@@ -8,6 +7,7 @@ import subprocess
 import time
 from contextlib import closing
 from dataclasses import replace
+from types import SimpleNamespace
 from urllib.parse import urlencode
 
 import pytest
@@ -15,12 +15,13 @@ import yaml
 
 from needs import ROOT, program
 from quietscan.daemon.observe import contact, spool_watch
-from quietscan.daemon.observe.health import Kind
-from quietscan.daemon.observe.trends import Samples
+from quietscan.daemon.observe.snapshot import QueueState
+from quietscan.daemon.observe.trends import Backlogs, Samples
+from quietscan.daemon.observe.verdict import Kind
 from quietscan.daemon.spool.spool import Spool
 from rig.catalogue import ct, other, tomo
 from rig.node import fetch
-from rig.processes import HOST, Server
+from rig.processes import HOST, Server, until
 from rig.scripted import send
 
 MONITORING = ROOT / "monitoring"
@@ -38,10 +39,17 @@ class Prometheus(Server):
         files = [f"--config.file={self.folder}/prometheus.yml", f"--storage.tsdb.path={self.folder}/data"]
         return [program("prometheus"), *files, f"--web.listen-address={HOST}:{self.port}"]
 
-    def has_data(self, query):
+    def values(self, query):
+        query = query.replace("$instance", ".*").replace("$__rate_interval", "1m")
         code, body = fetch(self.port, "/api/v1/query?" + urlencode({"query": query}))
         assert code != 400, body
-        return code == 200 and any(row["value"][1] != "NaN" for row in json.loads(body)["data"]["result"])
+        rows = json.loads(body)["data"]["result"] if code == 200 else []
+        return [float(row["value"][1]) for row in rows if row["value"][1] != "NaN"]
+
+    def colours(self, tile):
+        steps = tile["fieldConfig"]["defaults"]["thresholds"]["steps"]
+        values = self.values(tile["targets"][0]["expr"])
+        return {[s["color"] for s in steps if s["value"] is None or value >= s["value"]][-1] for value in values}
 
 
 def test_every_alert_has_a_passing_case_and_a_runbook_entry():
@@ -52,17 +60,17 @@ def test_every_alert_has_a_passing_case_and_a_runbook_entry():
     assert re.findall(r"- alertname: (\w+)", (MONITORING / "alerts_test.yml").read_text()) == names
 
 
-def test_metrics_are_clean_documented_and_fill_every_dashboard_query(stand):
+def test_metrics_are_clean_documented_and_fill_the_dashboard_whose_tiles_turn_red_when_the_node_dies(stand):
     destinations = {"pacs": stand.pacs().start().entry(), "resting": stand.pacs().entry(paused=True)}
     node = stand.node(destinations=destinations).start().ready()
     prometheus = stand.add(Prometheus, node).start()
     panels = json.loads((MONITORING / "dashboard.json").read_text())["panels"]
     queries = [target["expr"] for panel in panels for target in panel["targets"]]
-    empty = {query.replace("$instance", ".*").replace("$__rate_interval", "1m") for query in queries}
+    empty = set(queries)
     for number in range(60):
         send(node, [ct(number), other(number), tomo(SOPInstanceUID=f"1.2.{number}")])
         time.sleep(0.5)
-        if not (empty := set(itertools.filterfalse(prometheus.has_data, empty))):
+        if not (empty := {query for query in empty if not prometheus.values(query)}):
             break
     assert len(queries) > 20 and empty == set()
     exposition = node.get("/metrics")[1]
@@ -73,17 +81,16 @@ def test_metrics_are_clean_documented_and_fill_every_dashboard_query(stand):
     assert {name for rule in ALERTS for name in re.findall(r"quietscan_\w+", rule["expr"])} <= names
     for noise in ("ct_noise_hu_sum", "nm_noise_percent_sum"):
         assert 0 < node.metric(noise, stage="after") < 0.7 * node.metric(noise, stage="before")
+    tiles = [panel for panel in panels if panel["type"] == "stat"]
+    until(lambda: all(prometheus.colours(tile) in ({"green"}, {"blue"}) for tile in tiles))
+    node.kill()
+    until(lambda: all(prometheus.colours(tile) == {"red"} for tile in tiles))
 
 
 def test_each_problem_that_is_more_than_a_notice_has_an_alert_and_every_problem_is_documented():
     alerted = {kind for rule in ALERTS for kind in re.findall(r'problem="(\w+)"', rule["expr"])}
-    assert set(Kind) - alerted == {
-        "starting",
-        "stopping",
-        "paused",
-        "slow",
-        "awaiting_commitment",
-    } and alerted <= set(Kind)
+    notices = {"starting", "stopping", "paused", "slow", "backlog", "awaiting_commitment", "catching_up"}
+    assert alerted == set(Kind) - notices
     assert all(f"`{kind}`" in (ROOT / "docs/monitoring.md").read_text() for kind in Kind)
 
 
@@ -100,13 +107,39 @@ def test_errors_and_restarts_are_forgotten_in_time_and_a_filling_disk_is_foresee
     assert trends[80].full_in_s is None and round(trends[200].full_in_s) == 8000
 
 
-def test_a_wait_that_timed_out_stays_unanswered_until_something_succeeds(monkeypatch):
-    monkeypatch.setattr(contact, "PATIENCE_S", -1)
-    peer = contact.Contact()
+def test_a_backlog_is_draining_only_while_it_keeps_reaching_new_lows():
+    backlogs = Backlogs()
+
+    def to_go_s(at, waiting, blocked=()):
+        return backlogs.drains(at, [QueueState("pacs", waiting, oldest_at=1)], set(blocked)).get("pacs")
+
+    assert [to_go_s(0, 10, ["pacs"]), to_go_s(3600, 5000, ["pacs"]), to_go_s(3700, 4500)] == [None, None, 900]
+    assert to_go_s(3800, 5100) and to_go_s(4000, 4100), "a fresh study raises no alarm"
+    assert to_go_s(4500, 4200) and not to_go_s(4700, 4150)
+
+
+@pytest.fixture
+def clock(monkeypatch):
+    now = SimpleNamespace(s=1000.0)
+    monkeypatch.setattr(contact, "time", SimpleNamespace(time=lambda: now.s, monotonic=lambda: now.s))
+    return now
+
+
+def test_a_peer_that_is_always_slow_is_not_taken_for_one_that_hangs(clock):
+    peer, overdue = contact.Contact(), []
+    for seconds in (6.5, 6.5, 12, 20, 20, 41):
+        with peer.attempt():
+            clock.s += seconds
+            overdue.append(bool(peer.state.unanswered_since))
+    assert overdue == [False] * 5 + [True]
+
+
+def test_a_wait_that_timed_out_stays_unanswered_until_something_succeeds(clock):
+    peer, began = contact.Contact(), clock.s
     with pytest.raises(TimeoutError), peer.attempt():
-        began = peer.state.unanswered_since
+        clock.s += 30
         raise TimeoutError
-    assert began and peer.state.unanswered_since == began
+    assert peer.state.unanswered_since == began
     assert peer.failed("no answer") and not peer.failed("no answer") and peer.state.failing_since == began
     assert peer.succeeded() and peer.state == contact.ContactState(peer.state.checked_at)
 

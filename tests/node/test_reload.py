@@ -2,9 +2,11 @@
 
 import pytest
 
+from quietscan.daemon.config.changes import changes
+from quietscan.daemon.config.schema import Config
 from quietscan.daemon.dimse.connection import DimseError
 from rig.catalogue import assert_one_derived_series, ct, ct_series, source_of
-from rig.node import CT_RULE
+from rig.node import CT_RULE, NM_RULE
 from rig.processes import HOST, free_port, until
 from rig.scripted import Scanner, send
 
@@ -24,6 +26,24 @@ def test_sighup_applies_rules_senders_and_destinations_without_dropping_an_assoc
     with pytest.raises(DimseError, match="Calling AE title not recognised"):
         Scanner(node)
     send(node, [ct(3)], calling="CT2")
+
+
+def test_a_reload_names_each_key_that_changed_and_quotes_no_list_or_url():
+    pacs, url = {"ae_title": "PACS", "host": HOST, "port": 104}, "https://archive.example.org/"
+    old = Config(destinations={"pacs": pacs, "old": pacs, "cloud": {"url": url}}, rules=[CT_RULE, NM_RULE])
+    new = Config(
+        destinations={"pacs": pacs | {"paused": True}, "cloud": {"url": url + "secret"}},
+        rules=[NM_RULE, CT_RULE | {"strength": "low", "match": {"PatientID": "77123"}}, {"name": "rest", "match": {}}],
+    )
+    assert list(changes(old, old)) == [] and list(changes(old, new)) == [
+        "destinations.pacs.paused: false to true",
+        "destinations.old: removed",
+        "destinations.cloud.url: changed",
+        "rules.ct.match: changed",
+        "rules.ct.strength: medium to low",
+        "rules.rest: added",
+        "rules: reordered",
+    ]
 
 
 def test_nothing_received_after_a_reload_goes_to_the_old_address(stand):

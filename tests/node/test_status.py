@@ -64,6 +64,7 @@ def troubled(tmp_path_factory):
         "forgetful": forgetful.start().entry(commitment=True),
         "cloud": {"url": f"http://{HOST}:{web.server_port}/dicom-web"},
         "fussy one": stand.pacs(lambda e: status(0xC001, comment) if e.dataset.Modality == "OT" else 0).start().entry(),
+        "slow": stand.pacs(lambda event: answer.wait(6.5) * 0).start().entry(),
         "idle": stand.pacs().start().entry(),
         "resting": stand.pacs().entry(paused=True),
     }
@@ -98,6 +99,7 @@ def troubled(tmp_path_factory):
         ("destination_down", {"destination": "cloud"}, r"cloud is down\n.*500"),
         ("commitment_failing", {"destination": "forgetful"}, r"forgetful has not committed 14 images\n.*0110"),
         ("refusing", {"reason": "unknown_sender"}, r"CT9 at 127.0.0.1 was refused once\n.*no entry in senders"),
+        ("slow", {}, r"slow is slow, with \d+ images waiting\n.*takes [67] s"),
         ("items_held", {"queue": "fussy one"}, r"3 items held in queue fussy one\n"),
         ("paused", {"destination": "resting"}, r"resting is paused, with 14 images waiting\n"),
     ],
@@ -115,9 +117,15 @@ def test_each_trouble_is_in_the_banner_with_its_cause_and_its_start_and_in_the_m
 def test_a_destination_is_up_only_if_it_answers_and_a_paused_one_raises_no_outage(troubled, browser):
     node, table = troubled, browser.show(troubled, WALL).text("#destinations")
     assert re.search(r"idle\s+up\s+\d+ (s|min) ago", table) and re.search(r"resting\s+paused", table)
-    assert [node.metric("destination_up", destination=name) for name in ("hung", "cloud", "idle")] == [0, 0, 1]
+    assert [node.metric("destination_up", destination=name) for name in ("hung", "cloud", "slow")] == [0, 0, 1]
     assert node.metric("problem", problem="destination_down", destination="resting") == 0
     assert 'destination_up{destination="resting"}' not in node.get("/metrics")[1]
+
+
+def test_check_does_not_pass_a_destination_that_echoes_but_fails_stores(troubled):
+    done = troubled.run("check")
+    assert re.search(r"^hung .*: STORES FAIL.* hung is not answering, with 14 images", done.stdout, re.M)
+    assert re.search(r"^slow .*: answers$", done.stdout, re.M) and "says: 3 items held in queue fussy" in done.stdout
 
 
 def test_each_series_shows_where_it_has_got_to_at_each_destination(troubled, browser):

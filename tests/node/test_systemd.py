@@ -4,12 +4,15 @@ import configparser
 import re
 import socket
 import subprocess
+import threading
 import time
+from contextlib import suppress
 
 import pytest
 
 from needs import ROOT, program
-from rig.processes import QUIETSCAN, until
+from quietscan.daemon.observe.control import NoAnswer, ask
+from rig.processes import QUIETSCAN, quietscan, until
 from rig.tuned import TunedNode
 
 UNIT = ROOT / "systemd/quietscan.service"
@@ -19,30 +22,48 @@ class Systemd:
     def __init__(self, node, address):
         self.socket, self.heard = socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM), []
         self.socket.bind(address.replace("@", "\0"))
-        self.socket.setblocking(False)
+        self.socket.settimeout(0.1)
         node.environment |= {"NOTIFY_SOCKET": address, "WATCHDOG_USEC": "400000"}
+        self.is_listening = True
+        threading.Thread(target=self._listen, daemon=True).start()
+
+    def _listen(self):
+        with self.socket:
+            while self.is_listening:
+                with suppress(TimeoutError):
+                    self.heard += self.socket.recv(4096).decode().splitlines()
 
     def count(self, line):
-        try:
-            while True:
-                self.heard += self.socket.recv(4096).decode().splitlines()
-        except BlockingIOError:
-            return self.heard.count(line)
+        return self.heard.count(line)
+
+    def kill(self):
+        self.is_listening = False
 
 
-@pytest.mark.parametrize("abstract", [False, True])
-def test_systemd_hears_ready_reloading_and_stopping(stand, abstract):
+def systemctl_reload(node):
+    """Runs what systemd would."""
+    (line,) = re.findall("^ExecReload=(.*)", UNIT.read_text(), re.M)
+    return quietscan(*line.replace("/etc/quietscan/config.yaml", str(node.config_path)).split()[1:])
+
+
+def test_systemd_hears_ready_reloading_and_stopping_and_a_reload_fails_if_the_node_refuses_the_file(stand):
     node = stand.node(stand.pacs())
-    systemd = Systemd(node, f"@quietscan-test-{node.port}" if abstract else str(stand.folder / "notify"))
+    systemd = stand.keep(Systemd(node, str(stand.folder / "notify")))
     node.launch()
     until(lambda: systemd.count("READY=1"))
     assert node.get("/readyz") == (200, "ok\n")
-    node.reload()
-    until(lambda: systemd.count("READY=1") == 2 and systemd.count("WATCHDOG=1") > 3)
-    node.process.terminate()
-    until(lambda: systemd.count("STOPPING=1"))
+    node.configure(limits={"associations": 7})
+    done = systemctl_reload(node)
+    assert done.returncode == 0 and done.stdout.endswith("applied; limits.associations: 128 to 7\n")
+    node.configure(spool={"path": "elsewhere"})  # valid, so only the node can know better
+    done = systemctl_reload(node)
+    assert done.returncode == 1 and "spool.path: changes only at a restart" in done.stderr
+    until(lambda: systemd.count("WATCHDOG=1") > 3)
+    assert node.stop() == 0 and until(lambda: systemd.count("STOPPING=1"))
     said = [line.partition("=")[0] for line in systemd.heard if line != "WATCHDOG=1"]
-    assert said == ["READY", "RELOADING", "MONOTONIC_USEC", "READY", "STOPPING"] and node.process.wait(30) == 0
+    assert said == ["READY", *["RELOADING", "MONOTONIC_USEC", "READY"] * 2, "STOPPING"]
+    with pytest.raises(NoAnswer, match="no node is running"):
+        ask(node.config_path, "reload")
 
 
 def test_the_watchdog_is_fed_only_while_the_stages_are_alive(stand):
@@ -56,11 +77,12 @@ def step(self):
         time.sleep(0.05)
 housekeeping.Housekeeper.step = step"""
     node = stand.add(TunedNode, stand.pacs(), constants={"stage.STUCK_AFTER_S": 4}, patch=blocks_while_jammed)
-    systemd = Systemd(node, f"@quietscan-test-{node.port}")
+    systemd = stand.keep(Systemd(node, f"@quietscan-test-{node.port}"))
     node.start()
     until(lambda: systemd.count("WATCHDOG=1"))
     jam.touch()
-    until(lambda: systemd.count("WATCHDOG=1") and node.events("stages stuck"))
+    until(lambda: node.events("stages stuck"))
+    time.sleep(0.2)
     fed = systemd.count("WATCHDOG=1")
     time.sleep(0.8)
     assert systemd.count("WATCHDOG=1") == fed
