@@ -8,13 +8,14 @@ import numpy as np
 from numpy.typing import NDArray
 from pydicom import Dataset, uid
 from pydicom.dataelem import DataElement, RawDataElement
+from pydicom.encaps import encapsulate
 from pydicom.tag import BaseTag
 
 from .. import MB
 from . import codecs
 from .elements import PIXEL_DATA, UNDEFINED
 from .errors import Damaged
-from .fragments import compressed_frames, with_offset_table
+from .fragments import compressed_frames
 from .framing import FILLER
 from .header import decoded_bytes
 from .syntaxes import is_decoded
@@ -167,7 +168,7 @@ def set_frames(dataset: Dataset, frames: NDArray[Any], syntax: uid.UID) -> None:
         _replace(dataset, frames.tobytes(), "OW" if layout.allocated > 8 else "OB", old_syntax, compressed=False)
     else:
         streams = (codecs.encode(np.ascontiguousarray(frame), layout.stored, syntax) for frame in frames)
-        _replace(dataset, with_offset_table(streams), "OB", old_syntax, compressed=True)
+        _replace(dataset, encapsulate(list(streams)), "OB", old_syntax, compressed=True)
     dataset.file_meta.TransferSyntaxUID = syntax
     if syntax.is_compressed and not np.array_equal(stored_frames(dataset), frames):
         raise Damaged("its pixels changed on being compressed")

@@ -1,5 +1,6 @@
 """Every decoder gives the stored values, and every encoder writes what other software reads."""
 
+import struct
 import subprocess
 import sys
 
@@ -18,7 +19,7 @@ from quietscan.daemon.dicom.header import Damaged, read_header
 from quietscan.daemon.dicom.syntaxes import DERIVED_SYNTAXES, transcoding_targets
 from quietscan.daemon.dicom.values import new_item
 from quietscan.daemon.dicom.writer import encoded
-from rig.catalogue import FIELD, changed, compressed, ct, hounsfield, other, tomo, write
+from rig.catalogue import FIELD, changed, compressed, ct, hounsfield, noisy_hu, other, tomo, write
 
 COMPRESSED = sorted({syntax for syntax in DERIVED_SYNTAXES.values() if syntax.is_compressed})
 FAMILIES = [uid.JPEGLosslessSV1, uid.JPEGLSLossless, uid.JPEG2000Lossless, uid.HTJ2KLossless, uid.RLELossless]
@@ -161,6 +162,95 @@ def test_a_frame_that_lacks_some_of_its_stream_is_never_filled_in(uncompressed, 
                 uncompressed(with_streams(dataset, syntax, [first, second[: len(second) // 2] + filler]))
         with pytest.raises(Damaged, match="not of the size"):
             uncompressed(changed(with_streams(dataset, syntax, [first, second]), Rows=35, Columns=37))
+
+
+def lossless_jpeg(values, predictor=1, cornell=False, restart_rows=0, padding="1"):
+    """T.81 annex H, with a code of five bits for each category."""
+    rows, columns = values.shape
+    values, coded, step = values.astype(int), b"", restart_rows or rows
+    for number, block in enumerate(values[start : start + step] for start in range(0, rows, step)):
+        bits = ""
+        for (row, column), value in np.ndenumerate(block):
+            a, b, c = block[row, column - 1], block[row - 1, column], block[row - 1, column - 1]
+            choices = (a, b, c, a + b - c, a + (b - c >> 1), b + (a - c >> 1), a + b >> 1)
+            difference = int(value - ((choices[predictor - 1] if column else b) if row else a if column else 32768))
+            difference = difference if cornell else (difference + 32768) % 65536 - 32768
+            size = abs(difference).bit_length()
+            extra = f"{(difference - (difference < 0)) % (1 << size):0{size}b}"
+            bits += f"{size:05b}" + (extra if 0 < size < 16 + cornell else "")
+        bits += padding * (-len(bits) % 8)
+        coded += bytes([0xFF, 0xD0 + (number - 1) % 8]) * bool(number)
+        coded += int(bits, 2).to_bytes(len(bits) // 8).replace(b"\xff", b"\xff\0")
+    segments = {
+        0xC3: struct.pack(">BHH4B", 16, rows, columns, 1, 1, 0x11, 0),
+        0xC4: bytes([0, 0, 0, 0, 0, 17, *[0] * 11, *range(17)]),
+        0xDD: struct.pack(">H", restart_rows * columns),
+        0xDA: bytes([1, 1, 0, predictor, 0, 0]),
+    }
+    opening = b"".join(struct.pack(">BBH", 0xFF, kind, len(data) + 2) + data for kind, data in segments.items())
+    return b"\xff\xd8" + opening + coded + b"\xff\xd9"
+
+
+def decoded(stream, shape, is_rle=False):
+    return codecs.decode(stream, (*shape, 1), 16, is_rle).samples[..., 0]
+
+
+def awkward_slices():
+    """Differences of 32768 or more: only in the first pixel, and wherever signed values cross zero."""
+    for seed in range(6):
+        hu = noisy_hu(16, seed)
+        yield np.where(hu < -900, 0, hu + 1024).astype("<u2") * (np.arange(256).reshape(16, 16) > 0)
+        yield hu.view("<u2")
+
+
+def test_lossless_jpeg_is_read_with_any_predictor_restarts_and_padding():
+    for values, predictor in zip(awkward_slices(), [*range(1, 8), *range(1, 6)], strict=True):
+        for options in ({}, {"restart_rows": 1}, {"restart_rows": 5}, {"padding": "0"}):
+            assert np.array_equal(decoded(lossless_jpeg(values, predictor, **options), values.shape), values)
+
+
+def test_cornells_lossless_jpeg_is_read_rightly_or_refused():
+    for values in awkward_slices():
+        assert np.array_equal(decoded(lossless_jpeg(values, cornell=True), values.shape), values)
+        for options in ({"predictor": 2}, {"restart_rows": 4}):
+            with pytest.raises(Damaged):
+                decoded(lossless_jpeg(values, cornell=True, **options), values.shape)
+
+
+@pytest.mark.parametrize(("name", "options"), [("cornell", ["+wc"]), ("size_swapped", [])])
+def test_jpeg_from_the_field_is_transcoded_as_dcmtk_decodes_it(tmp_path, name, options):
+    source = FIELD / f"other_images/ct_jpeg_{name}.dcm"
+    subprocess.run([program("dcmdjpeg"), *options, source, tmp_path / "theirs.dcm"], check=True)
+    transcode(source, tmp_path / "ours.dcm", uid.ImplicitVRLittleEndian)
+    assert load(tmp_path / "ours.dcm").PixelData == load(tmp_path / "theirs.dcm").PixelData
+
+
+@each("syntax", FAMILIES[:-1])
+def test_rows_and_columns_may_be_swapped_in_the_stream_but_not_in_the_header(syntax):
+    values = noisy_hu()[8:56].view("<u2")
+    assert np.array_equal(decoded(codecs.encode(values.reshape(64, 48), 16, syntax), (48, 64)), values)
+    sound = codecs.encode(values, 16, syntax)
+    with pytest.raises(Damaged, match="not of the size"):
+        decoded(sound, (64, 48))
+    if syntax == uid.JPEGLosslessSV1:
+        assert np.array_equal(decoded(sound.replace(b"\0\x30\0\x40", b"\0\x40\0\x30", 1), (48, 64)), values)
+
+
+@pytest.mark.parametrize("kind", ["lossless", "8 bits", "lossy", "RLE"])
+def test_a_decoder_that_ends_out_of_step_with_its_stream_has_failed(kind):
+    values = (noisy_hu() + 1024).astype("<u2")
+    stream = {
+        "lossless": lambda: codecs.encode(values, 16, uid.JPEGLosslessSV1),
+        "8 bits": lambda: codecs.encode((values >> 3).astype("u1"), 8, uid.JPEGLosslessSV1),
+        "lossy": lambda: bytes(imagecodecs.jpeg8_encode(values, level=95, bitspersample=12)),
+        "RLE": lambda: codecs.encode(values, 16, uid.RLELossless),
+    }[kind]()
+    assert decoded(stream, values.shape, kind == "RLE").shape == values.shape
+    middle = len(stream) // 2
+    repeated, marked = stream[:middle] + stream[middle - 200 :], stream[:middle] + b"\xff\xc8" + stream[middle:]
+    for spoiled in (repeated, marked, stream[:middle] + stream[middle + 200 :]):
+        with pytest.raises(Damaged):
+            decoded(spoiled, values.shape, kind == "RLE")
 
 
 def test_frames_are_neither_lost_nor_made_up_when_their_number_is_wrong(tmp_path, uncompressed):
