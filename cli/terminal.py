@@ -1,5 +1,6 @@
 """What every command shares with the person at the terminal: errors, plain text and progress bars."""
 
+import os
 from pathlib import Path
 from typing import Annotated
 
@@ -14,10 +15,32 @@ from quietscan.daemon.observe.wording import counted as counted
 out = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
 err = Console(markup=False, highlight=False, emoji=False, soft_wrap=True, stderr=True)
 
-ConfigOption = Annotated[
-    Path, typer.Option("--config", "-c", envvar="QUIETSCAN_CONFIG", metavar="FILE", help="The configuration file.")
-]
 DEFAULT_CONFIG = Path("config.yaml")
+INSTALLED_CONFIG = Path("/etc/quietscan/config.yaml")
+
+
+def _found(context: typer.Context, path: Path) -> Path:
+    """Where no file is named and this folder has none, the installed one.
+
+    Only its folder is looked for: a user who may not look inside should be told so, and not that there is no file.
+    """
+    source = context.get_parameter_source("config")
+    is_default = source is not None and source.name == "DEFAULT"
+    return INSTALLED_CONFIG if is_default and not os.path.lexists(path) and INSTALLED_CONFIG.parent.is_dir() else path
+
+
+ConfigOption = Annotated[
+    Path,
+    typer.Option(
+        "--config",
+        "-c",
+        envvar="QUIETSCAN_CONFIG",
+        metavar="FILE",
+        callback=_found,
+        show_default=f"{DEFAULT_CONFIG}, else {INSTALLED_CONFIG}",
+        help="The configuration file.",
+    ),
+]
 
 
 class CommandError(Exception):
