@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from ..denoise import ct
 from .reach import hidden_by
-from .rules import Rule, wildcard_matches
+from .rules import Rule, folded, wildcard_matches
 from .schema import Config
 
 
@@ -13,6 +13,7 @@ def warnings_about(config: Config) -> list[str]:
         *_unreachable_rules(config),
         *_pilots_that_get_everything(config),
         *_identities_that_cannot_store(config),
+        *_names_like_the_sources(config),
         *_weak_methods(config),
     ]
 
@@ -38,6 +39,21 @@ def _pilots_that_get_everything(config: Config) -> Iterator[str]:
                 yield f'{opening} the originals of rule "{rule.name}"; give that rule a `to`'
         if hidden_by(Rule.model_validate({"name": "rest", "match": {}}), config.rules) is None:
             yield f"{opening} every object that no rule matches; end with a rule {{name: rest, match: {{}}, to: ...}}"
+
+
+def _names_like_the_sources(config: Config) -> Iterator[str]:
+    for rule in config.rules:
+        if not rule.series_description:
+            continue
+        has_strength = rule.method == "adaptive" or rule.filter == ct.ADAPTER.name
+        added = rule.series_description.format(description="", label="denoised", strength=rule.strength * has_strength)
+        sources = (name for entry in rule.match if entry.keyword == "SeriesDescription" for name in entry.wanted)
+        is_bare = "{description}" in rule.series_description and not any(map(str.isalnum, added))
+        if is_bare or any(folded(str(name)) == folded(rule.series_description) for name in sources):
+            yield (
+                f'rule "{rule.name}" names derived series just like their sources, so a reader may take one for the '
+                "other; add {label} to its series_description"
+            )
 
 
 def _identities_that_cannot_store(config: Config) -> Iterator[str]:

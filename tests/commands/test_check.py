@@ -4,7 +4,11 @@ import os
 import subprocess
 from pathlib import Path
 
+import pytest
+
 from needs import ROOT, program
+from quietscan.daemon.config.advice import warnings_about
+from quietscan.daemon.config.load import load_config
 from rig.catalogue import ct, other, tomo, write_all
 from rig.node import CT_RULE, NM_RULE
 from rig.processes import QUIETSCAN, quietscan
@@ -53,6 +57,23 @@ def test_it_warns_of_an_unreachable_rule_and_excuses_a_paused_destination(stand)
     _, warning, pacs = done.stdout.splitlines()
     assert warning.startswith('WARNING: rule "heads" is unreachable') and 'move it above "ct"' in warning
     assert done.returncode == 0 and "paused; UNAVAILABLE" in pacs
+
+
+@pytest.mark.parametrize(
+    ("rule", "warns"),
+    [
+        ({"series_description": "{description}"}, True),
+        ({"series_description": " {description}."}, True),
+        ({"series_description": "{description} {strength}", "filter": "aar", "method": "paper"}, True),
+        ({"series_description": "Chest", "match": {"SeriesDescription": "CHEST"}}, True),
+        ({"series_description": "{description} {strength}"}, False),
+        ({"series_description": "Chest DN", "match": {"SeriesDescription": "Chest*"}}, False),
+        ({}, False),
+    ],
+)
+def test_it_warns_of_derived_series_that_are_named_like_their_sources(stand, rule, warns):
+    found = warnings_about(load_config(stand.node(stand.pacs(), rules=[CT_RULE | rule]).config_path))
+    assert ["just like their sources" in warning for warning in found] == [True] * warns
 
 
 def test_the_example_for_a_hospital_is_valid_and_draws_no_warning():
