@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(abspath $(VENV))/bin
 
-.PHONY: demo test lint clean
+.PHONY: demo test lint bundle clean
 
 demo: $(VENV)/.product
 	$(BIN)/quietscan demo
@@ -19,8 +19,15 @@ lint: $(VENV)/.dev
 	cd .imports && $(BIN)/lint-imports --no-cache ../pyproject.toml
 	cd .imports && $(BIN)/mypy --strict --config-file ../pyproject.toml quietscan
 
+# For a server with no network. The wheels suit this machine's Python and architecture, and a glibc as new as its own.
+bundle:
+	rm -rf build
+	$(PYTHON) -m venv build/pip
+	build/pip/bin/pip wheel --quiet --wheel-dir build/wheels . pip
+	$(PYTHON) bundle/pack.py build/wheels dist
+
 clean:
-	rm -rf $(VENV) build *.egg-info
+	rm -rf $(VENV) build dist *.egg-info
 
 $(VENV)/.product: pyproject.toml
 	$(PYTHON) -m venv $(VENV)
