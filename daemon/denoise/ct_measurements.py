@@ -66,6 +66,7 @@ _PLANNING = any_word(
     "(RT|XRT|RADIATION|THERAPY|TREATMENT|TX|SBRT|SRS|IMRT|BRACHY) (PLAN(NING)?|SIM(ULATION)?)",
     "CT SIM(ULATION)?|SIM(ULATION)? CT|^PLANNING CT",
     "^RT (HEAD( NECK)?|BRAIN|THORAX|ABDOMEN|PELVIS|PROSTATE|RESP)",
+    "4D CT (LUNG|THORAX|CHEST|RESP[A-Z]*)|(LUNG|THORAX|CHEST|RESP[A-Z]*) 4D CT",  # a tumour's motion with breathing
 )
 _SIMULATOR = any_word("RT", "GO SIM", "BIG BORE", "CONFIDENCE")  # models that are built for planning
 _DENSITY_KERNEL = re.compile(r"S[DM]\d\d")  # Siemens DirectDensity, which gives densities on a scale like HU

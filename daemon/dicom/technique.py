@@ -19,17 +19,20 @@ class Technique:
     def __init__(self, dataset: Dataset) -> None:
         self._dataset = dataset
         self._macros: dict[int, list[Dataset]] = defaultdict(list)
-        for group in items(dataset, "SharedFunctionalGroupsSequence") + items(
-            dataset, "PerFrameFunctionalGroupsSequence"
-        ):
+        self._read: dict[str, list[str]] = {}  # the receiving thread asks for some many times, for each image
+        shared = items(dataset, "SharedFunctionalGroupsSequence")
+        for group in shared + items(dataset, "PerFrameFunctionalGroupsSequence"):
             for macro in macros_in(group):
                 for tag in macro.keys():  # noqa: SIM118
                     self._macros[int(tag)].append(macro)
 
     def values(self, keyword: str) -> list[str]:
         """Each distinct value that the frames have, the first frame's first. The top level's comes last."""
-        holders = [*self._macros.get(int(Tag(keyword)), ()), self._dataset] if self._macros else [self._dataset]
-        return [value for value in dict.fromkeys(text(holder, keyword) for holder in holders) if value]
+        if keyword not in self._read:
+            macros = self._macros.get(int(Tag(keyword)), ()) if self._macros else ()
+            found = dict.fromkeys([text(holder, keyword) for holder in (*macros, self._dataset)])
+            self._read[keyword] = [value for value in found if value]
+        return self._read[keyword]
 
     def text(self, keyword: str) -> str:
         """The first frame's value; empty if there is none."""

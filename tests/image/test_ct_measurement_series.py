@@ -33,6 +33,7 @@ def passed_through(tmp_path, description, **attributes):
         *("Smart Prep Series", "SmartPrep", "locator", "tracker", "SureStart", "S&V", "Real Prep", "Bolus Tracking"),
         *("CA SCR", "Cardiac Ca Scr", "Perfusion 5.0 H20f", "DynMulti4D 5.0", "VPCT", "CTP 80kV", "Brain Perf"),
         *("QCT L1-L3", "Osteo 10.0 S80s", "BMD spine", "CTAC 3.75", "AC_CT_WB 5.0", "CT Atten Cor", "kV CBCT"),
+        *("4DCT Lung 50%", "Thorax_4D_CT"),
         *("RT Planning 2.0", "RT_Thorax 3.0 B31f", "CT Sim pelvis", "Radiotherapy planning", "DynaCT Head Nat Fill"),
     ],
 )
@@ -49,6 +50,7 @@ def test_the_vendors_names_pass_through(tmp_path, description):
         *("LUNG CA SCR", "LDCT_CA_SCR 2.5", "Ca Scr Lung", "Lung Ca Screening", "Abd r/o perf", "CTP404", "CTPA 1.0"),
         *("RT KNEE", "RT_SHOULDER", "CT AC joint", "Osteomyelitis foot", "TAVR planning CT", "Post radiotherapy"),
         *("Biopsy 2.4 B30s", "i-Sequence", "CT fluoro", "70 keV", "VNC", "Water enema", "Abdomen (water)"),
+        "Parathyroid 4DCT",
     ],
 )
 def test_diagnostic_series_are_filtered(tmp_path, description):
