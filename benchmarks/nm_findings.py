@@ -66,7 +66,7 @@ def measured(study: Study, denoise: Filter, seed: int = 0) -> dict[str, float]:
 
 
 def adaptive(study: Study, strength: str = "medium") -> Filter:
-    return lambda counts: studies.filtered(counts, study.acquisition, strength)
+    return lambda counts: study.filtered(counts, strength)
 
 
 def at_equal_error(study: Study, error: float, family: Callable[[float], Filter], settings: np.ndarray) -> Filter:

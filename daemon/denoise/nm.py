@@ -8,6 +8,7 @@ from pydicom import Dataset, uid
 
 from ..dicom.encoding import stored_frames, stored_range
 from ..dicom.nm_layout import Stack, read_layout
+from ..dicom.nm_resolution import pixel_spacing_mm, planar_resolution_mm
 from ..dicom.values import integer
 from .adapter import Adapter, Filtered, NoiseMeasure
 from .eligibility import SkipReason
@@ -25,30 +26,53 @@ def filtered_counts(
     """The whole counts that go into the derived image, for frames laid out as in `dataset`."""
     from quietscan.filters.nm import Spect, aar, whole_counts
 
-    frames, maximum = np.empty_like(counts), stored_range(dataset)[1]
+    frames, maximum, pixel_mm = np.empty_like(counts), stored_range(dataset)[1], pixel_spacing_mm(dataset)
     for stack in read_layout(dataset):
         acquisition = _acquisition(dataset, stack)
-        measured = counts[stack.frames if isinstance(acquisition, Spect) else stack.frames.ravel()]
-        filtered = aar(measured, method=method, strength=strength, acquisition=acquisition)
-        filtered = filtered.reshape(*stack.frames.shape, *counts.shape[1:])
+        is_spect = isinstance(acquisition, Spect)
+        filtered = aar(
+            counts[stack.frames if is_spect else stack.frames.ravel()],
+            method=method,
+            strength=strength,
+            acquisition=acquisition,
+            pixel_mm=pixel_mm,
+            resolution_mm=None if is_spect else planar_resolution_mm(dataset),
+        ).reshape(*stack.frames.shape, *counts.shape[1:])
         for view, times in enumerate(stack.frames.T):
             frames[times] = whole_counts(filtered[:, view], maximum=maximum, carry=method == "adaptive")
     return frames
 
 
+def caveat(dataset: Dataset) -> str:
+    """That the adaptive method filters some or all of the frames gently, and why. Empty if it does not."""
+    fault = next(filter(None, (_fault(dataset, stack) for stack in read_layout(dataset))), "")
+    return fault and f"filtered gently, because {fault}"
+
+
+def _fault(dataset: Dataset, stack: Stack) -> str:
+    """What keeps a stack from the full filter, if anything does."""
+    from quietscan.filters.nm import Spect
+
+    if pixel_spacing_mm(dataset) is None:
+        return "Pixel Spacing is missing or not above 0"
+    if stack.angles_deg is None:
+        return stack.fault
+    # A lesion may show only in the sum of several rotations, which must not mix, as they differ in time.
+    if integer(dataset, "NumberOfRotations") > 1:
+        return "Number of Rotations is above 1"
+    return Spect(stack.angles_deg).obstacle(integer(dataset, "Rows"), integer(dataset, "Columns"))
+
+
 def _acquisition(dataset: Dataset, stack: Stack) -> "Acquisition | None":
     from quietscan.filters.nm import Dynamic, Gated, Spect, Unordered
 
-    if stack.kind == "static":
-        return None
+    if _fault(dataset, stack):
+        return Unordered()
+    if stack.angles_deg is not None:
+        return Spect(stack.angles_deg)
     if stack.kind == "dynamic":
         return Dynamic(stack.phases)
-    if stack.kind == "gated":
-        return Gated()
-    # A lesion may show only in the sum of several rotations, which must not mix, as they differ in time.
-    if stack.angles_deg is not None and integer(dataset, "NumberOfRotations") <= 1:
-        return Spect(stack.angles_deg)
-    return Unordered()
+    return Gated() if stack.kind == "gated" else None
 
 
 def _run(dataset: Dataset, settings: Settings) -> Filtered | SkipReason:
@@ -58,9 +82,9 @@ def _run(dataset: Dataset, settings: Settings) -> Filtered | SkipReason:
     if reason := counts_skip_reason(dataset, counts):
         return reason
     frames = filtered_counts(dataset, counts, settings.method, settings.strength)
-    strength = settings.strength if settings.method == "adaptive" else None
-    identity = Identity(ADAPTER.name, settings.method, ALGORITHM_VERSION, strength)
-    return Filtered(frames, identity, _roughness(counts), _roughness(frames))
+    is_adaptive = settings.method == "adaptive"
+    identity = Identity(ADAPTER.name, settings.method, ALGORITHM_VERSION, settings.strength if is_adaptive else None)
+    return Filtered(frames, identity, _roughness(counts), _roughness(frames), caveat(dataset) if is_adaptive else "")
 
 
 def _roughness(frames: NDArray[Any]) -> float:

@@ -7,8 +7,9 @@ from typing import Literal
 import numpy as np
 from numpy.typing import NDArray
 from pydicom import Dataset
+from pydicom.datadict import dictionary_description
 
-from .nm_orbit import view_angles
+from .nm_orbit import UnknownOrbitError, view_angles
 from .values import frame_count, integer, items, number, numbers, texts
 
 Indices = NDArray[np.int64]
@@ -55,6 +56,7 @@ class Stack:
     starts_s: Floats | None = None  # dynamic, if the header gives every phase's frame duration
     durations_s: Floats | None = None
     angles_deg: Floats | None = None  # tomo, if the header gives a consistent parallel-hole orbit
+    fault: str = ""  # why the kind is "unknown", or a tomo has no angles
 
 
 def nm_type(dataset: Dataset) -> str:
@@ -65,12 +67,16 @@ def read_layout(dataset: Dataset) -> list[Stack]:
     """The object's stacks. Every frame is in exactly one."""
     count = frame_count(dataset)
     kind, time_axes, view_axes = _ORDERS.get(nm_type(dataset), ("unknown", (), ()))
-    vectors = _vectors(dataset)
+    vectors, fault = _vectors(dataset)
     if kind == "static":  # each frame stands alone, so the vectors only name it
-        windows, detectors = (np.ones(count, int) if vectors is None else vectors[name] for name in ("window", "head"))
+        windows, detectors = vectors["window"], vectors["head"]
         return [Stack(kind, np.array([[n]]), int(windows[n]), (int(detectors[n]),)) for n in range(count)]
-    if kind == "unknown" or vectors is None or _ranks(vectors, tuple(_VECTORS)).max() + 1 < count:
-        return list(_unknown(np.arange(count)))
+    if kind == "unknown":
+        fault = "Image Type names no acquisition"
+    if fault or _ranks(vectors, tuple(_VECTORS)).max() + 1 < count:
+        return list(
+            _unknown(np.arange(count), fault or f"{_named(view_axes or time_axes)} is missing or repeats a frame")
+        )
     apart = _ranks(vectors, tuple(name for name in _VECTORS if name not in time_axes + view_axes))
     stacks: list[Stack] = []
     for members in np.split(np.argsort(apart, kind="stable"), np.cumsum(np.bincount(apart))[:-1]):
@@ -78,31 +84,32 @@ def read_layout(dataset: Dataset) -> list[Stack]:
         times, views = _ranks(own, time_axes), _ranks(own, view_axes)
         window, heads = int(own["window"][0]), tuple(np.unique(own["head"]).tolist())
         if (times.max() + 1) * (views.max() + 1) != len(members):  # some gate lacks some view
-            stacks += _unknown(members, window)
+            stacks += _unknown(members, "Time Slot Vector does not give every gate every view", window)
             continue
         frames = members[np.lexsort((views, times))].reshape(times.max() + 1, -1)
         if kind == "dynamic":
             phases = vectors["phase"][frames[:, 0]]
             stacks.append(Stack(kind, frames, window, heads, phases, *_timing(dataset, phases)))
         elif kind == "tomo":
-            angles = view_angles(
-                dataset, int(own["rotation"][0]), vectors["head"][frames[0]], vectors["view"][frames[0]]
-            )
-            stacks.append(Stack(kind, frames, window, heads, angles_deg=angles))
+            places = int(own["rotation"][0]), vectors["head"][frames[0]], vectors["view"][frames[0]]
+            try:
+                stacks.append(Stack(kind, frames, window, heads, angles_deg=view_angles(dataset, *places)))
+            except UnknownOrbitError as error:
+                stacks.append(Stack(kind, frames, window, heads, fault=str(error)))
         else:
             stacks.append(Stack(kind, frames, window, heads))
     return stacks
 
 
-def _vectors(dataset: Dataset) -> dict[str, Indices] | None:
-    """Every vector's value for each frame, 1 where it does not apply. None if a needed one is absent or damaged."""
-    count, vectors = frame_count(dataset), {}
+def _vectors(dataset: Dataset) -> tuple[dict[str, Indices], str]:
+    """Every vector's value for each frame, and what is wrong if one cannot be read. That one is all 1, as if unused."""
+    count, vectors, fault = frame_count(dataset), {}, ""
     for name, (keyword, total) in _VECTORS.items():
         values = numbers(dataset, keyword)
         if len(values) != count and (texts(dataset, keyword) or (total and integer(dataset, total) > 1)):
-            return None
-        vectors[name] = np.clip(values or [1] * count, 0, 2**31).astype(np.int64)
-    return vectors
+            fault = f"{_named((name,))} does not have a value for each frame"
+        vectors[name] = np.clip(values if len(values) == count else [1] * count, 0, 2**31).astype(np.int64)
+    return vectors, fault
 
 
 def _ranks(vectors: dict[str, Indices], names: tuple[str, ...]) -> Indices:
@@ -111,8 +118,12 @@ def _ranks(vectors: dict[str, Indices], names: tuple[str, ...]) -> Indices:
     return np.unique(np.stack(columns, axis=1), axis=0, return_inverse=True)[1].ravel()
 
 
-def _unknown(frames: Indices, window: int = 1) -> Iterator[Stack]:
-    return (Stack("unknown", np.array([[frame]]), window) for frame in frames)
+def _named(axes: tuple[str, ...]) -> str:
+    return " or ".join(dictionary_description(_VECTORS[axis][0]) for axis in axes)
+
+
+def _unknown(frames: Indices, fault: str, window: int = 1) -> Iterator[Stack]:
+    return (Stack("unknown", np.array([[frame]]), window, fault=fault) for frame in frames)
 
 
 def _timing(dataset: Dataset, phases: Indices) -> tuple[Floats, Floats] | tuple[None, None]:

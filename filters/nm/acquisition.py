@@ -2,7 +2,11 @@
 
 from dataclasses import dataclass
 
+import numpy as np
 from numpy.typing import ArrayLike
+
+_FEWEST_ANGLES = 12
+_LARGEST_SIDE = 256  # of a volume, several of which are held at once
 
 
 @dataclass(frozen=True)
@@ -28,6 +32,14 @@ class Spect:
     """
 
     angles_deg: ArrayLike
+
+    def obstacle(self, rows: int, columns: int) -> str:
+        """Why such views cannot be searched in their reconstruction, and so are filtered gently. Empty if they can."""
+        if len(np.unique(np.round(np.asarray(self.angles_deg, np.float64), 1) % 360)) < _FEWEST_ANGLES:
+            return f"the views are from fewer than {_FEWEST_ANGLES} angles"
+        if rows * columns**2 > _LARGEST_SIDE**3:
+            return f"Rows and Columns make a volume of over {_LARGEST_SIDE} x {_LARGEST_SIDE} x {_LARGEST_SIDE} voxels"
+        return ""
 
 
 @dataclass(frozen=True)

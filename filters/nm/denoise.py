@@ -1,18 +1,20 @@
 """The filter's front door: check the input and hand it to one of the two methods."""
 
+from numbers import Real
 from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from .acquisition import Acquisition, Dynamic, Spect
+from .adaptive.band import finding_fwhm
 from .adaptive.method import filter_stack
 from .adaptive.strength import TUNINGS, Strength
 from .frames import Floats, as_counts
 from .paper import PaperSettings, Region, filter_frame
 
 # Part of every derived UID: raise it whenever either method, or the rounding, gives different pixels.
-ALGORITHM_VERSION = 2
+ALGORITHM_VERSION = 3
 
 Method = Literal["adaptive", "paper"]
 
@@ -23,6 +25,8 @@ def aar(
     method: Method = "adaptive",
     strength: Strength = "medium",
     acquisition: Acquisition | None = None,
+    pixel_mm: float | None = None,
+    resolution_mm: float | None = None,
     region: Region = PaperSettings.region,
     block_size: int = PaperSettings.block_size,
     overlap: float = PaperSettings.overlap,
@@ -36,11 +40,14 @@ def aar(
     `method="adaptive"` keeps what a reader can see, keeps each frame's total and is never negative.
 
     - `strength`: "low" leaves more of the noise. "high" is smoother, and can weaken faint findings.
-    - `acquisition`: what the stack is: `Dynamic`, `Gated`, `Spect` or `Unordered`. Without it, the frames are taken to
-      be consecutive views or times of one detector, and less noise is usually removed.
+    - `acquisition`: what the stack is: `Dynamic`, `Gated`, `Spect` or `Unordered`. Without it, a stack of several
+      frames is filtered gently, as `Unordered`.
+    - `pixel_mm`: the pixel spacing, which sets the band of frequencies that is left alone for the sake of findings.
+      Without it, the frame is taken to span a whole large camera. Give it for a padded or tiled image.
+    - `resolution_mm`: the camera's FWHM at the organ. It matters only where it is under 10 mm, and widens the band.
 
-    `method="paper"` is the published filter, frame by frame. It keeps none of those promises, and ignores `strength`
-    and `acquisition`. Its parameters default to the paper's best:
+    `method="paper"` is the published filter, frame by frame. It keeps none of those promises, and ignores the options
+    above. Its parameters default to the paper's best:
 
     - `region`: the neighbours that predict a pixel: "cross" (the four orthogonal ones), "3x3" or "5x5".
     - `block_size`: the side, in pixels, of the blocks that each get a model.
@@ -52,6 +59,7 @@ def aar(
     """
     stack = _as_frames(np.asarray(counts), acquisition)
     settings = PaperSettings(region, block_size, overlap, iterations, error_term)
+    fwhm = finding_fwhm(stack.shape[1:], _length(pixel_mm, "pixel_mm"), _length(resolution_mm, "resolution_mm"))
     if strength not in TUNINGS:
         raise ValueError(f'strength must be "low", "medium" or "high", not {strength!r}')
     if method == "paper":
@@ -61,7 +69,7 @@ def aar(
     elif settings != PaperSettings():
         raise ValueError('region, block_size, overlap, iterations and error_term need method="paper"')
     else:
-        filtered = filter_stack(stack, acquisition, TUNINGS[strength])
+        filtered = filter_stack(stack, acquisition, fwhm, TUNINGS[strength])
     return filtered.reshape(np.shape(counts))
 
 
@@ -77,6 +85,12 @@ def _as_frames(counts: NDArray[Any], acquisition: Acquisition | None) -> Floats:
     if isinstance(acquisition, Dynamic) and acquisition.phases is not None:
         _check_each(acquisition.phases, "phases", len(stack), "frame")
     return stack
+
+
+def _length(value: float | None, name: str) -> float | None:
+    if value is not None and not (isinstance(value, Real) and 0 < value < np.inf):
+        raise ValueError(f"{name} must be one number of millimetres above 0, not {value!r}")
+    return None if value is None else float(value)
 
 
 def _check_each(values: ArrayLike, name: str, count: int, noun: str) -> None:

@@ -18,7 +18,7 @@ def test_it_echoes_each_destination_and_explains_each_file(stand):
     destinations = {"pacs": stand.storescp().start().entry(), "viewer": stand.pacs().entry()}
     rules = [CT_RULE | {"name": "ct1", "match": {"CallingAETitle": "CT1", "Modality": "CT"}, "to": "pacs"}, NM_RULE]
     node = stand.node(destinations=destinations, rules=rules)
-    folder = write_all([ct(), tomo(), ct(RescaleType="MGML"), other()], stand.folder / "files")
+    folder = write_all([ct(), tomo(views=12), ct(RescaleType="MGML"), other()], stand.folder / "files")
     done = node.run("check", folder, "--calling", "CT1")
     valid, pacs, viewer, *files = done.stdout.splitlines()
     assert done.returncode == 1 and valid.endswith("valid, with 2 rules and 2 destinations")

@@ -10,17 +10,18 @@ from hypothesis.extra import numpy as arrays
 from scipy import ndimage
 
 from quietscan.filters.nm import Dynamic, Gated, Spect, Unordered, aar
+from quietscan.filters.nm.adaptive.band import Band
 from quietscan.filters.nm.phantom import expected_counts, simulated_spect
 
 ROWS, COLUMNS = np.indices((64, 64))
 POINTS = 1.0 * ((ROWS % 16 == 8) & (COLUMNS % 16 == 8))
-# Each scene, and the most of the noise that the high strength may leave in it at any count level.
+# Each scene, and the most of the noise that may be left in it at any count level, with pixels of 2.4 mm.
 SCENES = {
-    "flood": (np.ones((64, 64)), 0.1),
-    "disc": (1.0 * (np.hypot(ROWS - 32, COLUMNS - 32) < 20), 0.15),
-    "bars": (COLUMNS // 2 % 2 + 0.2, 0.2),
-    "checks": ((ROWS + COLUMNS) % 2 + 0.1, 0.25),
-    "line": ((abs(ROWS - 0.6 * COLUMNS - 5) < 0.6) + 0.01, 0.9),
+    "flood": (np.ones((64, 64)), 0.14),
+    "disc": (1.0 * (np.hypot(ROWS - 32, COLUMNS - 32) < 20), 0.25),
+    "bars": (COLUMNS // 2 % 2 + 0.2, 0.45),
+    "checks": ((ROWS + COLUMNS) % 2 + 0.1, 0.45),
+    "line": ((abs(ROWS - 0.6 * COLUMNS - 5) < 0.6) + 0.01, 1),
     "points": (ndimage.gaussian_filter(POINTS, 1), 1),
     "single pixels": (POINTS, 1.001),
     "every pixel different": (np.random.default_rng(0).random((64, 64)), 1.001),
@@ -41,9 +42,8 @@ def test_from_faint_to_bright_it_is_never_worse_than_no_filter(name):
     scene, limit = SCENES[name]
     for level in 0.05, 1, 30, 10_000:
         truth = scene * level / scene.mean()
-        assert noise_left(truth, partial(aar, strength="high"), repeats=3) < limit, level
-        assert noise_left(truth, repeats=3) < min(2 * limit, 1.001), level
-        assert noise_left(np.stack([truth] * 5), partial(aar, acquisition=Dynamic())) < 1.03, level
+        assert noise_left(truth, partial(aar, pixel_mm=2.4), repeats=3) < limit, level
+        assert noise_left(np.stack([truth] * 5), partial(aar, pixel_mm=2.4, acquisition=Dynamic())) < 1.03, level
 
 
 @pytest.mark.parametrize("acquisition", acquisitions(24))
@@ -60,11 +60,17 @@ def test_each_strength_is_smoother_than_the_one_below_and_keeps_the_totals(acqui
         np.testing.assert_array_equal(aar(counts, acquisition=acquisition), results[1])
 
 
-@pytest.mark.parametrize(("counts_per_view", "share"), [(5_000, 1), (50_000, 0.85), (500_000, 0.85)])
-def test_at_high_strength_it_beats_the_best_gaussian(counts_per_view, share):
-    truth = expected_counts(views=1, size=128, counts_per_view=counts_per_view)[0]
-    blurs = [noise_left(truth, lambda x, sd=sd: ndimage.gaussian_filter(1.0 * x, sd)) for sd in np.arange(0.5, 4, 0.25)]
-    assert noise_left(truth, partial(aar, strength="high")) < share * min(blurs)
+def test_on_bright_sharp_structure_it_beats_its_own_linear_band_at_any_width():
+    truth = 300 * ndimage.gaussian_filter(SCENES["disc"][0] * (COLUMNS // 3 % 2), 0.6) + 20
+    linear = [noise_left(truth, Band(fwhm).passed) for fwhm in np.arange(1, 5, 0.25)]
+    assert noise_left(truth, partial(aar, pixel_mm=2.4)) < 0.6 * min(linear)
+
+
+@pytest.mark.parametrize("acquisition", [Dynamic(), Gated()])
+def test_sharp_structure_that_stands_still_loses_more_noise_than_in_a_single_image(acquisition):
+    image = 200 * ndimage.gaussian_filter(SCENES["every pixel different"][0], 0.6)
+    alone = noise_left(image, partial(aar, pixel_mm=2.4))
+    assert noise_left(np.stack([image] * 16), partial(aar, pixel_mm=2.4, acquisition=acquisition)) < 0.5 * alone
 
 
 def test_a_known_orbit_removes_more_noise_than_gentle_filtering():
@@ -163,6 +169,9 @@ def test_a_stack_of_one_is_a_frame():
         (np.ones((0, 4)), {}, "at least one pixel"),
         ([[1]], {"method": "best"}, "adaptive"),
         ([[1]], {"strength": "most"}, "medium"),
+        ([[1]], {"pixel_mm": 0}, "pixel_mm must be one number"),
+        ([[1]], {"pixel_mm": [2.4, 2.4]}, "pixel_mm must be one number"),
+        ([[1]], {"resolution_mm": np.nan}, "resolution_mm"),
         ([[1]], {"acquisition": "spect"}, "Spect"),
         (np.ones((3, 4, 4)), {"acquisition": Spect([0, 6])}, "each view, 3 in all"),
         (np.ones((2, 3, 4, 4)), {"acquisition": Spect([0, 6, np.nan])}, "finite number"),

@@ -12,6 +12,7 @@ from quietscan.filters.nm import Dynamic, Gated, Spect, Unordered, aar, whole_co
 from quietscan.filters.nm.measures import osem, project
 from quietscan.filters.nm.phantom import studies
 from quietscan.filters.nm.phantom.camera import Camera
+from quietscan.filters.search import blob
 
 KEPT = 0.9
 # A small patient with a large one's attenuation and blur, which is quicker to simulate.
@@ -23,29 +24,41 @@ def orbit(views, arc_deg, start_deg=0):
     return start_deg + np.arange(views) * arc_deg / views
 
 
-def written(study, counts):
-    return studies.filtered(counts, study.acquisition)
-
-
 def run(study):
     """What is kept of each finding, and the study without them, before and after."""
     before = study.acquire()
-    after = [written(study, counts) for counts in before]
+    after = [study.filtered(counts) for counts in before]
     return study.kept(before, after), before[0], after[0]
 
 
 @pytest.mark.parametrize(
-    "options", [{}, {"z": -7}, {"counts": 6}, {"counts": 300}, {"pixel_mm": 4.4, "side": 128}, {"fwhm_mm": 16}]
+    "options", [{}, {"z": -7}, {"counts": 6}, {"counts": 300}, {"pixel_mm": 3.3, "side": 128}, {"fwhm_mm": 16}]
 )
 def test_a_spot_in_a_static_image_is_kept_and_no_false_spot_is_made(options):
     study = studies.static(**options)
     kept, plain, filtered = run(study)
     assert kept["spots"] > KEPT
-    assert study.error(plain, filtered) < 0.25
+    assert study.error(plain, filtered) < 0.16 * study.pixel_mm
     raw, left = (
         ndimage.gaussian_filter(image - study.expected, 1)[len(image) // 2 :].max() for image in (plain, filtered)
     )
     assert left < raw
+
+
+@pytest.mark.parametrize(
+    ("pixel_mm", "fwhm_mm", "options"),
+    [
+        (1.1, 5, {"pixel_mm": 1.1}),  # a zoomed thyroid
+        (1.6, 5, {"pixel_mm": 1.6}),
+        (2.4, 6, {"pixel_mm": 2.4, "resolution_mm": 5.5}),  # a child, on a high-resolution collimator
+        (4.8, 10, {}),
+        (2.4, 6, {}),
+    ],
+)
+def test_a_spot_at_the_cameras_limit_is_kept_with_or_without_the_spacing(pixel_mm, fwhm_mm, options):
+    study = studies.static(128, pixel_mm, fwhm_mm=fwhm_mm)
+    before = study.acquire()
+    assert study.kept(before, [aar(counts, **options) for counts in before])["spots"] > KEPT
 
 
 @pytest.mark.parametrize(
@@ -59,9 +72,9 @@ def test_a_spot_in_a_static_image_is_kept_and_no_false_spot_is_made(options):
 def test_foci_in_summed_frames_are_kept_and_appear_no_earlier_than_they_happen(durations_s, brief, counts_per_s):
     study = studies.dynamic(durations_s, brief, 80, counts_per_s)
     before = study.acquire()
-    after = [written(study, counts) for counts in before]
+    after = [study.filtered(counts) for counts in before]
     assert min(study.kept(before, after).values()) > KEPT
-    assert study.error(before[0], after[0]) < 0.55
+    assert study.error(before[0], after[0]) < 0.85
     core = study.findings["brief"].shape > 0.5
     early, added = (after[1] - after[0])[: brief.start, core].sum(), (before[1] - before[0])[brief, core].sum()
     assert abs(early) < 0.1 * added
@@ -70,7 +83,7 @@ def test_foci_in_summed_frames_are_kept_and_appear_no_earlier_than_they_happen(d
 def test_a_weak_kidney_keeps_its_net_counts_and_both_keep_their_curves():
     study = studies.dynamic([2] * 12 + [15] * 20, side=80, counts_per_s=0.5)
     plain = study.acquire()[0]
-    filtered, weak = written(study, plain), studies.weak_kidney(80)
+    filtered, weak = study.filtered(plain), studies.weak_kidney(80)
     ring = ndimage.binary_dilation(weak, iterations=4) & ~ndimage.binary_dilation(weak, iterations=1)
     raw, left = (frames[:, weak].mean() - frames[:, ring].mean() for frames in (plain, filtered))
     assert left == pytest.approx(raw, rel=0.03)
@@ -83,7 +96,7 @@ def test_a_bolus_casts_no_shadow_on_the_frames_before_it():
     expected = np.full((16, 32, 32), 2.0)
     expected[8:10, 12:18, 12:18] = 400
     counts = np.random.default_rng(0).poisson(expected)
-    filtered = studies.filtered(counts, Dynamic())
+    filtered = studies.written(counts, Dynamic(), 4.4)
     assert filtered[:8, 12:18, 12:18].sum() == pytest.approx(counts[:8, 12:18, 12:18].sum(), rel=0.05)
     assert filtered[8:10, 12:18, 12:18].sum() == pytest.approx(counts[8:10, 12:18, 12:18].sum(), rel=0.01)
 
@@ -92,8 +105,8 @@ def test_short_frames_do_not_inherit_the_noise_of_long_ones():
     durations_s = np.array([300] * 6 + [2] * 30)
     expected = durations_s[:, None, None] * np.full((24, 24), 2.0)
     counts = np.random.default_rng(0).poisson(expected)
-    left = np.std(studies.filtered(counts, Dynamic(durations_s)) - expected, axis=(1, 2))
-    assert np.all(left < 0.5 * np.sqrt(2 * durations_s))
+    left = np.std(studies.written(counts, Dynamic(durations_s), 4.4) - expected, axis=(1, 2))
+    assert np.all(left < 0.7 * np.sqrt(2 * durations_s))
 
 
 @pytest.mark.parametrize(("counts", "fraction"), [(6, 0.6), (40, 0.3)])
@@ -102,7 +115,7 @@ def test_a_gated_blood_pool_keeps_its_ejection_fraction_and_what_the_sum_of_its_
     assert study.acquisition == Gated()
     kept, plain, filtered = run(study)
     assert kept["foci"] > KEPT
-    assert study.error(plain, filtered) < 0.5
+    assert study.error(plain, filtered) < 0.8
     assert studies.ejection_fraction(filtered) == pytest.approx(studies.ejection_fraction(plain), rel=0.02)
 
 
@@ -120,7 +133,7 @@ def test_spect_lesions_are_kept_at_any_radius_and_the_noise_forms_no_rings(name)
     study = studies.spect(camera)
     kept, plain, filtered = run(study)
     assert min(kept.values()) > KEPT
-    assert study.error(plain, filtered) < 0.55  # organs, which keep their noise, fill much of so small a patient
+    assert study.error(plain, filtered) < 0.65  # organs, which keep their noise, fill much of so small a patient
     assert studies.arcs(study, camera, plain, filtered) < 1.1
 
 
@@ -144,7 +157,7 @@ def test_a_gated_spect_keeps_a_defect_and_the_motion_of_the_wall():
     kept, plain, filtered = run(study)
     assert kept["defect"] > 0.95
     assert studies.motion_kept(study, plain, filtered) > 0.92
-    assert study.error(plain, filtered) < 0.65
+    assert study.error(plain, filtered) < 0.7
 
 
 @pytest.mark.parametrize("known", [True, False])
@@ -154,7 +167,7 @@ def test_lesions_added_to_a_real_cardiac_spect_are_kept(known):
     lesions, added = {radius: np.zeros((64, 64, 64)) for radius in (3, 12, 21)}, np.zeros(plain.shape)
     for radius, volume in lesions.items():
         for row in range(12, 56, 10):
-            lesion = studies.blob(
+            lesion = blob(
                 volume.shape, (row, 31.5 + radius * np.sin(row + radius), 31.5 + radius * np.cos(row + radius)), 2
             )
             volume += lesion

@@ -5,12 +5,14 @@ import pytest
 from scipy import ndimage
 
 from quietscan.filters.nm.adaptive import prediction
+from quietscan.filters.nm.adaptive.band import Band
 from quietscan.filters.nm.adaptive.blocks import add_blend, block_products, widen
 from quietscan.filters.nm.adaptive.orbit import Orbit
 from quietscan.filters.nm.adaptive.pilot import _bands, pilot_estimate
 from quietscan.filters.nm.adaptive.prediction import PREDICTORS
 from quietscan.filters.nm.adaptive.smoothing import MARGIN, Step, mean_over, means_over, square
 from quietscan.filters.nm.projector import Projector, disc
+from quietscan.filters.search import blob
 
 # Counts in a field with a hole, and the dead margin that the kernels need.
 LIVE = np.zeros((12, 16 + MARGIN), np.float32)
@@ -103,14 +105,17 @@ def test_the_projector_interpolates_linearly_and_its_back_projection_is_the_tran
     np.testing.assert_allclose(projector.back(sinogram), np.einsum("vbn,vbs->ns", matrix, sinogram), atol=1e-5)
 
 
-@pytest.mark.parametrize(
-    ("angles_deg", "arcs"),
-    [
-        (100 + 30.0 * np.arange(12), [range(6), range(6, 12)]),
-        (100 - 30.0 * np.arange(12), [range(6, 12), range(6)]),
-        (300 + 15.0 * np.arange(12), [range(12)]),
-        (np.r_[15.0 * np.arange(6), 180 + 15 * np.arange(6)], [range(6), range(6, 12)]),
-    ],
-)
-def test_an_orbit_is_cut_into_half_turns_that_follow_the_heads(angles_deg, arcs):
-    assert [sorted(arc) for arc in Orbit(angles_deg, 8).arcs()] == [list(arc) for arc in arcs]
+@pytest.mark.parametrize(("step_deg", "count"), [(30, 6), (-30, 6), (15, 3)])
+def test_an_orbit_is_cut_into_sectors_of_neighbouring_views(step_deg, count):
+    angles_deg = np.random.default_rng(0).permutation(300.0 + step_deg * np.arange(12))
+    sectors = Orbit(angles_deg, 8).sectors()
+    assert len(sectors) == count and sorted(np.concatenate(sectors)) == list(range(12))
+    assert all(np.all(np.diff(angles_deg[sector]) % 360 == abs(step_deg)) for sector in sectors)
+
+
+@pytest.mark.parametrize(("fwhm", "floor"), [(3, 0), (6, 0), (4, 0.4)])
+def test_the_band_passes_eight_ninths_of_a_spot_and_its_floor_of_the_finest_detail(fwhm, floor):
+    spot, checks = blob((65, 65), (32, 32), fwhm).astype(np.float32), (-1.0) ** np.indices((65, 65)).sum(axis=0)
+    band = Band(fwhm, floor)
+    assert band.passed(spot)[32, 32] == pytest.approx(1 - (1 - floor) / 9, abs=0.005)
+    assert band.passed(checks.astype(np.float32))[32, 32] == pytest.approx(floor, abs=0.01)

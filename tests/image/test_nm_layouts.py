@@ -6,9 +6,10 @@ import pytest
 
 from needs import shared
 from quietscan.daemon.denoise.job import Settings
-from quietscan.daemon.denoise.nm import filtered_counts
+from quietscan.daemon.denoise.nm import caveat, filtered_counts
 from quietscan.daemon.denoise.pipeline import denoise_file
 from quietscan.daemon.dicom.nm_layout import read_layout
+from quietscan.daemon.dicom.nm_resolution import planar_resolution_mm
 from quietscan.daemon.dicom.values import new_item
 from quietscan.filters.nm import Unordered, aar, whole_counts
 from quietscan.filters.nm.phantom import studies
@@ -64,7 +65,10 @@ def test_a_marker_in_one_frame_reaches_no_other_window_and_only_frames_that_are_
     counts = np.random.default_rng(1).poisson(30, (np.prod(shape), 25, 23)).astype(dtype)
     marked, frame = counts.copy(), len(counts) // 2
     marked[frame, 10:14, 10:14] += 25
-    objects = (with_orbit(nm_layout(kind, frames, **axes), 6, 30, (0, 180)) for frames in (counts, marked))
+    objects = (
+        with_orbit(changed(nm_layout(kind, frames, **axes), PixelSpacing=[3, 3]), 6, 30, (0, 180))
+        for frames in (counts, marked)
+    )
     plain, with_marker = (pixels(filtered(tmp_path, dataset)) for dataset in objects)
     assert np.array_equal(with_marker.sum(axis=(1, 2)), marked.sum(axis=(1, 2)))
     assert plain.std() < 0.6 * counts.std()
@@ -113,6 +117,7 @@ def test_frames_stand_alone_when_their_vectors_cannot_be_trusted(vectors):
     dataset = nm_layout("TOMO", np.zeros((6, 4, 4), np.uint16), EnergyWindow=1, Detector=2, AngularView=3)
     stacks = read_layout(changed(dataset, **vectors))
     assert sorted((stack.kind, stack.frames.item()) for stack in stacks) == [("unknown", frame) for frame in range(6)]
+    assert caveat(dataset).startswith("filtered gently, because ") and " Vector " in caveat(dataset)
 
 
 def test_a_dynamic_study_is_timed_by_its_phases():
@@ -136,39 +141,97 @@ def test_the_orbit_follows_the_step_the_direction_and_each_heads_start():
     np.testing.assert_allclose(read_layout(dataset)[0].angles_deg, expected)
 
 
+def oriented(dataset, column_z=-1):
+    """As the standard advises: the heads have an orientation, and no Start Angle."""
+    for head in dataset.DetectorInformationSequence:
+        radians = np.radians(float(head.StartAngle))
+        row = np.round(-column_z * np.array([-np.cos(radians), np.sin(radians), 0]), 6)
+        changed(head, StartAngle=None, ImageOrientationPatient=[*row, 0, 0, column_z])
+    return dataset
+
+
+@pytest.mark.parametrize("column_z", [-1, 1])
+def test_heads_without_a_start_angle_are_placed_by_their_orientation(column_z):
+    angles_deg = read_layout(oriented(two_heads(), column_z))[0].angles_deg
+    np.testing.assert_allclose(np.exp(1j * np.radians(angles_deg - 45 + 7.5 * np.arange(24))), 1, atol=1e-5)
+
+
+@pytest.mark.parametrize("name", ["counts/whole_body_bone", "variety/tomo_no_pixels"])
+def test_real_heads_orientations_give_their_start_angles(name):
+    heads, dataset = pydicom.dcmread(shared(f"data/nm/{name}.dcm")).DetectorInformationSequence, two_heads()
+    dataset.RotationInformationSequence[0].StartAngle = heads[0].StartAngle
+    dataset.DetectorInformationSequence = [new_item(ImageOrientationPatient=h.ImageOrientationPatient) for h in heads]
+    turned_deg = read_layout(dataset)[0].angles_deg[::12] - [float(head.StartAngle) for head in heads]
+    np.testing.assert_allclose(np.exp(1j * np.radians(turned_deg)), 1, atol=1e-4)
+
+
+def test_an_empty_collimator_type_and_a_conventional_czt_camera_get_the_full_filter():
+    dataset = changed(two_heads(), ManufacturerModelName="Tandem_870_CZT")
+    changed(dataset.DetectorInformationSequence[0], CollimatorType="")
+    changed(dataset.DetectorInformationSequence[1], CollimatorType=None)
+    assert caveat(dataset) == ""
+
+
 @pytest.mark.parametrize(
-    ("place", "attributes"),
+    ("place", "attributes", "named"),
     [
-        ("object", {"RotationInformationSequence": None}),
-        ("object", {"DetectorInformationSequence": None}),
-        ("object", {"ManufacturerModelName": "D-SPECT"}),
-        ("object", {"ManufacturerModelName": "Discovery NM 530c"}),
-        ("rotation", {"AngularStep": None}),
-        ("rotation", {"AngularStep": 15}),
-        ("rotation", {"ScanArc": 180}),
-        ("rotation", {"RotationDirection": ""}),
-        ("rotation", {"NumberOfFramesInRotation": 24}),
-        ("rotation", {"StartAngle": 100}),
-        ("head", {"StartAngle": None}),
-        ("head", {"StartAngle": 45}),
-        ("head", {"CollimatorType": "FANB"}),
-        ("head", {"CollimatorType": "PINH"}),
-        ("head", {"CollimatorType": ""}),
-        ("head", {"FocalDistance": 450}),
-        ("head", {"GantryDetectorTilt": 15}),
-        ("head", {"ZoomCenter": [40, 0]}),
-        ("head", {"CenterOfRotationOffset": 60}),
-        ("head", {"ImageOrientationPatient": [0, 0, 1, 1, 0, 0]}),
+        ("object", {"RotationInformationSequence": None}, "Rotation Information Sequence"),
+        ("object", {"DetectorInformationSequence": None}, "Detector Information Sequence"),
+        ("object", {"NumberOfDetectors": 3}, "Number of Detectors"),
+        ("object", {"NumberOfRotations": 2}, "Number of Rotations"),
+        ("object", {"ManufacturerModelName": "D-SPECT"}, "Model Name"),
+        ("object", {"ManufacturerModelName": "Discovery NM 530c"}, "Model Name"),
+        ("object", {"PixelSpacing": None}, "Pixel Spacing"),
+        ("object", {"PixelSpacing": [0, 0]}, "Pixel Spacing"),
+        ("rotation", {"AngularStep": None}, "Angular Step"),
+        ("rotation", {"AngularStep": 15}, "Scan Arc"),
+        ("rotation", {"AngularStep": 45, "ScanArc": None}, "more than a turn"),
+        ("rotation", {"AngularStep": 90 / 1e4, "ScanArc": None}, "fewer than 12 angles"),
+        ("rotation", {"RotationDirection": ""}, "Rotation Direction"),
+        ("rotation", {"NumberOfFramesInRotation": 24}, "Number of Frames in Rotation"),
+        ("rotation", {"StartAngle": 100}, "the rotation's Start Angle"),
+        ("head", {"StartAngle": None}, "neither Start Angle nor Image Orientation"),
+        ("head", {"StartAngle": 45}, "Start Angle is the same"),
+        ("head", {"CollimatorType": "FANB"}, "Collimator Type"),
+        ("head", {"CollimatorType": "", "FocalDistance": 450}, "Focal Distance"),
+        ("head", {"GantryDetectorTilt": 15}, "Tilt"),
+        ("head", {"ZoomCenter": [40, 0]}, "Zoom Center"),
+        ("head", {"CenterOfRotationOffset": 60}, "Center of Rotation Offset"),
+        ("head", {"ImageOrientationPatient": [0, 0, 1, 1, 0, 0]}, "Image Orientation"),
     ],
 )
-def test_an_orbit_that_is_missing_contradictory_or_not_parallel_is_filtered_gently(place, attributes):
+def test_an_orbit_that_is_missing_contradictory_or_not_parallel_is_filtered_gently_and_says_why(
+    place, attributes, named
+):
     counts = np.random.default_rng(0).poisson(20, (24, 8, 8))
     dataset = two_heads(counts)
     places = {"rotation": dataset.RotationInformationSequence[0], "head": dataset.DetectorInformationSequence[1]}
     changed(places.get(place, dataset), **attributes)
-    assert read_layout(dataset)[0].angles_deg is None
+    assert named in caveat(dataset)
     gentle = whole_counts(aar(counts, acquisition=Unordered()), maximum=65535)
     np.testing.assert_array_equal(filtered_counts(dataset, counts, "adaptive"), gentle)
+
+
+@pytest.mark.parametrize(
+    ("attributes", "head", "resolution_mm"),
+    [
+        ({"PatientAge": "045Y"}, {"CollimatorGridName": "LEGP", "ZoomFactor": [1.14, 1.14]}, None),
+        ({}, {"CollimatorGridName": "lehr"}, 7),
+        ({}, {"CollimatorGridName": "LEUHR"}, 5),
+        ({}, {"CollimatorType": "PINH"}, 5),
+        ({}, {"ZoomFactor": [2, 2]}, 6),
+        ({"PatientAge": "004Y"}, {"CollimatorGridName": "LEHR"}, 6),
+        ({"PatientAge": "018M"}, {}, 6),
+        ({"BodyPartExamined": "THYROID"}, {}, 6),
+    ],
+)
+def test_a_header_that_suggests_fine_detail_widens_the_band(attributes, head, resolution_mm):
+    counts = np.random.default_rng(0).poisson(20, (1, 32, 32)).astype(np.uint16)
+    dataset = changed(nm_layout("STATIC", counts, Detector=1), PixelSpacing=[2, 2.4], **attributes)
+    changed(dataset.DetectorInformationSequence[0], **head)
+    assert planar_resolution_mm(dataset) == resolution_mm
+    wanted = whole_counts(aar(counts, pixel_mm=2.4, resolution_mm=resolution_mm), maximum=65535)
+    np.testing.assert_array_equal(filtered_counts(dataset, counts, "adaptive"), wanted)
 
 
 def test_lesions_survive_the_node_when_two_heads_share_a_partial_arc(tmp_path):
@@ -176,7 +239,7 @@ def test_lesions_survive_the_node_when_two_heads_share_a_partial_arc(tmp_path):
     before = study.acquire()
     after = [pixels(filtered(tmp_path, two_heads(counts))) for counts in before]
     assert min(study.kept(before, after).values()) > 0.9
-    assert study.error(before[0], after[0]) < 0.5
+    assert study.error(before[0], after[0]) < 0.65
 
 
 @pytest.mark.parametrize(

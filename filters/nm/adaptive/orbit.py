@@ -1,4 +1,4 @@
-"""A SPECT orbit as the filter needs it: arcs that can each be reconstructed alone."""
+"""A SPECT orbit as the filter needs it: sectors that can each be back-projected alone."""
 
 from dataclasses import dataclass
 
@@ -8,10 +8,8 @@ from scipy import fft
 from ..frames import Floats, Indices, Mask, Singles
 from ..projector import Projector, disc
 
-_LONGEST_ARC_DEG = 215
+_LONGEST_HALF_TURN_DEG = 215
 _SAME_ANGLE_DEG = 0.01
-_FEWEST_ANGLES = 12
-_MOST_VOXELS = 2**24
 
 
 def sinogram(views: Singles, bins: int) -> Singles:
@@ -30,24 +28,20 @@ class Orbit:
         """The voxels of a slice that stay in view."""
         return disc(self.bins, self.bins / 2)
 
-    def projector(self, arc: Indices, voxels: Mask) -> Projector:
-        return Projector(voxels, self.angles_deg[arc], self.bins, self.offset)
+    def projector(self, views: Indices, voxels: Mask) -> Projector:
+        return Projector(voxels, self.angles_deg[views], self.bins, self.offset)
 
-    def arcs(self) -> list[Indices]:
-        """The views of each half of a full turn, or of a shorter orbit as a whole.
+    def sectors(self) -> list[Indices]:
+        """The views in order of angle, about 60° at a time.
 
-        Attenuation and blur make opposite views differ. One volume could not explain both, but one for each half can.
+        Attenuation changes a lesion's counts many times over along an orbit. One volume can explain only a sector.
         """
         order, gaps = self._around()
-        # Cut at the widest gap. In a full turn, cut where the first head starts, so that each half is one head's.
-        start = int(np.flatnonzero(order == 0)[0])
-        behind = start - 1 if order[(start + 1) % len(order)] == 1 else start
-        cut = behind if gaps[behind] > 0.9 * gaps.max() else int(gaps.argmax())
-        order = np.roll(order, -cut - 1)
-        return np.array_split(order, 2) if 360 - gaps.max() > _LONGEST_ARC_DEG else [order]
+        count = 6 if 360 - gaps.max() > _LONGEST_HALF_TURN_DEG else 3
+        return np.array_split(np.roll(order, -int(gaps.argmax()) - 1), count)
 
     def ramp_filtered(self, sinogram: Singles) -> Singles:
-        """Filtered so that an arc's back-projection is its reconstruction."""
+        """Filtered so that a half turn's back-projection is its reconstruction."""
         _, gaps = self._around()
         steps = gaps[gaps > _SAME_ANGLE_DEG]
         radians_per_view = np.radians(np.median(steps)) * len(steps) / len(gaps)
@@ -59,11 +53,6 @@ class Orbit:
         )
         filtered: Singles = fft.irfft(fft.rfft(sinogram, length, axis=1) * response, length, axis=1)
         return filtered[:, : self.bins]
-
-    def can_reconstruct(self, slices: int) -> bool:
-        """Whether there are enough angles, and the volume is small enough to hold several of."""
-        angles = np.count_nonzero(self._around()[1] > _SAME_ANGLE_DEG)
-        return bool(angles >= _FEWEST_ANGLES) and self.bins**2 * slices <= _MOST_VOXELS
 
     def _around(self) -> tuple[Indices, Floats]:
         """The views in order of angle, and the gap from each to the next."""

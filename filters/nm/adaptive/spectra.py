@@ -34,9 +34,3 @@ def gaussian(shape: Sequence[int], sd: float) -> Singles:
         along = np.exp(-2 * (np.pi * sd * axis.astype(np.float64)) ** 2).astype(np.float32)
         response = response * np.where(along > 1e-6, along, 0)  # products of such dust would be denormal, and slow
     return response
-
-
-def low_pass(frames: Singles, cutoff: float) -> Singles:
-    """Flat nearly up to the cut-off, where it passes half: a Butterworth filter of order 4, applied twice."""
-    down, across = frequencies(frames.shape[-2:])
-    return inverse(transform(frames) / (1 + np.square(np.square((down**2 + across**2) / np.float32(cutoff**2)))))

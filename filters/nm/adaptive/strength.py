@@ -8,14 +8,13 @@ Strength = Literal["low", "medium", "high"]
 class Tuning(NamedTuple):
     # The model takes the noise's variance to be this many times what it is. Below 1, it keeps more faint structure.
     noise_factor: float
-    static_noise_factor: float  # lower, since no sum of frames can tell a static image's faint structure from noise
-    margin_sd: float  # added to what the prediction must have lost of a structure before it is restored
-    bandwidth: float  # multiplies the frequencies below which nothing is removed
-    residual_share: float  # of all that was removed, this much is returned
+    widening: float  # multiplies the width of the smallest finding that is protected
+    floor: float  # the share that is returned of whatever else was removed
+    spect_floor: float  # higher, since a reconstruction amplifies the finest detail
 
 
 TUNINGS: dict[Strength, Tuning] = {
-    "low": Tuning(1.0, 0.11, 0.0, 1.0, 0.4),
-    "medium": Tuning(1.0, 0.11, 0.0, 1.0, 0.0),
-    "high": Tuning(1.5, 1.0, 0.8, 0.7, 0.0),
+    "low": Tuning(0.4, 1.08, 0.4, 0.6),
+    "medium": Tuning(0.4, 1.08, 0.08, 0.35),
+    "high": Tuning(1.0, 1.3, 0.0, 0.2),
 }

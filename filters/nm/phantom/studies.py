@@ -11,12 +11,14 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import ndimage
 
+from ...search import FWHM_PER_SD, blob
 from ..acquisition import Acquisition, Dynamic, Gated, Spect
 from ..adaptive.strength import Strength
 from ..denoise import aar
 from ..frames import Floats, Indices, Mask
+from ..measures.search import at_z
 from ..rounding import whole_counts
-from .camera import FWHM_PER_SD, Camera
+from .camera import Camera
 
 Reader = Callable[[NDArray[Any]], Floats]
 
@@ -32,6 +34,7 @@ class Study:
     expected: Floats  # without the findings
     change: Floats  # what they add to it, or take away
     acquisition: Acquisition | None
+    pixel_mm: float
     findings: dict[str, Finding]
     read: Reader  # the view in which noise is measured
     tissue: Mask | bool = True  # and where
@@ -42,6 +45,9 @@ class Study:
         plain = rng.poisson(self.expected)
         lost = np.clip(-self.change / np.maximum(self.expected, 1e-9), 0, 1)
         return plain, rng.binomial(plain, 1 - lost) + rng.poisson(np.maximum(self.change, 0))
+
+    def filtered(self, counts: NDArray[Any], strength: Strength = "medium") -> Indices:
+        return written(counts, self.acquisition, self.pixel_mm, strength)
 
     def kept(self, before: Sequence[NDArray[Any]], after: Sequence[NDArray[Any]]) -> dict[str, float]:
         """The share of each finding's contrast that survives, where it is above half its height."""
@@ -62,9 +68,11 @@ class Study:
         return float(np.sqrt(left / raw))
 
 
-def filtered(counts: NDArray[Any], acquisition: Acquisition | None, strength: Strength = "medium") -> Indices:
+def written(
+    counts: NDArray[Any], acquisition: Acquisition | None, pixel_mm: float | None, strength: Strength = "medium"
+) -> Indices:
     """The whole counts that the node would write."""
-    estimate = aar(counts, acquisition=acquisition, strength=strength)
+    estimate = aar(counts, acquisition=acquisition, pixel_mm=pixel_mm, strength=strength)
     if counts.ndim == 4:
         return np.stack([whole_counts(view, maximum=65535, carry=True) for view in estimate.swapaxes(0, 1)], axis=1)
     return whole_counts(estimate, maximum=65535, carry=isinstance(acquisition, Dynamic | Gated))
@@ -76,7 +84,7 @@ def static(side: int = 192, pixel_mm: float = 2.4, counts: float = 20, fwhm_mm: 
     expected = counts * (trunk + spine + 3 * kidney)
     spots = _spots(side, fwhm_mm / pixel_mm)
     change = np.sum([scaled_to(z, spot, expected) for spot in spots], axis=0)
-    return Study(expected, change, None, {"spots": Finding(_as_is, np.max(spots, axis=0))}, _as_is)
+    return Study(expected, change, None, pixel_mm, {"spots": Finding(_as_is, np.max(spots, axis=0))}, _as_is)
 
 
 def dynamic(
@@ -98,7 +106,7 @@ def dynamic(
         summed = np.sum([scaled_to(z, spot, expected[run].sum(axis=0)) for spot in own], axis=0)
         change[run] += summed * seconds[run] / seconds[run].sum()
         findings[name] = Finding(_summing(run), np.max(own, axis=0))
-    return Study(expected, change, Dynamic(durations_s), findings, _as_is)
+    return Study(expected, change, Dynamic(durations_s), 460 / side, findings, _as_is)
 
 
 def weak_kidney(side: int = 96) -> Mask:
@@ -115,7 +123,7 @@ def gated_blood_pool(gates: int = 16, counts: float = 25, ejection_fraction: flo
     expected = counts * (trunk + 0.4 * ndimage.gaussian_filter(pools, (0, 0.9, 0.9)))
     spots = _spots(64, 2.4)
     change = np.sum([scaled_to(z, spot, expected.sum(axis=0)) for spot in spots], axis=0) / gates + 0 * expected
-    return Study(expected, change, Gated(), {"foci": Finding(_summing(slice(None)), np.max(spots, axis=0))}, _as_is)
+    return Study(expected, change, Gated(), 6, {"foci": Finding(_summing(slice(None)), np.max(spots, axis=0))}, _as_is)
 
 
 def spect(camera: Camera, slices: int = 40, counts: float = 1500, z: float = 15) -> Study:
@@ -140,7 +148,7 @@ def spect(camera: Camera, slices: int = 40, counts: float = 1500, z: float = 15)
         ]
         findings[name] = Finding(camera.reconstruct, np.max([one / one.max() for one in seen], axis=0))
     tissue = np.broadcast_to(camera.body(0.88), (slices, *y.shape))
-    return Study(expected, change, Spect(camera.angles_deg), findings, camera.reconstruct, tissue)
+    return Study(expected, change, Spect(camera.angles_deg), camera.pixel_mm, findings, camera.reconstruct, tissue)
 
 
 def gated_spect(camera: Camera, gates: int = 8, slices: int = 24, counts: float = 150) -> Study:
@@ -165,7 +173,13 @@ def gated_spect(camera: Camera, gates: int = 8, slices: int = 24, counts: float 
 
     findings = {"defect": Finding(summed, sectors * np.sum(walls, axis=0))}
     return Study(
-        scale * expected, scale * change, Spect(camera.angles_deg), findings, diastole_and_systole, radius_mm < 58
+        scale * expected,
+        scale * change,
+        Spect(camera.angles_deg),
+        camera.pixel_mm,
+        findings,
+        diastole_and_systole,
+        radius_mm < 58,
     )
 
 
@@ -220,15 +234,9 @@ def _spots(side: int, fwhm_pixels: float) -> list[Floats]:
     ]
 
 
-def blob(shape: tuple[int, ...], centre: Sequence[float] | Floats, fwhm_pixels: float) -> Floats:
-    squares = sum((axis - at) ** 2 for axis, at in zip(np.indices(shape, sparse=True), centre, strict=True))
-    return np.asarray(np.exp(-np.minimum(squares * (FWHM_PER_SD / fwhm_pixels) ** 2 / 2, 50)))
-
-
 def scaled_to(z: float, finding: Floats, background: Floats) -> Floats:
     """The faintest pixels count as a third of the mean, or a lesion seen against air would need almost no counts."""
-    scaled: Floats = finding * z / np.sqrt(np.sum(finding**2 / np.maximum(background, background.mean() / 3)))
-    return scaled
+    return at_z(z, finding, np.maximum(background, background.mean() / 3))
 
 
 def _as_is(frames: NDArray[Any]) -> Floats:

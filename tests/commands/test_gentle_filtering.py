@@ -1,0 +1,30 @@
+"""Whoever meets a study that was filtered gently is told so, and which attribute is at fault."""
+
+import pydicom
+from typer.testing import CliRunner
+
+from quietscan.cli.main import program
+from rig.catalogue import tomo, write
+
+WHY = "filtered gently, because Collimator Type is not PARA"
+
+
+def invoke(*arguments):
+    return CliRunner().invoke(program(arguments[0]), list(map(str, arguments))).output
+
+
+def test_check_denoise_and_the_image_all_say_why(stand, tmp_path):
+    fan_beam, folder = tomo(views=12, size=16), tmp_path / "scans"
+    fan_beam.DetectorInformationSequence[0].CollimatorType = "FANB"
+    folder.mkdir()
+    write(fan_beam, folder / "fan.dcm")
+    write(tomo(views=12, size=16), folder / "parallel.dcm")
+
+    said = invoke("denoise", folder, tmp_path / "out")
+    assert f"fan.dcm: {WHY}" in said and said.count("gently") == 1
+    assert pydicom.dcmread(tmp_path / "out/fan.dcm").DerivationDescription.endswith(WHY)
+    assert "gently" not in pydicom.dcmread(tmp_path / "out/parallel.dcm").DerivationDescription
+
+    node = stand.node(stand.pacs())
+    said = invoke("check", "--no-echo", folder, "--config", node.config_path)
+    assert WHY in said and said.count("gently") == 1
