@@ -13,7 +13,7 @@ from node_rig import stand
 from quietscan.daemon.denoise.job import JOB_TIMEOUT_S, Settings
 from quietscan.daemon.process.worker import Worker
 from quietscan.filters.ct import Database
-from quietscan.filters.ct.training.roulette import sample_patches
+from quietscan.filters.ct.sampling.roulette import sample_patches
 from rig.node import CT_RULE
 from rig.peers import storescu
 from rig.processes import until

@@ -9,7 +9,7 @@ from scipy import ndimage
 from quietscan.filters.ct import lc_nlm, measures
 from quietscan.filters.ct.measures.findings import FINDINGS, Kept, findings_kept
 from quietscan.filters.ct.phantom import simulated_chest
-from quietscan.filters.ct.training.site import build_database
+from quietscan.filters.ct.sampling.site import build_database
 
 paper = partial(lc_nlm, method="paper")
 

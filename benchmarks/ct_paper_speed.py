@@ -14,8 +14,8 @@ import numpy as np  # noqa: E402
 from ct_scans import chest, pairs, parser, print_table, scikit_nlm, timed, unpadded  # noqa: E402
 
 from quietscan.filters.ct import Database, lc_nlm  # noqa: E402
-from quietscan.filters.ct.paper import blend, search  # noqa: E402
-from quietscan.filters.ct.training.roulette import sample_patches  # noqa: E402
+from quietscan.filters.ct.matching import blend, search  # noqa: E402
+from quietscan.filters.ct.sampling.roulette import sample_patches  # noqa: E402
 
 ROUNDS = 11
 HOT_KERNELS = (search.project, search.scan_leaves, blend.errors_across, blend.errors_down, blend.weighted_mean)

@@ -9,8 +9,8 @@ from pyflann_ibeis import FLANN
 
 from quietscan.filters.ct import lc_nlm, measures
 from quietscan.filters.ct.phantom.scanner import Kernel, fbp_noise
-from quietscan.filters.ct.training.roulette import sample_patches
-from quietscan.filters.ct.training.site import build_database
+from quietscan.filters.ct.sampling.roulette import sample_patches
+from quietscan.filters.ct.sampling.site import build_database
 
 # The paper quantises to 0..255 and does not say from what range; its constants are SSIM's usual ones for that scale.
 RANGES_HU = {"whole range": (-1024, 1024), "soft-tissue window": measures.SOFT_TISSUE_WINDOW_HU}

@@ -9,7 +9,7 @@ from ct_scans import chest, pairs, parser, print_table, timed, unpadded
 from quietscan.filters.ct import lc_nlm, measures
 from quietscan.filters.ct.measures.findings import CALCIFICATION, Kept, findings_kept
 from quietscan.filters.ct.phantom.scanner import Kernel, fbp_noise
-from quietscan.filters.ct.training.site import build_database
+from quietscan.filters.ct.sampling.site import build_database
 
 NOISE_HU = 40
 

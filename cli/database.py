@@ -4,11 +4,9 @@ import os
 import zipfile
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
-import numpy as np
 import typer
-from numpy.typing import NDArray
 
 from quietscan.daemon.denoise.ct import ADAPTER as CT
 from quietscan.daemon.denoise.eligibility import SkipReason
@@ -19,6 +17,9 @@ from quietscan.daemon.dicom.header import Damaged
 from .folders import files_in, object_header
 from .terminal import CommandError, counted, progress_bar, say, warn
 
+if TYPE_CHECKING:
+    from quietscan.filters.ct.sampling.adaptive import SiteSlice
+
 app = typer.Typer(no_args_is_help=True, help="Make CT patch databases.")
 
 
@@ -27,27 +28,24 @@ def build(
     source: Annotated[Path, typer.Argument(metavar="IN", help="Routine-dose CT: a DICOM file, or a folder tree.")],
     target: Annotated[Path, typer.Argument(metavar="OUT", help="The database file to write, such as site.npz.")],
     method: Annotated[Method, typer.Option(help="The method that will use it.")] = "adaptive",
-    steps: Annotated[int, typer.Option(min=1, max=20_000, help="How long to fit, for the adaptive method.")] = 3000,
+    steps: Annotated[int | None, typer.Option(hidden=True)] = None,
 ) -> None:
-    """Refit the CT filter's network, or sample the paper method's patches, from routine-dose scans.
+    """Draw the CT filter's clean patches from a site's own routine-dose scans.
 
     Files that the filter would pass through are left out.
     """
     # These bring in numba, which the other commands should not wait for.
     from quietscan.filters.ct import DatabaseError
-    from quietscan.filters.ct.training.site import build_database
+    from quietscan.filters.ct.sampling.site import build_database
 
+    if steps is not None:
+        warn("--steps is ignored, since nothing is fitted")
     files = files_in(source)
     _check_target(target)
     used: list[Path] = []
     with progress_bar() as progress:
         try:
-            database = build_database(
-                _slices_in(progress.track(files, description="Reading"), used),
-                method,
-                steps=steps,
-                track=lambda stage, name: progress.track(stage, description=name),
-            )
+            database = build_database(_slices_in(progress.track(files, description="Reading"), used), method)
         except DatabaseError as error:
             raise CommandError(f"{source}: {error if used else 'no CT images in Hounsfield units found'}") from None
     database.save(target)
@@ -70,8 +68,8 @@ def _is_database(path: Path) -> bool:
         return "format_version.npy" in archive.namelist()
 
 
-def _slices_in(files: Iterable[Path], used: list[Path]) -> Iterator[tuple[NDArray[np.float32], NDArray[np.bool_]]]:
-    """Each slice's HU and padding, noting its file in `used`."""
+def _slices_in(files: Iterable[Path], used: list[Path]) -> Iterator["SiteSlice"]:
+    """Each slice's HU, padding and spacing, noting its file in `used`."""
     from quietscan.daemon.denoise.pipeline import load_if_eligible
 
     for path in files:
@@ -80,6 +78,6 @@ def _slices_in(files: Iterable[Path], used: list[Path]) -> Iterator[tuple[NDArra
             if not isinstance(dataset, SkipReason):
                 for image in slices(dataset):
                     used.append(path)
-                    yield image.hu, image.padding
+                    yield image.hu, image.padding, image.pixel_mm
         except (Damaged, OSError) as error:
             warn(f"{path}: left out: {error}")

@@ -4,6 +4,7 @@ import numpy as np
 import pydicom
 import pytest
 
+from needs import ROOT
 from quietscan.filters.ct import load_database
 from rig.catalogue import ct, ct_series, other, tomo, write, write_all
 from rig.processes import quietscan
@@ -24,6 +25,16 @@ def test_a_built_database_is_used_by_denoise_and_makes_another_series(scans, tmp
     built_in, own = (pydicom.dcmread(tmp_path / name) for name in ("built-in", "site"))
     assert own.SeriesInstanceUID != built_in.SeriesInstanceUID
     assert np.abs(own.pixel_array.astype(int) - built_in.pixel_array).mean() < 1
+
+
+def test_an_old_network_is_labelled_as_one(tmp_path):
+    write(ct(), tmp_path / "low.dcm")
+    old = ROOT / "tests/filters/ct_format_1/site.npz"
+    assert quietscan("denoise", tmp_path / "low.dcm", tmp_path / "out", "--database", old).returncode == 0
+    result = pydicom.dcmread(tmp_path / "out")
+    for label in (result.DerivationDescription, result.ImageComments):
+        assert "neural network" in label
+        assert "LC-NLM" not in label
 
 
 def test_only_ct_slices_are_sampled_and_a_damaged_file_stops_nothing(scans, tmp_path):

@@ -48,7 +48,6 @@ def _image(sop_class: uid.UID, series: str, number: int, pixels: NDArray[Any], *
         BitsStored=8 * pixels.itemsize,
         HighBit=8 * pixels.itemsize - 1,
         PixelRepresentation=int(pixels.dtype.kind == "i"),
-        PixelSpacing=[round(_FIELD_OF_VIEW_MM / pixels.shape[-1], 6)] * 2,
         **attributes,
     )
     dataset.add_new("PixelData", "OW" if pixels.itemsize > 1 else "OB", pixels.tobytes())
@@ -70,6 +69,7 @@ def ct_image(stored: NDArray[Any], series: str, number: int) -> Dataset:
         PatientPosition="HFS",
         ImageOrientationPatient=[1, 0, 0, 0, 1, 0],
         ImagePositionPatient=[-_FIELD_OF_VIEW_MM / 2, -_FIELD_OF_VIEW_MM / 2, -2 * number],
+        PixelSpacing=[_FIELD_OF_VIEW_MM / 512] * 2,  # a smaller matrix is a smaller field
         SliceThickness=2,
         KVP=120,
         AcquisitionNumber=1,
@@ -106,6 +106,7 @@ def tomo_image(counts: NDArray[Any], series: str) -> Dataset:
         Modality="NM",
         SeriesNumber=2,
         ImageType=["ORIGINAL", "PRIMARY", "TOMO", "EMISSION"],
+        PixelSpacing=[round(_FIELD_OF_VIEW_MM / counts.shape[-1], 6)] * 2,
         NumberOfFrames=views,
         FrameIncrementPointer=[Tag(keyword) for keyword in vectors],
         **vectors,

@@ -76,8 +76,8 @@ def _weak_methods(config: Config) -> Iterator[str]:
                 f'rule "{rule.name}": method: paper weakens fine findings, such as micronodules and fissures; '
                 "send the originals to the same readers, or use adaptive"
             )
-        elif rule.database and ct.patch_database(str(rule.database), rule.method).is_outdated:
+        elif rule.database and ct.patch_database(str(rule.database), rule.method).is_network:
             yield (
-                f'rule "{rule.name}": {rule.database} is in format 1, which weakens small calcifications and nodules; '
+                f'rule "{rule.name}": {rule.database} holds the neural network of an earlier release, not patches; '
                 "make it again with `quietscan database build`, or remove `database`"
             )

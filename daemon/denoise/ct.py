@@ -2,19 +2,23 @@
 
 from functools import lru_cache
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from numpy.typing import NDArray
 from pydicom import Dataset, uid
 
-from ..dicom.ct_slices import ENHANCED_CT, slices
+from ..dicom.ct_slices import ENHANCED_CT, Slice, slices
 from .adapter import Adapter, Filtered, NoiseMeasure
 from .ct_eligibility import skip_by_dataset, skip_by_header
 from .identity import Identity
 from .job import Method, Settings
 
 if TYPE_CHECKING:
-    from quietscan.filters.ct import Database
+    from quietscan.filters.ct import Database, Denoised
+
+WIDEST_FIELD_MM = 500  # taken where there is no Pixel Spacing, since the filter removes least from large pixels
+LARGE_PIXEL_MM = 1.25
 
 
 def patch_database(path: str | None, method: Method) -> "Database":
@@ -28,21 +32,47 @@ def _loaded(path: str | None, method: Method, _modified: int) -> "Database":
     return load_database(Path(path) if path else None, method)
 
 
+def denoised(source: Slice, settings: Settings, hu: NDArray[Any] | None = None) -> "Denoised":
+    """Filter a slice, or other pixels `hu` of its shape as if they were its own."""
+    from quietscan.filters.ct import denoise_slice
+
+    result = denoise_slice(
+        source.hu if hu is None else hu,
+        method=settings.method,
+        strength=settings.strength,
+        database=patch_database(settings.database, settings.method),
+        padding=source.padding,
+        pixel_mm=source.pixel_mm or np.clip(WIDEST_FIELD_MM / max(source.stored.shape), 0.01, 100),
+        head=source.named_head,
+    )
+    if not np.isfinite(result.hu).all():
+        raise ArithmeticError("LC-NLM returned values that are not finite")
+    return result
+
+
 def _run(dataset: Dataset, settings: Settings) -> Filtered:
-    from quietscan.filters.ct import ALGORITHM_VERSION, denoise_slice
+    from quietscan.filters.ct import ALGORITHM_VERSION
 
     database = patch_database(settings.database, settings.method)
-    frames, noise = [], []
+    frames, noise, caveat = [], [], ""
     for source in slices(dataset):
-        result = denoise_slice(
-            source.hu, method=settings.method, strength=settings.strength, database=database, padding=source.padding
-        )
-        if not np.isfinite(result.hu).all():
-            raise ArithmeticError("LC-NLM returned values that are not finite")
+        result = denoised(source, settings)
         frames.append(source.restored(result.hu))
         noise.append((result.noise_before_hu, result.noise_after_hu))
-    identity = Identity(ADAPTER.name, settings.method, ALGORITHM_VERSION, settings.strength, database.digest)
-    return Filtered(np.stack(frames), identity, *np.mean(noise, axis=0).tolist())
+        caveat = caveat or (_caveat(source) if settings.method == "adaptive" else "")
+    identity = Identity(
+        ADAPTER.name, settings.method, ALGORITHM_VERSION, settings.strength, database.digest, database.is_network
+    )
+    before, after = np.mean(noise, axis=0).tolist()
+    return Filtered(np.stack(frames), identity, before, after, caveat)
+
+
+def _caveat(source: Slice) -> str:
+    if source.pixel_mm is None:
+        return "filtered gently, because Pixel Spacing is missing or unusable"
+    if max(source.pixel_mm) > LARGE_PIXEL_MM:
+        return f"filtered gently or not at all, because a Pixel Spacing of {max(source.pixel_mm):.2g} mm is large"
+    return ""
 
 
 def _warm_up() -> None:

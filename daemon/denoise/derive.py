@@ -62,7 +62,7 @@ def _append_item(dataset: Dataset, keyword: str, item: Dataset) -> None:
 def _declare_filter(dataset: Dataset, identity: Identity) -> None:
     """Viewers show Image Comments on the image, so a reader is told even where a rule has renamed the series."""
     strength = f", strength {identity.strength}" if identity.strength else ""
-    comment = f"{MARKER}: {identity.filter.upper()}, {identity.method} method{strength}"
+    comment = f"{MARKER}: {identity.name}, {identity.method} method{strength}"
     append_text(dataset, "ImageComments", "LT", "; ", comment, limit=10240)
     equipment = new_item(
         Manufacturer=MAKER,

@@ -8,12 +8,6 @@ from pydicom.uid import UID
 
 from .eligibility import MAKER, MARKER
 
-# What a method is, where its name alone would mislead.
-_NATURES = {
-    ("lc-nlm", "adaptive"): "learned filter (a small neural network) descended from LC-NLM",
-    ("lc-nlm", "paper"): "LC-NLM as published",
-}
-
 
 @dataclass(frozen=True)
 class Identity:
@@ -24,6 +18,7 @@ class Identity:
     algorithm_version: int
     strength: str | None = None
     database_digest: str | None = None
+    is_network: bool = False  # that database holds a neural network's weights, and no patches
 
     def uid_for(self, source_uid: str) -> UID:
         parts = (MAKER, self.filter, self.method, self.algorithm_version, self.strength, self.database_digest)
@@ -31,9 +26,12 @@ class Identity:
         return UID(f"2.25.{uuid.UUID(bytes=digest[:16], version=5).int}")
 
     @property
+    def name(self) -> str:
+        """The filter, as a reader should know it."""
+        return "neural network from a site database" if self.is_network else self.filter.upper()
+
+    @property
     def description(self) -> str:
         strength = f", strength {self.strength}" if self.strength else ""
         database = f", database {self.database_digest[:12]}" if self.database_digest else ""
-        named = f"{MARKER}: {self.filter.upper()}, {self.method} method v{self.algorithm_version}{strength}{database}"
-        nature = _NATURES.get((self.filter, self.method))
-        return f"{named}: {nature}" if nature else named
+        return f"{MARKER}: {self.name}, {self.method} method v{self.algorithm_version}{strength}{database}"

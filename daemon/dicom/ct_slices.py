@@ -1,5 +1,6 @@
 """A CT object's stored values as Hounsfield units with a padding mask, and back."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
@@ -10,9 +11,10 @@ from numpy.typing import NDArray
 from pydicom import Dataset, uid
 
 from .pixels import stored_frames, stored_range
-from .values import frame_macros, integer, number
+from .values import frame_macros, integer, items, number, numbers, words
 
 ENHANCED_CT = (uid.EnhancedCTImageStorage, uid.LegacyConvertedEnhancedCTImageStorage)
+_HEAD = re.compile(r"\b(HEAD|HEADNECK|BRAIN|SKULL|CEREBELLUM|CIRCLEOFWILLIS|ORBIT|SELLA|IAC)\b")
 
 
 @dataclass(frozen=True)
@@ -22,6 +24,8 @@ class Slice:
     intercept: float
     limits: tuple[int, int]  # the stored values that BitsStored allows
     declared_padding: tuple[int, int] | None
+    pixel_mm: tuple[float, float] | None = None  # between rows, and between columns
+    named_head: bool = False  # the header says that it is of a head
 
     @property
     def hu(self) -> NDArray[np.float32]:
@@ -56,12 +60,27 @@ def _padding_value(dataset: Dataset, keyword: str) -> int | None:
     return value - 0x10000 if integer(dataset, "PixelRepresentation") and value >= 0x8000 else value
 
 
+def _pixel_mm(measures: Dataset) -> tuple[float, float] | None:
+    lengths = numbers(measures, "PixelSpacing")
+    is_usable = len(lengths) in (1, 2) and all(0.01 <= length <= 100 for length in lengths)
+    return (lengths[0], lengths[-1]) if is_usable else None
+
+
+def _names_head(dataset: Dataset) -> bool:
+    """By the body part, or else by the series' own name. A protocol's name often covers the trunk too."""
+    anatomy = [dataset, *frame_macros(dataset, "FrameAnatomySequence")[:1]]
+    regions = [words(code, "CodeMeaning") for each in anatomy for code in items(each, "AnatomicRegionSequence")]
+    part = " ".join([words(dataset, "BodyPartExamined"), *regions]).strip()
+    return bool(_HEAD.search(part or words(dataset, "SeriesDescription")))
+
+
 def slices(dataset: Dataset) -> Iterator[Slice]:
     """The frames of an object that is eligible for LC-NLM, each with its own rescale."""
     value, limit = (_padding_value(dataset, keyword) for keyword in ("PixelPaddingValue", "PixelPaddingRangeLimit"))
     padding = None if value is None else (value, value) if limit is None else (min(value, limit), max(value, limit))
     limits = stored_range(dataset)
     rescales = frame_macros(dataset, "PixelValueTransformationSequence")
-    for stored, rescale in zip(stored_frames(dataset), rescales, strict=True):
+    spacings, named_head = map(_pixel_mm, frame_macros(dataset, "PixelMeasuresSequence")), _names_head(dataset)
+    for stored, rescale, pixel_mm in zip(stored_frames(dataset), rescales, spacings, strict=True):
         slope, intercept = number(rescale, "RescaleSlope") or 1, number(rescale, "RescaleIntercept") or 0
-        yield Slice(stored, slope, intercept, limits, padding)
+        yield Slice(stored, slope, intercept, limits, padding, pixel_mm or _pixel_mm(dataset), named_head)

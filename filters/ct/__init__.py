@@ -1,4 +1,4 @@
-"""The CT filter: a learned filter that descends from LC-NLM, and LC-NLM itself as published."""
+"""The CT filter: LC-NLM, adapted to each slice's noise or as published."""
 
 from .database import Database, DatabaseError, load_database
 from .denoise import ALGORITHM_VERSION, Denoised, denoise_slice, estimate_noise, lc_nlm

@@ -4,7 +4,7 @@ import hashlib
 import zipfile
 import zlib
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
@@ -13,31 +13,33 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .adaptive.grid import STRIDE
-from .adaptive.kernels import PATCH
+from .adaptive.matches import PATCH_SIZE
 from .adaptive.matmul import ROW_MULTIPLE
-from .adaptive.network import CONTEXT
+from .adaptive.network import CONTEXT, PATCH
+from .matching.forest import Forest, build_forest
 
 METHODS = ("adaptive", "paper")
-FORMAT_VERSIONS = {"adaptive": 2, "paper": 1}
 LARGEST_UNPACKED_BYTES = 1 << 30
-# The arrays of each method. A named length must be the same wherever it appears.
+# The arrays of each method and format. A named length must be the same wherever it appears.
 Layout = dict[str, tuple[int | str, ...]]
-LAYOUTS: dict[str, Layout] = {
-    "paper": {"patches": ("patches", "side", "side")},
+_NETWORK: Layout = {
+    "analysis": ("components", PATCH**2),
+    "synthesis": (PATCH**2, "components"),
+    "embedding": ("key", "components"),
+    "embedding_noise": ("key", CONTEXT),
+    "keys": ("entries", "key"),
+    "spectra": ("components", "entries"),
+    "spectra_noise": ("components", CONTEXT),
+    "evidence": ("components", 1),
+}
+LAYOUTS: dict[str, dict[int, Layout]] = {
+    "paper": {1: {"patches": ("patches", "side", "side")}},
     "adaptive": {
-        "analysis": ("components", PATCH**2),
-        "synthesis": (PATCH**2, "components"),
-        "embedding": ("key", "components"),
-        "embedding_noise": ("key", CONTEXT),
-        "keys": ("entries", "key"),
-        "spectra": ("components", "entries"),
-        "spectra_noise": ("components", CONTEXT),
-        "evidence": ("components", 1),
-        "offsets": ("components", 1),
+        1: _NETWORK | {"window": (PATCH**2, 1)},
+        2: _NETWORK | {"offsets": ("components", 1)},
+        3: {"patches": ("patches", PATCH_SIZE, PATCH_SIZE)},
     },
 }
-ADAPTIVE_FORMAT_1: Layout = {name: axes for name, axes in LAYOUTS["adaptive"].items() if name != "offsets"}
-ADAPTIVE_FORMAT_1["window"] = (PATCH**2, 1)
 
 
 class DatabaseError(ValueError):
@@ -46,11 +48,21 @@ class DatabaseError(ValueError):
 
 @dataclass(frozen=True, eq=False)
 class Database:
-    """The paper method's clean patches, or the weights of the adaptive method's network; LAYOUTS lists the arrays."""
+    """A method's clean patches, or the weights of a network from an earlier release. LAYOUTS lists the arrays."""
 
     method: str
     arrays: Mapping[str, NDArray[Any]]
-    is_outdated: bool = False  # read from a format whose network was not trained to keep fine findings
+    _forests: dict[int, Forest] = field(default_factory=dict, init=False, repr=False)
+
+    @property
+    def is_network(self) -> bool:
+        return "patches" not in self.arrays
+
+    def forest(self, trees: int) -> Forest:
+        """The patches' kd-trees, which are built at their first use."""
+        if trees not in self._forests:
+            self._forests[trees] = build_forest(self.arrays["patches"], trees)
+        return self._forests[trees]
 
     @cached_property
     def digest(self) -> str:
@@ -65,7 +77,7 @@ class Database:
     def save(self, path: Path) -> None:
         """Write the file whole or not at all."""
         unfinished = path.with_name(f".{path.name}.unfinished")
-        version = FORMAT_VERSIONS[self.method]
+        version = next(n for n, layout in LAYOUTS[self.method].items() if layout.keys() == self.arrays.keys())
         contents: dict[str, Any] = {"format_version": version, "method": self.method, **self.arrays}
         try:
             with unfinished.open("wb") as file:
@@ -111,17 +123,17 @@ def _read(path: Path, method: str) -> Database:
         raise DatabaseError(f"{path}: damaged, or not a quietscan database; {rebuild}") from error
     if made_for != method:
         raise DatabaseError(f'{path}: built for the "{made_for}" method, not "{method}"; use that method, or {rebuild}')
-    if version > (newest := FORMAT_VERSIONS[method]):
+    if version not in LAYOUTS[method]:
+        newest = max(LAYOUTS[method])
         raise DatabaseError(
             f"{path}: format {version} is newer than this quietscan reads ({newest}); upgrade, or {rebuild}"
         )
-    outdated = method == "adaptive" and version == 1
-    if fault := _fault(arrays, ADAPTIVE_FORMAT_1 if outdated else LAYOUTS[method]):
+    if fault := _fault(arrays, layout := LAYOUTS[method][version]):
         raise DatabaseError(f"{path}: {fault}; {rebuild}")
-    if outdated:
-        arrays = _from_format_1(arrays)
-    kind = np.float32 if method == "adaptive" else None
-    return Database(method, {name: np.ascontiguousarray(arrays[name], kind) for name in LAYOUTS[method]}, outdated)
+    if "window" in layout:
+        arrays, layout = _from_format_1(arrays), LAYOUTS[method][2]
+    kind = None if "patches" in layout else np.float32
+    return Database(method, {name: np.ascontiguousarray(arrays[name], kind) for name in layout})
 
 
 def _from_format_1(arrays: dict[str, NDArray[Any]]) -> dict[str, NDArray[Any]]:

@@ -1,23 +1,29 @@
 """The CT filter's front door: check the arguments, hide the padding, run a method."""
 
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
 from .adaptive import method as adaptive
 from .adaptive.strength import STRENGTHS
-from .arrays import Floats, Mask
+from .arrays import Floats, Mask, Spacing
 from .database import METHODS, Database, load_database
 from .noise import soft_tissue_noise
-from .padding import fill_padding, undeclared_padding
+from .padding import HIGHEST_PADDING_HU, fill_padding, undeclared_padding
 from .paper import method as paper
 
 # Part of every derived image's UID: raise it whenever the same input and database would give other pixels.
-ALGORITHM_VERSION = 2
+ALGORITHM_VERSION = 3
 
 PAPER_ITERATIONS = {"low": 1, "medium": 2, "high": 4}
 LARGEST_HU = 1e7
+PIXEL_RANGE_MM = (0.01, 100.0)
+# Air is -1000 HU. With the usual intercept of -1024 left off, it is stored as about 0, and tissue as about 1000.
+STORED_AIR, STORED_TISSUE, STORED_SHARE = (0, 100), (850, 1250), 0.05
 
 
 @dataclass(frozen=True)
@@ -36,26 +42,30 @@ def lc_nlm(
     strength: str = "medium",
     database: Database | None = None,
     padding: ArrayLike | None = None,
+    pixel_mm: float | Sequence[float] | None = None,
+    head: bool = False,
     patch_size: int | None = None,
     gamma: float | None = None,
     iterations: int | None = None,
     search: str | None = None,
 ) -> Floats:
-    """Denoise one CT slice, and return it in HU as float32.
+    """Denoise a CT slice, or each slice of a volume, by locally-consistent non-local means. Return HU as float32.
 
-    The default method is a learned filter that descends from locally-consistent non-local means (LC-NLM). A small
-    neural network, trained on simulated scans, estimates the noise in each patch, and a share of that is subtracted:
-    little at routine dose, and most in a noisy slice. It searches no database of patches; the "paper" method does.
-    The border is mirrored, the cost is linear in the number of pixels, and one thread is used.
+    Each patch is matched with a clean one from a database, and the overlapping matches are blended. The border is
+    mirrored, the cost is linear in the number of pixels, and one thread is used.
 
     Args:
-        hu: A 2-D slice in Hounsfield units, of any real type.
+        hu: A 2-D slice in Hounsfield units, or a 3-D volume with its slices along the first axis, of any real type.
         method: "paper" is the algorithm published as "Efficient Low-Dose CT Denoising by Locally-Consistent
-            Non-Local Means (LC-NLM)". "adaptive" is the learned filter, which keeps small findings better.
+            Non-Local Means (LC-NLM)". "adaptive" matches in units of the slice's own noise, and uses the blend to
+            steer a Wiener filter that spares the frequencies of findings. It removes little at routine dose.
         strength: "low", "medium" or "high": the share of the noise removed, or the paper's 1, 2 or 4 iterations.
-        database: The network's weights or the paper's patches, from `load_database`; by default the built-in ones.
+        database: The clean patches, from `load_database`; by default the built-in ones.
         padding: True outside the reconstructed field. Those pixels come back unchanged and affect no others.
-            Padding at or below -1500 HU is recognised without a mask.
+            Padding at or below -1500 HU is recognised without a mask. A volume takes one slice's mask too.
+        pixel_mm: The pixel spacing: one number, or as in DICOM, between rows and between columns. Without it, the
+            adaptive method works as on 0.7 mm pixels. The paper's method does not use it.
+        head: The slice is known to be of a head, where less noise counts as much. Most heads are recognised anyway.
         patch_size: Paper method only. Odd; by default the database's own, 5 for the built-in one.
         gamma: Paper method only. Its weights use h = patch_size × gamma; 18 by default.
         iterations: Paper method only. Overrides `strength`.
@@ -63,13 +73,23 @@ def lc_nlm(
             and needs the package pyflann-ibeis.
 
     Raises:
-        ValueError: An argument is unusable; the message says which.
+        ValueError: An argument is unusable, or `hu` looks like stored values; the message says which.
     """
-    _check_choices(method, strength, database)
-    if method != "paper" and (patch_size, gamma, iterations, search) != (None, None, None, None):
+    paper_options = patch_size, gamma, iterations, search
+    run = _method(method, strength, database, pixel_mm, head, *paper_options)
+    if method != "paper" and paper_options != (None, None, None, None):
         raise ValueError('patch_size, gamma, iterations and search belong to method="paper"; use strength instead')
-    image, outside = checked_slice(hu, padding)
-    return _filtered(image, outside, method, strength, database, patch_size, gamma, iterations, search)
+    given = _array(hu)
+    _refuse_stored_values(given)
+    if given.ndim != 3:
+        return _filtered(*checked_slice(given, padding), run)
+    masks = [padding] * len(given) if padding is None or np.ndim(padding) == 2 else list(np.atleast_1d(padding))
+    if len(masks) != len(given):
+        raise ValueError(f"padding must have the shape {given.shape} or {given.shape[1:]}")
+    result = np.empty(given.shape, np.float32)
+    for index, mask in enumerate(masks):
+        result[index] = _filtered(*checked_slice(given[index], mask), run)
+    return result
 
 
 def denoise_slice(
@@ -79,26 +99,26 @@ def denoise_slice(
     strength: str = "medium",
     database: Database | None = None,
     padding: ArrayLike | None = None,
+    pixel_mm: float | Sequence[float] | None = None,
+    head: bool = False,
 ) -> Denoised:
-    """`lc_nlm`, with the noise measured before and after."""
+    """`lc_nlm` for one slice, with the noise measured before and after."""
     image, outside = checked_slice(hu, padding)
-    _check_choices(method, strength, database)
-    result = _filtered(image, outside, method, strength, database)
-    return Denoised(result, soft_tissue_noise(image, outside), soft_tissue_noise(result, outside))
+    result = _filtered(image, outside, _method(method, strength, database, pixel_mm, head))
+    return Denoised(result, *soft_tissue_noise([image, result], outside))
 
 
 def estimate_noise(hu: ArrayLike, padding: ArrayLike | None = None) -> float:
     """The noise SD in HU, measured in the slice's uniform soft tissue; 0 if there is nothing to measure."""
-    return soft_tissue_noise(*checked_slice(hu, padding))
+    image, outside = checked_slice(hu, padding)
+    return soft_tissue_noise([image], outside)[0]
 
 
 def checked_slice(hu: ArrayLike, padding: ArrayLike | None) -> tuple[Floats, Mask]:
     """A slice as float32, and all its padding, declared or not."""
-    given = np.asarray(hu)
+    given = _array(hu)
     if given.ndim != 2 or not given.size:
-        raise ValueError(f"hu must be one 2-D slice with at least one pixel; got shape {given.shape}")
-    if given.dtype.kind not in "iuf":
-        raise ValueError(f"hu must hold real numbers; got {given.dtype}")
+        raise ValueError(f"hu must be a 2-D slice with at least one pixel; got shape {given.shape}")
     with np.errstate(over="ignore"):
         image = np.array(given, np.float32, order="C")
     outside = np.zeros(image.shape, bool) if padding is None else np.asarray(padding)
@@ -109,34 +129,68 @@ def checked_slice(hu: ArrayLike, padding: ArrayLike | None) -> tuple[Floats, Mas
     return image, np.ascontiguousarray(outside | undeclared_padding(image))
 
 
-def _check_choices(method: str, strength: str, database: Database | None) -> None:
+def checked_spacing(pixel_mm: float | Sequence[float] | None) -> Spacing | None:
+    if pixel_mm is None:
+        return None
+    lowest, highest = PIXEL_RANGE_MM
+    with suppress(TypeError, ValueError):
+        down, across = np.broadcast_to(np.asarray(pixel_mm, float), 2).tolist()
+        if lowest <= down <= highest and lowest <= across <= highest:
+            return down, across
+    raise ValueError(f"pixel_mm must be one or two lengths from {lowest:g} to {highest:g} mm; got {pixel_mm!r}")
+
+
+def _array(hu: ArrayLike) -> NDArray[Any]:
+    if hasattr(hu, "file_meta") or hasattr(hu, "PixelData"):
+        raise ValueError("hu must be an array; for a DICOM data set, call quietscan.daemon.library.denoise_dataset")
+    given = np.asarray(hu)
+    if given.dtype.kind not in "iuf":
+        raise ValueError(f"hu must hold real numbers; got {given.dtype}")
+    return given
+
+
+def _refuse_stored_values(given: NDArray[Any]) -> None:
+    """An image in HU has no such mixture without air: it would be nearly all water and dense bone."""
+    sample = given.ravel()[:: given.size // 10_000 + 1]
+    sample = sample[sample > HIGHEST_PADDING_HU]
+    if len(sample) and sample.min() > -300:
+        air, tissue = (np.mean((sample >= low) & (sample <= high)) for low, high in (STORED_AIR, STORED_TISSUE))
+        if min(air, tissue) > STORED_SHARE and tissue > 0.15:
+            raise ValueError(
+                "hu looks like stored values, with air near 0 and tissue near 1000; "
+                "multiply by Rescale Slope and add Rescale Intercept first"
+            )
+
+
+def _method(
+    method: str,
+    strength: str,
+    database: Database | None,
+    pixel_mm: float | Sequence[float] | None,
+    head: bool,
+    patch_size: int | None = None,
+    gamma: float | None = None,
+    iterations: int | None = None,
+    search: str | None = None,
+) -> Callable[[Floats, Mask], Floats]:
+    """Check the choices, and return what filters a slice by them."""
     if method not in METHODS:
         raise ValueError(f"no method {method!r}; choose one of {', '.join(METHODS)}")
     if strength not in STRENGTHS:
         raise ValueError(f"no strength {strength!r}; choose one of {', '.join(STRENGTHS)}")
     if database is not None and database.method != method:
         raise ValueError(f'the database was built for the "{database.method}" method, not "{method}"')
+    spacing = checked_spacing(pixel_mm)
+    if method == "paper":
+        rounds = PAPER_ITERATIONS[strength] if iterations is None else iterations
+        return lambda hu, _: paper.denoise(hu, database, patch_size, gamma, rounds, search)
+    patches = database or load_database(None, method)
+    return lambda hu, outside: adaptive.denoise(hu, outside, spacing, head, patches, STRENGTHS[strength])
 
 
-def _filtered(
-    image: Floats,
-    outside: Mask,
-    method: str,
-    strength: str,
-    database: Database | None,
-    patch_size: int | None = None,
-    gamma: float | None = None,
-    iterations: int | None = None,
-    search: str | None = None,
-) -> Floats:
+def _filtered(image: Floats, outside: Mask, run: Callable[[Floats, Mask], Floats]) -> Floats:
     if outside.all():
         return image
-    filled = fill_padding(image, outside) if outside.any() else image
-
-    if method == "paper":
-        iterations = PAPER_ITERATIONS[strength] if iterations is None else iterations
-        result = paper.denoise(filled, database, patch_size, gamma, iterations, search)
-    else:
-        result = adaptive.denoise(filled, outside, database or load_database(None, method), STRENGTHS[strength])
+    result = run(fill_padding(image, outside) if outside.any() else image, outside)
     np.copyto(result, image, where=outside)
     return result

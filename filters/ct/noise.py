@@ -1,5 +1,7 @@
 """One noise figure for a slice, measured from the slice alone."""
 
+from collections.abc import Sequence
+
 import numpy as np
 from numpy.typing import NDArray
 from scipy import ndimage
@@ -13,25 +15,30 @@ FEWEST_REGIONS = 4
 UNEVEN = 0.4  # in a region where this share of the variance lies between its quarters, it is an edge's and not noise
 
 
-def soft_tissue_noise(hu: Floats, padding: Mask) -> float:
-    """The noise SD in HU as a physicist takes it, in small uniform regions of soft tissue (or of whatever there is)."""
-    side = min(REGION, *hu.shape) // 2 * 2
-    if side < 4:
-        return 0.0
+def soft_tissue_noise(versions: Sequence[Floats], padding: Mask) -> list[float]:
+    """The noise SD in HU as a physicist takes it, in small uniform regions of soft tissue (or of whatever there is).
 
-    mean, variance, between_quarters, padded = _region_statistics(hu, padding, side)
+    The regions are chosen in the first version of the slice, and measured in each.
+    """
+    side = min(REGION, *padding.shape) // 2 * 2
+    if side < 4:
+        return [0.0] * len(versions)
+
+    statistics = [_region_statistics(hu, padding, side) for hu in versions]
+    mean, variance, between_quarters, padded = statistics[0]
     even = (between_quarters <= UNEVEN * variance) & (padded == 0)
     # A region across thin bone in air has the mean of soft tissue too, but its neighbours do not.
     tissue = ndimage.binary_erosion((mean > SOFT_TISSUE_HU[0]) & (mean < SOFT_TISSUE_HU[1]), border_value=1)
     choices = (even & tissue, even & (variance > 0))  # clipped air has no noise to measure
-    variance = variance[next((chosen for chosen in choices if chosen.sum() >= FEWEST_REGIONS), padded == 0)]
-    if not len(variance):
-        return 0.0
+    usable = next((chosen for chosen in choices if chosen.sum() >= FEWEST_REGIONS), padded == 0)
+    if not usable.any():
+        return [0.0] * len(versions)
     # Climb from the quiet end to the first cluster of regions: those above it hold anatomy as well.
-    level = np.quantile(variance, 0.15)
+    level = np.quantile(variance[usable], 0.15)
     for _ in range(6):
-        level = np.median(variance[variance <= 1.8 * level])
-    return float(np.sqrt(level))
+        quiet = usable & (variance <= 1.8 * level)
+        level = np.median(variance[quiet])
+    return [float(np.sqrt(np.median(each[1][quiet]))) for each in statistics]
 
 
 def _region_statistics(hu: Floats, padding: Mask, side: int) -> Floats:

@@ -10,6 +10,7 @@ import pytest
 
 from quietscan.filters.ct import denoise_slice, estimate_noise, lc_nlm, load_database
 from quietscan.filters.ct.phantom import simulated_chest
+from rig.catalogue import ct
 
 METHODS = ["adaptive", "paper"]
 
@@ -47,6 +48,25 @@ def test_type_and_memory_order_change_nothing_and_the_input_is_left_alone():
     assert np.array_equal(lc_nlm(hu.tolist()), expected)
 
 
+@pytest.mark.parametrize("method", METHODS)
+def test_a_volume_is_filtered_slice_by_slice(method):
+    volume, outside = water((3, 48, 48)), outside_circle(48)
+    expected = [lc_nlm(hu, method=method, padding=outside) for hu in volume]
+    assert np.array_equal(lc_nlm(volume, method=method, padding=outside), expected)
+    assert np.array_equal(lc_nlm(volume, method=method, padding=np.array([outside] * 3)), expected)
+
+
+@pytest.mark.parametrize("pixel_mm", [0.01, 0.3, (0.3, 5), 100])
+@pytest.mark.parametrize("shape", [(1, 1), (1, 40), (7, 7), (67, 33)])
+def test_any_shape_takes_any_pixel_spacing(shape, pixel_mm):
+    assert lc_nlm(water(shape), pixel_mm=pixel_mm).std() <= water(shape).std() + 1e-3
+
+
+def test_bone_in_water_is_not_taken_for_stored_values():
+    hu = water((64, 64), 20) + 40 + 1000 * ~outside_circle(64) * (np.arange(64) < 8)
+    assert lc_nlm(hu).shape == hu.shape
+
+
 @pytest.mark.parametrize("level_hu", [-3024, -1024, 0, 3071])
 def test_a_constant_slice_is_unchanged(level_hu):
     result = denoise_slice(np.full((40, 40), level_hu))
@@ -80,7 +100,12 @@ def test_clipped_air_neither_hides_the_noise_nor_goes_below_its_floor():
     ("hu", "options", "complaint"),
     [
         (np.zeros(9), {}, "2-D"),
-        (np.zeros((2, 9, 9)), {}, "2-D"),
+        (np.zeros((2, 2, 9, 9)), {}, "2-D"),
+        (np.zeros((2, 9, 9)), {"padding": np.zeros((3, 9, 9), bool)}, "padding"),
+        (ct(), {}, "denoise_dataset"),
+        (simulated_chest(size=64) + 1024, {}, "stored values"),
+        (np.where(outside_circle(64), -2000, simulated_chest(size=64) + 1024), {}, "stored values"),
+        *((np.zeros((9, 9)), {"pixel_mm": bad}, "pixel_mm") for bad in (0, -1, np.nan, (1, 1, 1), "fine", 1e6)),
         (np.zeros((0, 9)), {}, "at least one pixel"),
         (np.zeros((9, 9), complex), {}, "real numbers"),
         (np.full((9, 9), np.nan), {}, "NaN"),

@@ -11,12 +11,12 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from quietscan.filters.ct import Database, lc_nlm, load_database
 from quietscan.filters.ct.database import built_in_path
+from quietscan.filters.ct.matching.search import nearest_patches
 from quietscan.filters.ct.paper import method as paper
 from quietscan.filters.ct.paper.flann import nearest_by_flann
-from quietscan.filters.ct.paper.search import nearest_patches
 from quietscan.filters.ct.phantom import simulated_chest
-from quietscan.filters.ct.training.paper_database import simulated_database
-from quietscan.filters.ct.training.roulette import sample_patches
+from quietscan.filters.ct.sampling.paper import simulated_database
+from quietscan.filters.ct.sampling.roulette import sample_patches
 
 needs_flann = pytest.mark.skipif(not find_spec("pyflann_ibeis"), reason="FLANN has no build for this platform")
 
@@ -76,7 +76,7 @@ def test_the_compiled_search_finds_matches_as_close_as_flanns():
     database, noisy = Database("paper", {"patches": patches}), simulated_chest(noise_hu=40)[300:396, 130:226]
     ours, flanns = (
         np.linalg.norm(patches[found] - sliding_window_view(noisy, (5, 5)), axis=(2, 3)).mean()
-        for found in (nearest_patches(noisy, paper.forest_of(database)), nearest_by_flann(noisy, database))
+        for found in (nearest_patches(noisy, database.forest(paper.TREES)), nearest_by_flann(noisy, database))
     )
     assert ours < 1.01 * flanns
 
@@ -90,8 +90,8 @@ def test_a_large_slice_is_filtered_in_bands_that_leave_no_seam(monkeypatch):
 
 def test_the_trees_are_built_once_and_freed_with_their_database():
     database = small_database(5)
-    forest = weakref.ref(paper.forest_of(database))
-    assert paper.forest_of(database) is forest()
+    forest = weakref.ref(database.forest(paper.TREES))
+    assert database.forest(paper.TREES) is forest()
     del database
     assert forest() is None
 
@@ -146,7 +146,7 @@ def test_the_built_in_database_is_small_and_is_what_the_simulation_gives():
 
 
 def test_another_patch_size_needs_no_site_data_either(monkeypatch):
-    monkeypatch.setattr("quietscan.filters.ct.training.paper_database.SIMULATED_SCANS", 6)
+    monkeypatch.setattr("quietscan.filters.ct.sampling.paper.SIMULATED_SCANS", 6)
     noisy = np.random.default_rng(0).normal(40, 30, (30, 30))
     smoothed = lc_nlm(noisy, method="paper", patch_size=3)
     assert simulated_database(3).arrays["patches"].shape[1:] == (3, 3)

@@ -138,7 +138,7 @@ def test_padding_stays_as_it_is_and_does_not_bleed(denoised, fills, declared):
     result = denoised(source).pixel_array
     assert np.array_equal(result[:, :20], source.pixel_array[:, :20])
     padding = np.indices(hu.shape)[1] < 20
-    whatever_it_holds = lc_nlm(np.where(padding, np.nan, np.rint(hu)), padding=padding)
+    whatever_it_holds = lc_nlm(np.where(padding, np.nan, np.rint(hu)), padding=padding, pixel_mm=source.PixelSpacing)
     assert np.array_equal(result[:, 20:], np.rint(whatever_it_holds[:, 20:]))
     assert abs(result[:, 20].mean() - 40) < 6 and result[:, 20:].std() < hu[:, 20:].std()
 
@@ -277,4 +277,4 @@ def test_the_node_and_the_library_find_the_same_undeclared_padding(denoised, kin
     result = denoised(stored_as(hu, "<i2")).pixel_array
     (found,) = slices(load(denoised.source))
     assert np.array_equal(found.padding, padding) and np.array_equal(result[padding], hu[padding])
-    assert np.array_equal(result, np.rint(lc_nlm(hu)))
+    assert np.array_equal(result, np.rint(lc_nlm(hu, pixel_mm=found.pixel_mm)))

@@ -1,1 +1,1 @@
-"""The default method: a learned filter that descends from LC-NLM, and follows the slice's own noise."""
+"""The default method: LC-NLM in units of the slice's own noise, followed by a Wiener step."""

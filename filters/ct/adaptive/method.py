@@ -1,38 +1,59 @@
-"""The adaptive method: map the noise, estimate it patch by patch, and subtract a share of it."""
+"""The adaptive method: map the noise, estimate the clean slice by LC-NLM, and subtract a share of the noise."""
 
 import numpy as np
 
-from ..arrays import Floats, Mask
+from ..arrays import Floats, Mask, Spacing
 from ..database import Database
-from . import kernels
+from .blur import blur
 from .bone import spare_bone
-from .grid import STRIDE, PatchGrid
-from .kernels import PATCH
-from .network import Network
-from .noise_map import TEXTURE_FEATURES, map_noise
+from .confidence import confidence
+from .head import headness
+from .matches import TREES, detail_of, matched_estimate
+from .network import network_estimate
+from .noise_map import NoiseMap, map_noise
+from .peaks import smoothing, spare_peaks
+from .scales import ASSUMED_MM, WorkingGrid, resized
 from .strength import Strength, shares_removed
+from .wiener import removable, wiener_noise
 
-MARGIN = PATCH - STRIDE  # pixels nearer than this to the edge are covered by too few patches
-BATCH = 192  # patches at once: few enough that the work stays in the processor's cache
+# How many times the noise's power an estimate must have for a coefficient to be half kept. Matches follow some of the
+# noise, and a slice that is its own estimate has all of it.
+MATCHED_MARGIN, OWN_MARGIN = 2.0, 8.0
+
+# glibc keeps freed memory only up to twice the largest block that it has seen freed. Without this one, which is never
+# touched, every slice would fault its working arrays in afresh, and take half as long again.
+np.empty(30 << 20, np.uint8)
 
 
-def denoise(hu: Floats, padding: Mask, database: Database, strength: Strength) -> Floats:
+def denoise(
+    hu: Floats, padding: Mask, spacing: Spacing | None, named_head: bool, database: Database, strength: Strength
+) -> Floats:
     """Filter a slice whose padding has been filled. It is mirrored at its border, and keeps its range of values."""
-    noise_map = map_noise(hu, padding)
-    padded = np.pad(hu, [(MARGIN, MARGIN + -side % STRIDE) for side in hu.shape], "symmetric")
-    grid = PatchGrid(padded.shape[0], padded.shape[1], PATCH)
-    planes, starts = grid.polyphase_split(padded), grid.starts()
-    rows, columns = (centres - MARGIN for centres in grid.centres())
-    tiles = noise_map.tiles_at(rows, columns)[: grid.patches]
-    textures, sigma_hu = noise_map.texture.reshape(TEXTURE_FEATURES, -1), noise_map.sigma_hu.take(tiles)
-    scale = -sigma_hu * shares_removed(noise_map, strength).take(noise_map.blocks_at(rows, columns)[: grid.patches])
+    pixel_mm = spacing or ASSUMED_MM
+    noise_map, grid = map_noise(hu, padding), WorkingGrid.of(hu.shape, pixel_mm)
+    working, working_mm = (grid.reduced(hu), grid.pixel_mm) if grid else (hu, pixel_mm)
+    working_map = map_noise(working, resized(padding, grid.shape)) if grid else noise_map
+    head = headness(working, working_map, working_mm, spacing is None, named_head)
+    trust = min(confidence(working, working_map), confidence(hu, noise_map, is_fine=True) if grid else 1)
+    shares = trust * shares_removed(working_map, head, strength)
+    noise = _noise_in(working, working_map, working_mm, shares, database)
+    if grid:
+        shares = resized(shares, noise_map.block_hu.shape)
+        noise = grid.combined(noise, wiener_noise(hu, hu, noise_map, OWN_MARGIN, removable(pixel_mm), shares))
+    spare_bone(hu, noise)
+    np.subtract(hu, noise, out=noise)
+    return noise.clip(hu.min(), hu.max(), out=noise)
 
-    change, network = np.zeros_like(planes), Network(database.arrays, BATCH)
-    for first in range(0, grid.patches, BATCH):
-        batch = slice(first, first + BATCH)
-        network.run(planes, starts + first, sigma_hu[batch], textures, tiles[batch])
-        kernels.scatter(network.noise, scale[batch], starts + first, change)
-    change = grid.polyphase_merge(change)[MARGIN : MARGIN + hu.shape[0], MARGIN : MARGIN + hu.shape[1]].copy()
-    spare_bone(hu, change)
-    change += hu
-    return change.clip(hu.min(), hu.max(), out=change)
+
+def _noise_in(hu: Floats, noise_map: NoiseMap, pixel_mm: Spacing, shares: Floats, database: Database) -> Floats:
+    sigma_hu = noise_map.by_pixel(hu.shape)
+    detail = detail_of(hu, sigma_hu)
+    smoothed = blur(detail, *smoothing(pixel_mm), 1)
+    if database.is_network:
+        estimate = network_estimate(hu, noise_map, database.arrays)
+    else:
+        estimate = matched_estimate(hu, sigma_hu, detail, smoothed, database.forest(TREES))
+    del sigma_hu, detail
+    noise = wiener_noise(hu, estimate, noise_map, MATCHED_MARGIN, removable(pixel_mm), shares)
+    spare_peaks(smoothed, noise_map, pixel_mm, noise)
+    return noise

@@ -1,53 +1,56 @@
-"""The small neural network that estimates the noise in a patch."""
+"""The small neural network of site databases in formats 1 and 2, whose estimate replaces the blended matches."""
 
 from collections.abc import Mapping
 
-from ..arrays import Floats, Indices
-from . import kernels
-from .kernels import PATCH
-from .matmul import COLUMN_MULTIPLE, aligned, multiply
-from .noise_map import TEXTURE_FEATURES
+import numpy as np
+from scipy import special
 
-CONTEXT = TEXTURE_FEATURES + 2  # the noise texture, how near air the patch is, and a constant
+from ..arrays import Floats
+from .grid import PatchGrid, gather, scatter
+from .matmul import multiply
+from .noise_map import BANDS, RINGS, NoiseMap
+
+PATCH = 12
+CONTEXT = BANDS + RINGS + 4  # the noise's texture and level, how near air the patch is, and a constant
+BATCH = 256
 
 
-class Network:
-    """Runs on a batch of patches, one to a column. Each layer's output is kept, for training to reuse."""
+def network_estimate(hu: Floats, noise_map: NoiseMap, weights: Mapping[str, Floats]) -> Floats:
+    """The slice, less the sum of the noise that the network finds in overlapping patches."""
+    grid = PatchGrid.covering(hu.shape, PATCH)
+    planes, starts, textures = grid.split(hu), grid.starts(), _textures(noise_map)
+    tiles = noise_map.tiles_at(*grid.centres())[: grid.patches]
+    noise, patches = np.zeros_like(planes), np.zeros((PATCH**2, BATCH), np.float32)
 
-    def __init__(self, weights: Mapping[str, Floats], count: int) -> None:
-        self.weights = weights
+    def layer(name: str, inputs: Floats) -> Floats:
+        outputs = np.empty((len(weights[name]), BATCH), np.float32)
+        multiply(weights[name], np.ascontiguousarray(inputs, np.float32), outputs)
+        return outputs
 
-        def rows(length: int) -> Floats:
-            return aligned(length, count + -count % COLUMN_MULTIPLE)
+    for first in range(0, grid.patches, BATCH):
+        count, tile = min(BATCH, grid.patches - first), np.resize(tiles[first : first + BATCH], BATCH)
+        gather(planes, starts, first, count, patches)
+        mean_hu, sigma_hu = patches.mean(axis=0), noise_map.sigma_hu.take(tile)
+        context = np.vstack([textures[:, tile], np.clip((mean_hu + 300) / -500, 0, 1.5), np.ones_like(mean_hu)])
+        components = layer("analysis", (patches - mean_hu) / sigma_hu)
+        magnitudes = np.log(1 + np.square(components + weights["offsets"]))
+        query = np.maximum(layer("embedding", magnitudes) + layer("embedding_noise", context), 0)
+        log_snr = layer("spectra", special.softmax(layer("keys", query), axis=0)) + layer("spectra_noise", context)
+        log_snr += weights["evidence"] * magnitudes
+        found = layer("synthesis", components / (1 + np.exp(np.clip(log_snr, -30, 30))))
+        scatter(found, sigma_hu[:count], starts, first, noise)
+    return hu - grid.merged(noise, hu.shape)
 
-        self.patches, self.noise = rows(PATCH**2), rows(PATCH**2)
-        self.context = rows(CONTEXT)
-        self.context[-1] = 1  # the constant input, whose weights are the biases
-        components = len(weights["analysis"])
-        self.components, self.magnitudes = rows(components), rows(components)
-        self.noise_share, self.noise_components = rows(components), rows(components)
-        self.query, self.attention = rows(len(weights["embedding"])), rows(len(weights["keys"]))
-        self._query_noise, self._scratch = rows(len(self.query)), rows(2)
 
-    def run(self, planes: Floats, starts: Indices, sigma_hu: Floats, textures: Floats, tiles: Indices) -> None:
-        """Fill in `noise`, in noise SDs. It is tapered, so that overlapping patches sum to the slice's noise."""
-        weights = self.weights
-        kernels.gather(planes, starts, sigma_hu, self.patches, self.context[-2])
-        kernels.describe(textures, tiles, self.context)
-
-        # The query: how strong each component of the patch is, and what the noise there is like.
-        multiply(weights["analysis"], self.patches, self.components)
-        kernels.magnitudes(self.components, weights["offsets"], self.magnitudes)
-        multiply(weights["embedding"], self.magnitudes, self.query)
-        multiply(weights["embedding_noise"], self.context, self._query_noise)
-        kernels.rectify(self.query, self._query_noise)
-
-        # Attention over a codebook of spectra, where LC-NLM searches its database of patches.
-        multiply(weights["keys"], self.query, self.attention)
-        kernels.softmax(self.attention, self._scratch)
-        multiply(weights["spectra"], self.attention, self.noise_share)
-
-        # That spectrum, against the noise's, says how much of each component is noise.
-        multiply(weights["spectra_noise"], self.context, self.noise_components)
-        kernels.wiener(self.noise_share, self.noise_components, weights["evidence"], self.magnitudes, self.components)
-        multiply(weights["synthesis"], self.noise_components, self.noise)
+def _textures(noise_map: NoiseMap) -> Floats:
+    """Each tile's noise, described as it was in training."""
+    typical, variance = noise_map.typical, noise_map.sigma_hu.ravel() ** 2
+    local = (typical[:, :, None] * noise_map.levels.reshape(len(noise_map.levels), -1)).reshape(BANDS, -1)
+    rings = typical.sum(axis=1, keepdims=True).repeat(len(variance), 1) / typical.sum()
+    features = (
+        0.5 * np.log(BANDS * local / variance + 0.02),
+        0.5 * np.log(RINGS * rings + 0.02),
+        0.5 * np.clip(np.log(variance / typical.sum()), -3, 3),
+        0.25 * np.clip(np.log(variance / 25**2), -6, 4),
+    )
+    return np.vstack(features, dtype=np.float32)

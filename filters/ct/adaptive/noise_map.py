@@ -8,15 +8,16 @@ blocks around it, where anatomy is weakest.
 
 from dataclasses import dataclass
 from functools import cache
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy import ndimage
 
 from ...cache import kernel
 from ..arrays import Floats, Indices, Mask
 from ..noise import SOFT_TISSUE_HU
-from . import kernels
-from .grid import STRIDE, PatchGrid
+from .grid import STRIDE, PatchGrid, gather, polyphase_split
 from .matmul import aligned, multiply
 
 BLOCK = 8
@@ -25,22 +26,28 @@ BLOCKS_PER_TILE = TILE // STRIDE  # each way
 BATCH = 448
 RINGS, DIRECTIONS = 4, 4
 BANDS = RINGS * DIRECTIONS
-TEXTURE_FEATURES = BANDS + RINGS + 2
 ROUNDING_VARIANCE = 1 / 12  # of whole HU: no scan is quieter
 AIR_BELOW_HU = -930
 # How far each ring, from coarse to fine, speaks for the noise and for anatomy, whose power falls with frequency.
 FINE_RINGS, COARSE_RINGS = (0.0, 0.3, 1.0, 1.0), (1.0, 0.5, 0.0, 0.0)
 VESSEL_LEAK = 0.5
+RING_CYCLES = (1.2, 2.1, 3.1, 4.3)  # the middle of each ring, in cycles a block
 
 
 @dataclass(frozen=True)
 class NoiseMap:
-    """For each tile, the noise SD and a description of its texture."""
+    """A tile's power in a band is the `typical` power of that ring and direction, times its level in that direction."""
 
+    typical: Floats  # (RINGS, DIRECTIONS), in HU²
+    levels: Floats  # (DIRECTIONS, tile rows, tile columns)
     sigma_hu: Floats  # (tile rows, tile columns)
-    texture: Floats  # (TEXTURE_FEATURES, tile rows, tile columns)
-    coarse_share: float  # of the noise's variance, below about 0.3 cycles a pixel: the less, the sharper the kernel
     block_hu: Floats  # the mean around every STRIDE-th pixel; NaN in padding
+    flatness: Floats  # for the same blocks: 1 where there is noise and nothing else, falling to 0
+    steps_sd: Floats  # and the range of the neighbouring blocks' means, in noise SDs
+
+    def by_pixel(self, shape: tuple[int, ...]) -> Floats:
+        """The noise SD at each pixel."""
+        return self.sigma_hu.repeat(TILE, 1)[:, : shape[1]].repeat(TILE, 0)[: shape[0]]
 
     def tiles_at(self, rows: Indices, columns: Indices) -> Indices:
         """The flat tile index of each point of a grid of pixels; outside the slice, the nearest tile."""
@@ -63,7 +70,8 @@ def map_noise(hu: Floats, padding: Mask) -> NoiseMap:
     """Estimate the local noise spectrum, trusting each block as far as it looks like noise and nothing else."""
     power, block_hu = _block_spectra(hu)
     outside = padding[STRIDE // 2 :: STRIDE, STRIDE // 2 :: STRIDE]
-    trust = _trust(power.sum(axis=0), block_hu)
+    steps_hu = _ranges(block_hu)
+    trust = _trust(power.sum(axis=0), block_hu, steps_hu)
     for values, unmeasured in ((trust, 1e-11), (block_hu, np.nan)):
         values[: outside.shape[0], : outside.shape[1]][outside] = unmeasured
     typical = _typical_spectrum(power, trust)
@@ -77,16 +85,9 @@ def map_noise(hu: Floats, padding: Mask) -> NoiseMap:
     fine, coarse = pooled[:DIRECTIONS], pooled[DIRECTIONS]
     # Lung has no flat blocks. The further its vessels lift the coarse bands, the more they add to the fine ones too.
     fine *= np.clip(fine.mean(axis=0) / coarse, 0.1, 1) ** VESSEL_LEAK
-    local = (typical.reshape(RINGS, DIRECTIONS, 1, 1) * fine).reshape(BANDS, *coarse.shape)
-
-    variance = local.sum(axis=0)
-    texture = np.empty((TEXTURE_FEATURES, *variance.shape), np.float32)
-    texture[:BANDS] = 0.5 * np.log(BANDS * local / variance + 0.02)
-    rings = typical.reshape(RINGS, DIRECTIONS).sum(axis=1) / typical.sum()
-    texture[BANDS:-2] = 0.5 * np.log(RINGS * rings + 0.02)[:, None, None]
-    texture[-2] = 0.5 * np.clip(np.log(variance / typical.sum()), -3, 3)
-    texture[-1] = 0.25 * np.clip(np.log(variance / 25**2), -6, 4)
-    return NoiseMap(np.sqrt(variance), texture, float(rings[:2].sum()), block_hu)
+    typical = typical.reshape(RINGS, DIRECTIONS)
+    sigma_hu = np.sqrt(np.einsum("rd,dyx->yx", typical, fine))
+    return NoiseMap(typical, fine, sigma_hu, block_hu, weight, steps_hu / by_block(sigma_hu))
 
 
 def _block_spectra(hu: Floats) -> tuple[Floats, Floats]:
@@ -94,29 +95,64 @@ def _block_spectra(hu: Floats) -> tuple[Floats, Floats]:
     margin = (BLOCK - STRIDE) // 2
     padded = np.pad(hu, [(margin, margin + -side % TILE) for side in hu.shape], "symmetric")
     grid = PatchGrid(padded.shape[0], padded.shape[1], BLOCK)
-    planes, starts, (waves, bands) = grid.polyphase_split(padded), grid.starts(), _band_filters()
-    found = np.empty((BANDS + 1, grid.rows * grid.columns), np.float32)
+    planes, found = polyphase_split(padded), np.empty((BANDS + 1, grid.rows * grid.columns), np.float32)
+    waves, bands = _band_filters()
     blocks, spectra, by_band = (aligned(rows, BATCH) for rows in (BLOCK**2, len(waves), BANDS))
-    unscaled = np.ones(BATCH, np.float32)
-    for first in range(0, grid.patches, BATCH):
-        count = min(BATCH, grid.patches - first)
-        kernels.gather(planes, starts + first, unscaled[:count], blocks, found[-1, first:])
-        multiply(waves, blocks, spectra)
-        multiply(bands, np.square(spectra, out=spectra), by_band)
-        np.add(by_band[:, :count], ROUNDING_VARIANCE / BANDS, out=found[:-1, first : first + count])
+    _measure_blocks(planes, grid.starts(), grid.patches, waves, bands, blocks, spectra, by_band, found)
     whole = found.reshape(-1, grid.rows, grid.columns)[:, :-1, :-1]
     return np.ascontiguousarray(whole[:-1]), whole[-1].copy()
 
 
-def _trust(variance: Floats, mean_hu: Floats) -> Floats:
+@kernel(fastmath=True)
+def _measure_blocks(
+    planes: Floats,
+    starts: Indices,
+    total: int,
+    waves: Floats,
+    bands: Floats,
+    blocks: Floats,
+    spectra: Floats,
+    by_band: Floats,
+    found: Floats,
+) -> None:
+    """`blocks`, `spectra` and `by_band` are working space."""
+    for first in range(0, total, BATCH):
+        count = min(BATCH, total - first)
+        gather(planes, starts, first, count, blocks)
+        mean = found[BANDS, first : first + count]
+        mean[:] = 0
+        for pixel in range(BLOCK**2):
+            for n in range(count):
+                mean[n] += blocks[pixel, n] * np.float32(1 / BLOCK**2)
+        multiply(waves, blocks, spectra)
+        for wave in range(len(spectra)):
+            for n in range(BATCH):
+                spectra[wave, n] *= spectra[wave, n]
+        multiply(bands, spectra, by_band)
+        for band in range(BANDS):
+            power = found[band, first : first + count]
+            for n in range(count):
+                power[n] = by_band[band, n] + np.float32(ROUNDING_VARIANCE / BANDS)
+
+
+def _ranges(values: Floats) -> Floats:
+    """The range of each value and its eight neighbours."""
+    extremes = []
+    for extreme in (np.maximum, np.minimum):
+        around = np.pad(values, 1, "edge")
+        around = extreme(extreme(around[:-2], around[1:-1]), around[2:])
+        extremes.append(extreme(extreme(around[:, :-2], around[:, 1:-1]), around[:, 2:]))
+    return np.asarray(extremes[0] - extremes[1])
+
+
+def _trust(variance: Floats, mean_hu: Floats, steps_hu: Floats) -> Floats:
     """How far each block can speak for the noise in tissue. Lung is full of vessels, and air is often clipped."""
     trust = np.ones_like(mean_hu)
     trust[mean_hu < SOFT_TISSUE_HU[0]] = 0.5
     trust[mean_hu < AIR_BELOW_HU] = 0.03
     trust[(mean_hu < AIR_BELOW_HU) & (variance < 2 * ROUNDING_VARIANCE)] = 1e-6
     # Noise averages out over a block. Where the means step by more than it would explain, the power is an edge's.
-    step = ndimage.maximum_filter(mean_hu, 3) - ndimage.minimum_filter(mean_hu, 3)
-    trust *= 1e-5 + _flatness(step * step / (2 * variance))
+    trust *= 1e-5 + _flatness(steps_hu * steps_hu / (2 * variance))
     return trust
 
 
@@ -195,3 +231,15 @@ def _tile_sums(values: Floats, weight: Floats) -> Floats:
                     total += weight[row, column] * values[layer, row, column] if layer < layers else weight[row, column]
                 sums[layer, row // BLOCKS_PER_TILE, tile] += total
     return sums
+
+
+def power_at(noise_map: NoiseMap, frequencies: NDArray[Any]) -> Floats:
+    """The noise's power in each cosine of these frequencies down and across, for a level of 1 in each direction."""
+    down, across = (axis.ravel() for axis in np.meshgrid(frequencies, frequencies, indexing="ij"))
+    sizes = _band_filters()[1].sum(axis=1).reshape(RINGS, DIRECTIONS) / 2
+    density = noise_map.typical / sizes
+    radius, turn = BLOCK * np.hypot(down, across), np.arctan2(down, across) / (np.pi / DIRECTIONS)
+    diagonal = (1 - abs(turn - 1)) / 2  # a cosine holds both diagonals
+    shares = (np.maximum(1 - turn, 0), diagonal, np.maximum(turn - 1, 0), diagonal)
+    by_direction = [share * np.interp(radius, RING_CYCLES, each) for share, each in zip(shares, density.T, strict=True)]
+    return np.stack(by_direction, axis=1).astype(np.float32)

@@ -1,23 +1,21 @@
 """LC-NLM as published: one approximate nearest neighbour for each patch, blended by the paper's Eq. 3."""
 
 from functools import partial
-from weakref import WeakKeyDictionary
 
 import numpy as np
 
 from ..arrays import Floats
 from ..database import Database, load_database
-from .blend import blend
+from ..matching.blend import blend
+from ..matching.forest import as_stored
+from ..matching.search import nearest_patches
 from .flann import nearest_by_flann
-from .forest import Forest, as_stored, build_forest
-from .search import nearest_patches
 
 PATCH_SIZE, GAMMA = 5, 18.0
+TREES = 3
 PATCH_SIZES = range(3, 16, 2)
 SEARCHES = ("compiled", "flann")
 BAND_PIXELS = 512**2  # a larger slice is filtered in bands, to stay in the cache; no pixel changes by that
-
-_FORESTS: WeakKeyDictionary[Database, Forest] = WeakKeyDictionary()
 
 
 def denoise(
@@ -39,7 +37,7 @@ def denoise(
     if patch_size is not None and not (isinstance(patch_size, int | np.integer) and patch_size in PATCH_SIZES):
         raise ValueError(f"patch_size must be odd, from 3 to 15; got {patch_size!r}")
     if database is None and patch_size not in (None, PATCH_SIZE):
-        from ..training.paper_database import simulated_database  # no worker needs the simulator
+        from ..sampling.paper import simulated_database  # no worker needs the simulator
 
         database = simulated_database(patch_size)
     database = database or load_database(None, "paper")
@@ -53,7 +51,7 @@ def denoise(
     if search == "flann":
         patches, nearest = as_stored(database.arrays["patches"]), partial(nearest_by_flann, database=database)
     else:
-        forest = forest_of(database)
+        forest = database.forest(TREES)
         patches, nearest = forest.patches, partial(nearest_patches, forest=forest)
     rows = max(BAND_PIXELS // hu.shape[1], 8 * size)
     for _ in range(iterations):
@@ -61,10 +59,3 @@ def denoise(
         bands = (padded[top : top + rows + 2 * (size - 1)] for top in range(0, len(hu), rows))
         hu = np.concatenate([blend(band, patches, nearest(band), size * gamma) for band in bands])
     return hu
-
-
-def forest_of(database: Database) -> Forest:
-    """The database's kd-trees, which are built at its first use and freed with it."""
-    if database not in _FORESTS:
-        _FORESTS[database] = build_forest(database.arrays["patches"])
-    return _FORESTS[database]

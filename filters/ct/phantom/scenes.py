@@ -1,26 +1,15 @@
-"""Random anatomy-like images, and random scans of them: all that the built-in network is trained on."""
+"""Random anatomy-like images, from which the built-in databases are sampled."""
 
-from dataclasses import dataclass
 from typing import SupportsIndex
 
 import numpy as np
-from scipy import ndimage
 
 from ..arrays import Floats
 from .canvas import Canvas, Point, coverage, depth_above, random_field
-from .scanner import Kernel, fbp_noise
+from .scanner import Kernel
 
 SIZE = 256
 AIR_HU, LOWEST_HU = -1000.0, -1024.0
-
-
-@dataclass(frozen=True)
-class Example:
-    """A clean image and a noisy scan of it."""
-
-    clean: Floats
-    noisy: Floats
-    sigma_hu: Floats  # the true local noise SD
 
 
 def random_kernel(rng: np.random.Generator) -> Kernel:
@@ -30,29 +19,6 @@ def random_kernel(rng: np.random.Generator) -> Kernel:
     return Kernel(
         cutoff, rng.uniform(1.8, 3.6), boost, ramp=max(rng.uniform(0.4, 1), 0.5) if rng.random() < 0.25 else 1.0
     )
-
-
-def simulated_example(rng: np.random.Generator) -> Example:
-    """Mostly a body; sometimes a phantom, or the faint contrasts of a brain."""
-    kernel, kind = random_kernel(rng), rng.random()
-    if kind < 0.08:
-        return scan(kernel.blur(_random_phantom(rng)), kernel, _random_dose(rng), rng)
-    clean = kernel.blur(random_anatomy(rng, lung_detail=True))
-    if kind < 0.2:
-        return scan(30 + clean * rng.uniform(0.04, 0.2), kernel, log_uniform(rng, 2, 12), rng)
-    return scan(clean, kernel, _random_dose(rng), rng)
-
-
-def scan(clean: Floats, kernel: Kernel, noise_hu: float, rng: np.random.Generator) -> Example:
-    """Add noise of about this SD to a clean image, and store it as a scanner would."""
-    noise = noise_hu * fbp_noise(clean.shape, kernel, rng, _random_ray_sd(rng), views=max(clean.shape))
-    if rng.random() < 0.1:  # a reformat: slices are thicker than pixels are wide
-        noise = ndimage.gaussian_filter1d(noise, rng.uniform(0.5, 1.8), axis=0)
-    sigma_hu = np.sqrt(ndimage.uniform_filter(noise**2, 31))
-    noisy = np.rint(clean + noise)
-    if rng.random() < 0.8:
-        noisy = np.maximum(noisy, LOWEST_HU)
-    return Example(clean, noisy, sigma_hu)
 
 
 def random_anatomy(rng: np.random.Generator, *, lung_detail: bool = False) -> Floats:
@@ -135,33 +101,6 @@ def random_anatomy(rng: np.random.Generator, *, lung_detail: bool = False) -> Fl
         canvas.blend(coverage(-depth, softness), AIR_HU)
         canvas.blend(coverage(1 - np.abs(depth + rng.uniform(8, 50))), rng.uniform(-800, 200))
     return np.maximum(canvas.hu, AIR_HU)
-
-
-def _random_phantom(rng: np.random.Generator) -> Floats:
-    """Water, with a few crisp rods and wires."""
-    canvas = Canvas(SIZE, rng.uniform(0, 100))
-    for _ in range(5):
-        radius, hu = log_uniform(rng, 0.7, 25), rng.choice([-1, 1]) * log_uniform(rng, 100, 1000)
-        canvas.ellipse(_place(rng), (radius, radius), hu, edge=0.7)
-    return canvas.hu
-
-
-def _random_dose(rng: np.random.Generator) -> float:
-    """A noise SD in HU."""
-    return log_uniform(rng, 12, 70) if rng.random() < 0.7 else log_uniform(rng, 1, 250)
-
-
-def _random_ray_sd(rng: np.random.Generator) -> Floats:
-    """Noise that favours one direction, drifts across the image and streaks behind dense objects."""
-    angle, offset = np.linspace(0, np.pi, 64)[:, None], np.linspace(-1, 1, 64)
-    log_sd = rng.uniform(0, 0.6) * np.cos(2 * (angle - rng.normal(np.pi / 2, 0.6))) + 0 * offset
-    for _ in range(rng.integers(1, 5)):
-        shadow = offset - rng.uniform(0, 1) * np.cos(angle - rng.uniform(0, 2 * np.pi))
-        along = (
-            np.exp(rng.uniform(0, 6) * (np.cos(2 * (angle - rng.uniform(0, np.pi))) - 1)) if rng.random() < 0.6 else 1
-        )
-        log_sd += rng.uniform(0, 0.9) * along * np.exp(-((shadow / log_uniform(rng, 0.1, 0.8)) ** 2))
-    return np.asarray(np.exp(log_sd), np.float32)
 
 
 def _place(rng: np.random.Generator) -> Point:

@@ -17,7 +17,7 @@ from .intrinsics import LEAF_SIZE, U, prefetch
 
 Unsigned = NDArray[np.uint32]
 
-TREES, SEED = 3, 0
+SEED = 0
 AXES = 13  # of each tree; a node splits on the one along which its patches vary most
 VARIANCE_SAMPLE = 2 * LEAF_SIZE  # about so many of a node's patches give those variances
 AHEAD = 48  # how many patches before its turn a patch's coordinate is fetched
@@ -45,18 +45,18 @@ def as_stored(patches: NDArray[Any]) -> NDArray[Any]:
     return np.ascontiguousarray(patches, np.float32)
 
 
-def build_forest(patches: NDArray[Any]) -> Forest:
+def build_forest(patches: NDArray[Any], trees: int) -> Forest:
     """Index n × size × size patches, in O(n log n) time."""
     patches = as_stored(patches)
     rows, rng = patches.reshape(len(patches), -1), np.random.default_rng(SEED)
     count = -(-len(rows) // LEAF_SIZE)
     forest = Forest(
         patches,
-        np.array([_random_basis(patches.shape[1], rng) for _ in range(TREES)]),
-        np.zeros((TREES, 2 * count), np.uint8),
-        np.full((TREES, 2 * count), np.inf, np.float32),
-        np.empty((TREES, count, LEAF_SIZE), np.uint32),
-        np.empty((TREES, count, rows.shape[1], LEAF_SIZE), rows.dtype),
+        np.array([_random_basis(patches.shape[1], rng) for _ in range(trees)]),
+        np.zeros((trees, 2 * count), np.uint8),
+        np.full((trees, 2 * count), np.inf, np.float32),
+        np.empty((trees, count, LEAF_SIZE), np.uint32),
+        np.empty((trees, count, rows.shape[1], LEAF_SIZE), rows.dtype),
     )
     splits, leaf_places = _tree_shape(count)
     coordinates, values = np.empty((len(rows), AXES), np.float32), np.empty(count * LEAF_SIZE, np.float32)

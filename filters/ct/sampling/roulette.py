@@ -21,9 +21,11 @@ def patch_sd(hu: Floats, patch_size: int) -> NDArray[np.float64]:
     return np.sqrt(np.where(variance > 1e-6, variance, 0))
 
 
-def race_times(hu: Floats, patch_size: int, rng: np.random.Generator) -> NDArray[np.float64]:
+def race_times(
+    hu: Floats, patch_size: int, rng: np.random.Generator, highest_rate: float = np.inf
+) -> NDArray[np.float64]:
     """An exponential time for every patch, at a rate equal to its SD. The n earliest are n spins of the wheel."""
-    rates = patch_sd(hu, patch_size)
+    rates = np.minimum(patch_sd(hu, patch_size), highest_rate)
     with np.errstate(divide="ignore"):
         return rng.exponential(size=rates.shape) / rates
 
@@ -35,6 +37,7 @@ def sample_patches(
     patch_size: int = 5,
     share: float = PAPER_SHARE,
     most: int = 2_000_000,
+    highest_rate: float = np.inf,
 ) -> NDArray[np.int16]:
     """Draw a share of all the slices' patches, but at most `most`, with chances proportional to their SD.
 
@@ -55,8 +58,8 @@ def sample_patches(
         usable = patch_sd(padding.astype(np.float32), patch_size) == 0
         usable &= ~padding[: usable.shape[0], : usable.shape[1]]
         seen += int(usable.sum())
-        time = np.where(usable, race_times(hu, patch_size, rng), np.inf)
-        stored = np.clip(np.rint(hu), -32768, 32767).astype(np.int16)
+        time = np.where(usable, race_times(hu, patch_size, rng, highest_rate), np.inf)
+        stored = np.clip(np.rint(hu), -32767, 32767).astype(np.int16)
         times.append(time[time < latest])
         patches.append(sliding_window_view(stored, (patch_size, patch_size))[time < latest])
         if sum(map(len, times)) > 1.5 * most:

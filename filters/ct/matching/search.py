@@ -3,8 +3,8 @@
 There is no backtracking. Large leaves take its place, because a leaf can be scanned as vectors, and the queries that
 reach one leaf can all scan it while it is in the cache.
 
-The kernels take the slice flattened, with its `width`, and name a query by the index of its top left pixel. `side` is
-`range(size)` as a tuple, so that they are compiled, and their loops over a patch unrolled, for one patch size.
+The kernels take the slice flattened, with its `width`. `side` and `phases` are `range(size)` and `range(stride)` as
+tuples, so that they are compiled, and their loops over a patch unrolled, for one patch size and stride.
 """
 
 from typing import Any
@@ -21,70 +21,93 @@ BLOCK = 256  # queries that descend together, so that the processor always has a
 CACHE_LINE = 64
 
 
-def nearest_patches(hu: Floats, forest: Forest) -> Indices:
-    """For each patch wholly inside the image, the index of its approximate nearest neighbour in the database."""
+def nearest_patches(hu: Floats, forest: Forest, stride: int = 1) -> Indices:
+    """The index of the approximate nearest neighbour of each patch inside the image, at every stride-th pixel."""
     trees, leaves, area, _ = forest.leaves.shape
     pixels, width, side = hu.ravel(), hu.shape[1], tuple(range(forest.patches.shape[1]))
-    # Queries that wrap around the end of a row are searched too, and dropped.
-    reached = np.empty((trees, len(pixels) - side[-1] * (width + 1)), np.uint32)
-    coordinates, nodes = np.empty(AXES * BLOCK, np.float32), np.empty(BLOCK, np.uint32)
-    descend(pixels, width, side, forest.bases, forest.axes, forest.thresholds, leaves, coordinates, nodes, reached)
+    tops, lefts = (np.arange(0, length - side[-1], stride, dtype=np.uint32) for length in hu.shape)
+    corners = np.add.outer(tops * np.uint32(width), lefts).ravel()
+    reached = np.empty((trees, len(tops), len(lefts)), np.uint32)
+    working = np.empty(AXES * BLOCK, np.float32), np.empty(BLOCK, np.uint32)
+    phases = tuple(range(stride))
+    descend(by_phase(hu, stride), side, phases, forest.bases, forest.axes, forest.thresholds, *working, reached)
 
     spare = np.empty(area * LEAF_SIZE + 16, np.float32)
     widened = spare[-spare.ctypes.data % CACHE_LINE // spare.itemsize :][: area * LEAF_SIZE]  # starts on a cache line
-    best, order = np.full(len(pixels), np.iinfo(U).max, U), np.empty_like(reached[0])
+    best, order = np.full(len(corners), np.iinfo(U).max, U), np.empty_like(corners)
     for tree in range(trees):
         starts, stored = np.zeros(leaves + 2, np.uint32), forest.leaves[tree].reshape(leaves, -1)
-        group_by_leaf(reached[tree], order, starts)
-        scan_leaves(pixels, width, side, order, starts, stored, forest.members[tree], widened, best)
+        group_by_leaf(reached[tree].ravel(), order, starts)
+        scan_leaves(pixels, width, side, corners, order, starts, stored, forest.members[tree], widened, best)
     best &= U(0xFFFFFFFF)
-    return best.view(np.intp).reshape(hu.shape)[: len(hu) - side[-1], : width - side[-1]]
+    return best.view(np.intp).reshape(len(tops), len(lefts))
+
+
+def by_phase(hu: Floats, stride: int) -> Floats:
+    """Pixel (y, x) at [y, x % stride, x // stride], so that one pixel of a row's patches is consecutive in memory."""
+    if stride == 1:
+        return np.ascontiguousarray(hu)[:, None]
+    phased = np.zeros((len(hu), stride, -(-hu.shape[1] // stride)), np.float32)
+    for phase in range(stride):
+        columns = hu[:, phase::stride]
+        phased[:, phase, : columns.shape[1]] = columns
+    return phased
 
 
 @kernel()
 def descend(
-    pixels: Floats,
-    width: int,
+    phased: Floats,
     side: tuple[int, ...],
+    phases: tuple[int, ...],
     bases: Floats,
     axes: NDArray[np.uint8],
     thresholds: Floats,
-    leaves: int,
     coordinates: Floats,
     nodes: Unsigned,
     reached: Unsigned,
 ) -> None:
     """Fill in the leaf that each query reaches in each tree. `coordinates` and `nodes` are working space."""
-    for first in range(0, reached.shape[1], BLOCK):
-        count = min(BLOCK, reached.shape[1] - first)
-        for tree in range(len(axes)):
-            project(pixels[first:], width, side, bases[tree], count, coordinates)
+    trees, rows, columns = reached.shape
+    leaves, pixels, width = axes.shape[1] // 2, phased.reshape(-1), phased.shape[2]
+    for row, block, tree in np.ndindex(rows, -(-columns // BLOCK), trees):
+        first, count = block * BLOCK, min(BLOCK, columns - block * BLOCK)
+        project(pixels[row * len(phases) ** 2 * width + first :], width, side, phases, bases[tree], count, coordinates)
+        for query in range(count):
+            nodes[query] = 1
+        level = 1
+        while level < leaves:
             for query in range(count):
-                nodes[query] = 1
-            level = 1
-            while level < leaves:
-                for query in range(count):
-                    node = U(nodes[query])
-                    above = coordinates[U(axes[tree, node] * BLOCK + query)] > thresholds[tree, node]
-                    nodes[query] = node + node + U(above)
-                level *= 2
-            # Some leaves are a level nearer the root than the rest. A query that reached one went a step too far.
-            for query in range(count):
-                end = nodes[query]
-                reached[tree, U(first + query)] = (end if end < 2 * leaves else end // 2) - leaves
+                node = U(nodes[query])
+                above = coordinates[U(axes[tree, node] * BLOCK + query)] > thresholds[tree, node]
+                nodes[query] = node + node + U(above)
+            level *= 2
+        # Some leaves are a level nearer the root than the rest. A query that reached one went a step too far.
+        for query in range(count):
+            end = nodes[query]
+            reached[tree, row, U(first + query)] = (end if end < 2 * leaves else end // 2) - leaves
 
 
 @kernel(fastmath={"contract"})
-def project(pixels: Floats, width: int, side: tuple[int, ...], basis: Floats, count: int, coordinates: Floats) -> None:
+def project(
+    pixels: Floats,
+    width: int,
+    side: tuple[int, ...],
+    phases: tuple[int, ...],
+    basis: Floats,
+    count: int,
+    coordinates: Floats,
+) -> None:
     """The first `count` queries' coordinates along each axis, with BLOCK places for an axis."""
+    size, stride = len(side), len(phases)
     for place in range(len(coordinates)):
         coordinates[place] = 0
     for axis in range(len(basis)):
-        for y in range(len(side)):
+        for y in range(size):
             for query in range(count):
                 total = coordinates[U(axis * BLOCK + query)]
-                for x in range(len(side)):
-                    total += basis[axis, y * len(side) + x] * pixels[U(y * width + x + query)]
+                for x in range(size):
+                    pixel = pixels[U((y * stride + x % stride) * width + x // stride + query)]
+                    total += basis[axis, y * size + x] * pixel
                 coordinates[U(axis * BLOCK + query)] = total
 
 
@@ -106,6 +129,7 @@ def scan_leaves(
     pixels: Floats,
     width: int,
     side: tuple[int, ...],
+    corners: Unsigned,
     order: Unsigned,
     starts: Unsigned,
     leaves: NDArray[Any],
@@ -134,14 +158,15 @@ def scan_leaves(
                 coming = order[U(min(place + ahead, len(order) - 1))]
                 prefetch(best, coming)
                 for y in range(len(side)):
-                    prefetch(pixels, coming + y * width + len(side) // 2)
+                    prefetch(pixels, corners[coming] + y * width + len(side) // 2)
             queries = (
                 order[U(place)],
                 order[U(min(place + 1, last))],
                 order[U(min(place + 2, last))],
                 order[U(min(place + 3, last))],
             )
-            found = closest_in_leaf(widened, pixels, width, side, queries)
+            at = corners[queries[0]], corners[queries[1]], corners[queries[2]], corners[queries[3]]
+            found = closest_in_leaf(widened, pixels, width, side, at)
             for which in range(4):
                 slot = U(found[which]) % U(LEAF_SIZE)
                 candidate = (U(found[which]) - slot) << U(32) | U(members[leaf, slot])

@@ -1,0 +1,1 @@
+"""Drawing patch databases from simulated scans, or from a site's own."""

@@ -1,1 +1,0 @@
-"""Fitting, and building databases. Filtering needs none of it."""
