@@ -68,7 +68,7 @@ def test_metrics_are_clean_documented_and_fill_the_dashboard_whose_tiles_turn_re
     queries = [target["expr"] for panel in panels for target in panel["targets"]]
     empty = set(queries)
     for number in range(60):
-        send(node, [ct(number), other(number), tomo(SOPInstanceUID=f"1.2.{number}")])
+        send(node, [ct(number), other(number), tomo(views=12, SOPInstanceUID=f"1.2.{number}")])
         time.sleep(0.5)
         if not (empty := {query for query in empty if not prometheus.values(query)}):
             break
