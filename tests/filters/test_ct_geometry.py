@@ -63,7 +63,7 @@ def test_a_sharp_kernel_on_small_pixels_loses_its_fine_noise_and_keeps_its_edges
 @pytest.mark.parametrize("apart", [3, 6, 9, 40])
 @pytest.mark.parametrize("line_hu", [300, 3000])
 def test_burned_in_lines_do_not_move_the_anatomy_between_them(line_hu, apart, pixel_mm):
-    hu = (CHEST + 10 * NOISE)[192:320, 192:320].copy()
+    hu = ndimage.zoom((CHEST + 10 * NOISE)[192:320, 192:320], 0.7 / (pixel_mm or 0.7))
     hu[::apart] = line_hu
     if apart > 6 or (apart, line_hu) == (6, 3000):
         hu[:, ::apart] = line_hu

@@ -26,7 +26,7 @@ def outside_circle(size):
 @pytest.mark.parametrize("method", METHODS)
 @pytest.mark.parametrize("shape", [(1, 1), (1, 40), (40, 1), (2, 3), (7, 7), (13, 90), (67, 33)])
 def test_any_shape_comes_back_no_noisier(shape, method):
-    hu = water(shape)
+    hu = water(shape).astype(np.float32)
     result = denoise_slice(hu, method=method)
     assert result.hu.shape == shape and result.hu.std() <= hu.std()
     assert 0 <= result.noise_after_hu <= result.noise_before_hu
