@@ -12,7 +12,7 @@ from pathlib import Path
 
 from quietscan.daemon.denoise.eligibility import SkipReason
 from quietscan.daemon.route import Plan
-from quietscan.daemon.spool import history
+from quietscan.daemon.spool.history import writer as history
 from quietscan.daemon.spool.records import Stored
 from quietscan.daemon.spool.spool import Spool
 
@@ -26,7 +26,8 @@ INSERT INTO history SELECT
     '1.2.840.113619.2.55.3.604688119.971.' || (n * 7919 % 10000019), 'CT', '0123456789ab',
     'lc-nlm', 'adaptive', 'medium',
     'Denoised by quietscan: LC-NLM, adaptive method v2, strength medium, database 0123456789ab',
-    '2.25.3298007356985866292956419785' || (10000000000 + n), 200, 4800, 2200
+    '2.25.3298007356985866292956419785' || (10000000000 + n), 200, 4800, 2200,
+    'ROOM' || (n % 7), '', :first + n * :step
 FROM counter"""
 COUNTS = """
 INSERT INTO history_counts SELECT id, column1, column2, column3, column4, last_at FROM history CROSS JOIN (VALUES
@@ -40,6 +41,7 @@ LOOK_UPS = [
     "--rule ct --since 30d",
     "--since 60d --before 30d",
     "--sender CT1 --rule nothing",
+    "--station nowhere --identity v2",
     "--since 1h --json",
 ]
 

@@ -1,6 +1,6 @@
 """A simulated day: three CT scanners and two gamma cameras, a PACS that takes 100 ms an image, and an outage.
 
-The spool, the scheduler and the back-off are the node's own. The clock, the filter and the PACS are simulated.
+Admission, the spool and the delivery stage are the node's own. The clock, the filter and the PACS are simulated.
 """
 
 import argparse
@@ -57,7 +57,7 @@ def simulate(connections: int, seed: int) -> None:
                 return Unreachable("connection refused")
             return Unavailable("the peer aborted the association") if rng.random() < 0.001 else None
 
-        day.answer, direct_s = answer, {}
+        day.answers["pacs"], direct_s = answer, {}
         for scanner, name, images, start_s in list(schedule(rng)):
             day.scan(series(name, images), start_s, SCANNERS[scanner][3], sender=scanner, filtered=True)
             direct_s[name] = (images - 1) * max(SCANNERS[scanner][3], day.store_s) + day.store_s

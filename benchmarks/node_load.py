@@ -10,11 +10,12 @@ from typing import Any
 
 from node_rig import DATA, copies, stand
 
+from quietscan.daemon.spool.queue.scheduler import Capacity
 from rig.catalogue import ct_series, other
 from rig.peers import storescu_command
 from rig.processes import until
 from rig.scripted import Scanner, encoded, send
-from rig.simulation import SimulatedSpool
+from rig.simulation import Simulation
 from rig.simulation import series as series_of
 
 
@@ -58,13 +59,13 @@ def fill(node: Any, count: int) -> None:
 def claims(slices: int, resends: int) -> None:
     """On the spool alone, in CPU time."""
     for count, times in ((200, 1), (slices, resends)):
-        with tempfile.TemporaryDirectory() as folder, closing(SimulatedSpool(Path(folder))) as spool:
+        with tempfile.TemporaryDirectory() as folder, closing(Simulation(Path(folder))) as spool:
             for image in series_of("A", count) * times:
                 spool.receive(image)
             spent_s = 0.0
             for _ in range(200):
                 started = time.process_time()
-                item = spool.take("pacs")
+                item = spool.queues.take("pacs", 0, Capacity)
                 spent_s += time.process_time() - started
                 with spool.queues.holding(item):
                     spool.queues.delivered(item, archived=False)

@@ -16,8 +16,8 @@ import typer
 from quietscan.daemon.config.load import load_config
 from quietscan.daemon.observe import wording
 from quietscan.daemon.observe.logs import printable
-from quietscan.daemon.spool.history_reader import History
-from quietscan.daemon.spool.history_records import Delivery, Event, Outcome, Query, Series
+from quietscan.daemon.spool.history.reader import History
+from quietscan.daemon.spool.history.records import Delivery, Event, Outcome, Query, Series
 from quietscan.daemon.spool.spool import Spool
 
 from .terminal import DEFAULT_CONFIG, CommandError, ConfigOption, counted, say
@@ -25,13 +25,13 @@ from .terminal import DEFAULT_CONFIG, CommandError, ConfigOption, counted, say
 _SHOWN, _BATCH = 100, 500
 _UNITS = {"s": 1, "m": 60, "min": 60, "minute": 60, "h": 3600, "hour": 3600, "d": 86400, "day": 86400}
 _UNITS |= {"w": 7 * 86400, "week": 7 * 86400}
-_NOWHERE = Delivery("", Outcome.NOT_SENT, None, *[0] * 8)
+_NOWHERE = Delivery("", Outcome.NOT_SENT, None, *[0] * 9)
 _HEADINGS = (
     *("SERIES", "RECEIVED", "SENDER", "ACCESSION", "MODALITY", "IMAGES", "RULE", "FILTER", "NOISE"),
     *("DESTINATION", "ORIGINALS", "DERIVED", "DELIVERED", "OUTCOME"),
 )
 _UID_HEADINGS = ("STUDY UID", "SERIES UID", "DERIVED SERIES UID")
-_WHEN = "A date, a date and time, today, yesterday, or an age such as 30d, 12h or 15m."
+WHEN = "A date, a date and time, today, yesterday, or an age such as 30d, 12h or 15m."
 
 
 def history(
@@ -45,7 +45,11 @@ def history(
     series: Annotated[str | None, typer.Option(metavar="UID", help="A source's Series Instance UID.")] = None,
     rule: Annotated[str | None, typer.Option(metavar="NAME", help="The rule that matched.")] = None,
     sender: Annotated[str | None, typer.Option(metavar="AE", help="The AE title that sent it.")] = None,
-    since: Annotated[str | None, typer.Option(metavar="WHEN", help=f"Received since then. {_WHEN}")] = None,
+    station: Annotated[str | None, typer.Option(metavar="NAME", help="The scanner's Station Name.")] = None,
+    identity: Annotated[
+        str | None, typer.Option(metavar="TEXT", help='Any part of the filter\'s identity, such as "strength high".')
+    ] = None,
+    since: Annotated[str | None, typer.Option(metavar="WHEN", help=f"Received since then. {WHEN}")] = None,
     before: Annotated[str | None, typer.Option(metavar="WHEN", help="Received before then.")] = None,
     events: Annotated[bool, typer.Option("--events", help="Only drops, retries, reloads and starts.")] = False,
     uids: Annotated[bool, typer.Option("--uids", help="Add the study, series and derived series UIDs.")] = False,
@@ -55,7 +59,7 @@ def history(
     as_json: Annotated[bool, typer.Option("--json", help="Print one JSON array.")] = False,
 ) -> None:
     """Show each series that arrived, and what became of it at each destination. The latest come first."""
-    period = Query(since=_moment("--since", since), before=_moment("--before", before))
+    period = Query(since=moment("--since", since), before=moment("--before", before))
     query = replace(
         period,
         ids=tuple(ids or ()),
@@ -64,6 +68,8 @@ def history(
         series=_as_stored(series),
         rule=_as_stored(rule),
         sender=_as_stored(sender),
+        station=_as_stored(station),
+        identity=_as_stored(identity),
     )
     most = (None if as_json else _SHOWN) if limit is None else limit or None
     loaded = load_config(config, check_databases=False)
@@ -90,7 +96,7 @@ def _as_stored(typed: str | None) -> str | None:
     return None if typed is None else typed.strip().encode(errors="replace").decode()
 
 
-def _moment(option: str, typed: str | None) -> float | None:
+def moment(option: str, typed: str | None) -> float | None:
     """Times are local unless they name an offset."""
     if typed is None:
         return None
@@ -115,12 +121,12 @@ def _events(past: History, chosen: Query | list[int], most: int | None) -> list[
     return past.events(Query(ids=tuple(chosen)), most) if chosen else []
 
 
-def _local(moment: float | None) -> str:
-    return time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(moment)) if moment else ""
+def _local(at: float | None) -> str:
+    return time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(at)) if at else ""
 
 
-def _iso(moment: float | None) -> str | None:
-    return datetime.fromtimestamp(moment).astimezone().isoformat(timespec="milliseconds") if moment else None
+def _iso(at: float | None) -> str | None:
+    return datetime.fromtimestamp(at).astimezone().isoformat(timespec="milliseconds") if at else None
 
 
 def _print_columns(rows: Iterable[Sequence[object]], least_widths: Sequence[int] = ()) -> list[int]:
@@ -164,7 +170,7 @@ def _row(series: Series, delivery: Delivery) -> list[str]:
         wording.modality(series.modality),
         f"{series.received:,}",
         series.rule,
-        ", ".join(filter(None, (wording.settings(series), *passed))),
+        ", ".join(filter(None, (wording.settings(series), series.caveat, *passed))),
         wording.noise(series),
         delivery.destination,
         f"{delivery.originals_delivered:,}",
@@ -208,6 +214,7 @@ def _series_record(series: Series) -> dict[str, object]:
         "first_received_at": _iso(series.first_at),
         "last_received_at": _iso(series.last_at),
         "sender": series.sender,
+        "station": series.station or None,
         "accession": series.accession,
         "study": series.study,
         "series": series.series,
@@ -218,6 +225,7 @@ def _series_record(series: Series) -> dict[str, object]:
         "method": series.method or None,
         "strength": wording.strength(series) or None,
         "identity": series.identity or None,
+        "caveat": series.caveat or None,
         "received": series.received,
         "denoised": series.denoised,
         "passed_through": series.passed_through,

@@ -12,8 +12,8 @@ import typer
 from quietscan.daemon import VERSION
 from quietscan.daemon.config.load import ConfigError
 from quietscan.daemon.dicom.values import silence_pydicom
-from quietscan.daemon.spool.database import damaged
 from quietscan.daemon.spool.records import SpoolError
+from quietscan.daemon.spool.store.database import damaged
 
 from .terminal import CommandError, say, warn
 

@@ -24,6 +24,8 @@ Queue = Annotated[str | None, typer.Option("--queue", metavar="NAME", help='A de
 InState = Annotated[State | None, typer.Option("--state", help="Only items in this state.")]
 Study = Annotated[str | None, typer.Option("--study", metavar="UID", help="A Study Instance UID.")]
 Accession = Annotated[str | None, typer.Option("--accession", metavar="NUMBER", help="An accession number.")]
+Rule = Annotated[str | None, typer.Option("--rule", metavar="NAME", help="The rule that matched.")]
+Sender = Annotated[str | None, typer.Option("--sender", metavar="AE", help="The AE title that sent it.")]
 Every = Annotated[bool, typer.Option("--all", help="Every held item, or with --state every item in that state.")]
 
 
@@ -35,16 +37,21 @@ def list_items(
     state: InState = None,
     study: Study = None,
     accession: Accession = None,
+    rule: Rule = None,
+    sender: Sender = None,
     limit: Annotated[int, typer.Option(min=0, help="The most lines to print; 0 for all.")] = 100,
     as_json: Annotated[bool, typer.Option("--json", help="Print every item as one JSON array.")] = False,
 ) -> None:
     """List items: the held ones first, then the oldest."""
     with closing(Spool.visit(load_config(config, check_databases=False).spool.path)) as spool:
-        items = spool.admin.find(Selection(tuple(ids or ()), queue, state, study, accession))
+        items = spool.admin.find(Selection(tuple(ids or ()), queue, state, study, accession, rule, sender))
     if as_json:
         print(json.dumps([_as_record(item, spool) for item in items]))
         return
-    rows = [("ITEM", "STATE", "QUEUE", "AGE", "SENDER", "IMAGE", "STUDY", "REASON"), *map(_row, items[: limit or None])]
+    rows = [
+        ("ITEM", "STATE", "QUEUE", "AGE", "SENDER", "IMAGE", "SERIES", "STUDY", "REASON"),
+        *map(_row, items[: limit or None]),
+    ]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     for row in rows if items else ():
         say("  ".join(map(str.ljust, row, widths)).rstrip())
@@ -61,6 +68,8 @@ def retry(
     state: InState = None,
     study: Study = None,
     accession: Accession = None,
+    rule: Rule = None,
+    sender: Sender = None,
     every: Every = False,
     to: Annotated[str | None, typer.Option(metavar="NAME", help="Deliver to this destination instead.")] = None,
     force: Annotated[
@@ -74,7 +83,7 @@ def retry(
     if to is not None and to not in loaded.destinations:
         raise CommandError(f'--to: no destination "{to}"; {suggestion(to, loaded.destinations)}')
     with closing(Spool.visit(loaded.spool.path)) as spool:
-        items = _chosen(spool, Selection(tuple(ids or ()), queue, state, study, accession), every)
+        items = _chosen(spool, Selection(tuple(ids or ()), queue, state, study, accession, rule, sender), every)
         stale = {item.id for item in items if item.state == "held" and item.stored.superseded} - set(ids or ())
         items = [item for item in items if item.id not in stale]
         gone = {destination_of(item.queue) for item in items} - {FILTER_QUEUE, *loaded.destinations}
@@ -99,12 +108,14 @@ def drop(
     state: InState = None,
     study: Study = None,
     accession: Accession = None,
+    rule: Rule = None,
+    sender: Sender = None,
     every: Every = False,
     yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask.")] = False,
 ) -> None:
     """Give items up for good. An image that no other item needs is deleted."""
     with closing(Spool.visit(load_config(config, check_databases=False).spool.path)) as spool:
-        items = _chosen(spool, Selection(tuple(ids or ()), queue, state, study, accession), every)
+        items = _chosen(spool, Selection(tuple(ids or ()), queue, state, study, accession, rule, sender), every)
         waiting = sum(item.state == "waiting" for item in items)
         if not yes:
             typer.confirm(
@@ -116,7 +127,9 @@ def drop(
 
 def _chosen(spool: Spool, selection: Selection, every: bool) -> list[Item]:
     if selection == Selection() and not every:
-        raise CommandError("say which items: give their numbers, --study, --accession, --queue, --state or --all")
+        raise CommandError(
+            "say which items: give their numbers, --study, --accession, --rule, --sender, --queue, --state or --all"
+        )
     if every and selection.state is None:
         selection = replace(selection, state="held")
     items = spool.admin.find(selection)
@@ -140,7 +153,17 @@ def _row(item: Item) -> tuple[str, ...]:
         duration(time.time() - stored.received_at),
         f"{'derived' if stored.derived else 'original'} {stored.modality}",
     )
-    return str(item.id), item.state, item.queue, age, stored.sender, image, stored.study, _reason(item)
+    return (
+        str(item.id),
+        item.state,
+        item.queue,
+        age,
+        stored.sender,
+        image,
+        str(stored.entry),
+        stored.study,
+        _reason(item),
+    )
 
 
 def _as_record(item: Item, spool: Spool) -> dict[str, object]:
@@ -155,6 +178,6 @@ def _as_record(item: Item, spool: Spool) -> dict[str, object]:
         "sender",
         "received_at",
     )
-    shown += ("derived", "superseded")
     own = {key: getattr(item, key) for key in ("id", "state", "queue", "attempts", "cause")} | {"reason": _reason(item)}
-    return own | {key: stored[key] for key in shown}
+    flags = {key: bool(stored[key]) for key in ("derived", "superseded", "background")}
+    return own | {key: stored[key] for key in shown} | flags | {"series_id": item.stored.entry}

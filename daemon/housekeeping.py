@@ -4,7 +4,7 @@ import time
 
 from .config.peers import asks_commitment
 from .observe import logs, wording
-from .spool.history_records import Outcome, Series
+from .spool.history.records import Outcome, Series
 from .spool.records import Cause
 from .stage import Shared, Stage
 

@@ -44,9 +44,12 @@ class Shared:
 
     def is_over_its_share(self, destination: str) -> bool:
         """Whether images for it are refused, to keep room for the others. A sole destination may use it all."""
-        return len(self.config.destinations) > 1 and self.spool.upkeep.is_over_its_share(
+        return len(self.config.destinations) > 1 and self.spool.room.destination_has_its_share(
             destination, self.spare_bytes()
         )
+
+    def has_room_for_background(self) -> bool:
+        return self.spool.room.takes_background(self.spare_bytes())
 
     def redact(self, words: str, item: Item) -> str:
         """A peer's or a library's words about an item, without the identifiers of its patient."""

@@ -142,7 +142,7 @@ def _await_delivery(config: Config) -> int:
     """Returns the number of held items."""
     with closing(Spool.visit(config.spool.path)) as spool:
         before, deadline = None, 0.0
-        while (tallies := spool.admin.tallies()) and any(tally.state == "waiting" for tally in tallies):
+        while (tallies := spool.overview.tallies()) and any(tally.state == "waiting" for tally in tallies):
             if tallies != before:
                 before, deadline = tallies, time.monotonic() + _PATIENCE_S
             if time.monotonic() > deadline:

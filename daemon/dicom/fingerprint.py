@@ -4,21 +4,38 @@ The spool stores these hashes, so how they are made is part of its format.
 """
 
 import hashlib
-import os
-import struct
 import zlib
+from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TypeVar
 
-from pydicom.datadict import DicomDictionary  # type: ignore[attr-defined]
-from pydicom.uid import ExplicitVRLittleEndian, ImplicitVRLittleEndian
-from pydicom.valuerep import EXPLICIT_VR_LENGTH_32, STANDARD_VR
+from pydicom import uid
 
-_UNDEFINED, _ITEM, _PIXEL_DATA = 0xFFFFFFFF, 0xFFFEE000, 0x7FE00010
-_MAX_HEADER_BYTES = 4 << 20
-_VRS = frozenset(vr.encode() for vr in STANDARD_VR)
-_LONG_VRS = frozenset(vr.encode() for vr in EXPLICIT_VR_LENGTH_32)
-_SEQUENCES = frozenset(tag for tag, entry in DicomDictionary.items() if entry[0] == "SQ")
+from .. import MB
+from .elements import (
+    PIXEL_DATA,
+    UNDEFINED,
+    Encoding,
+    chosen_vr,
+    likeliest_opening,
+    little_endian,
+    standard_vr,
+    usual_opening,
+)
+from .errors import Damaged
+from .framing import END_OF_FILE
+from .header import Header, opened_data_set
+from .parser import Elements, Parser
+from .streams import Stream
+from .syntaxes import UNCOMPRESSED
+from .values import integer, value_bytes
+
+NATIVE = 0
+_NATIVE_SYNTAXES = (*UNCOMPRESSED, uid.DeflatedExplicitVRLittleEndian, uid.ExplicitVRBigEndian)
+_BLOCK_BYTES = 4 * MB
+_MAX_ELEMENTS = 100_000  # after this many, a sequence counts byte for byte
 # What archives and codecs write into an object that they only store.
 _BOOKKEEPING = frozenset(
     (
@@ -38,14 +55,15 @@ _BOOKKEEPING = frozenset(
         0xFFFCFFFC,  # Data Set Trailing Padding
     )
 )
-_opening, _length = struct.Struct("<HH2sH").unpack_from, struct.Struct("<L").unpack_from
+
+_Result = TypeVar("_Result")
 
 
 @dataclass(frozen=True)
 class Fingerprint:
     attributes: int  # a hash of the standard attributes, at every depth
-    pixel_encoding: int  # zero if uncompressed, else a hash of the syntax
-    pixels: int  # a checksum of the pixel data as it is encoded
+    pixel_encoding: int  # NATIVE, or else a hash of the syntax
+    pixels: int  # a checksum of the pixel data as it is encoded, in little endian
 
 
 def hashed(*parts: str | bytes) -> int:
@@ -54,43 +72,105 @@ def hashed(*parts: str | bytes) -> int:
     return int.from_bytes(hashlib.blake2b(joined, digest_size=8).digest(), signed=True)
 
 
-def fingerprint(path: Path, offset: int, syntax: str) -> Fingerprint:
-    """`offset` is where the data set starts. What cannot be walked, such as deflated data, counts byte for byte."""
-    attributes = hashlib.blake2b(digest_size=8)
-    with path.open("rb", buffering=0) as file:
-        data = file.read(min(os.fstat(file.fileno()).st_size, _MAX_HEADER_BYTES))
-        start, length = _hash_attributes(data, offset, syntax != ImplicitVRLittleEndian, attributes)
-        pixels = zlib.crc32(memoryview(data)[start : start + length])
-        left = start + length - len(data) if len(data) == _MAX_HEADER_BYTES else 0
-        while left > 0 and (block := file.read(min(left, _MAX_HEADER_BYTES))):
-            pixels, left = zlib.crc32(block, pixels), left - len(block)
-    encoding = 0 if syntax in (ExplicitVRLittleEndian, ImplicitVRLittleEndian) else hashed(syntax)
-    return Fingerprint(int.from_bytes(attributes.digest(), signed=True), encoding, pixels)
+def is_native(syntax: str) -> bool:
+    """Whether its pixels are as they are in every other such syntax, but for their byte order."""
+    return syntax in _NATIVE_SYNTAXES
 
 
-def _hash_attributes(data: bytes, at: int, explicit: bool, digest: hashlib.blake2b) -> tuple[int, int]:
-    """Returns the start and length of the pixels, or of whatever it cannot walk.
+def fingerprint(path: Path, header: Header) -> Fingerprint:
+    """Of a file that `read_header` has proved whole. A sequence that cannot be read counts byte for byte."""
+    with path.open("rb") as file:
+        stream, encoding = opened_data_set(file, header.syntax, header.offset)
+        hasher = _Hasher(stream, integer(header.attributes, "BitsAllocated"))
+        try:
+            with suppress(_AtEnd):
+                hasher.take_run(hasher.data_set(encoding))
+        except Damaged:
+            hasher.pixel_checksum = hasher.checksum(0, END_OF_FILE, "OB")
+    attributes = int.from_bytes(hasher.attributes.digest(), signed=True)
+    return Fingerprint(attributes, NATIVE if is_native(header.syntax) else hashed(header.syntax), hasher.pixel_checksum)
 
-    It steps into sequences, so that their lengths and delimiters do not count.
-    """
-    size, ignoring = len(data), 0  # how deep it is within an element of undefined length that does not count
-    while at + 12 <= size:
-        group, element, vr, length = _opening(data, at)
-        tag, start = group << 16 | element, at + 8
-        if not explicit or group == 0xFFFE or vr not in _VRS:
-            (length,) = _length(data, at + 4)
-        elif vr in _LONG_VRS:
-            (length,), start = _length(data, start), at + 12
-        if tag == _PIXEL_DATA and not ignoring:
-            return start, length
-        if length != _UNDEFINED and start + length > size:
-            break
-        if group == 0xFFFE and tag != _ITEM:
-            ignoring, at = max(ignoring - 1, 0), start
-        elif ignoring or group & 1 or not element or tag in _BOOKKEEPING:
-            ignoring, at = (ignoring + 1, start) if length == _UNDEFINED else (ignoring, start + length)
-        elif tag == _ITEM or tag in _SEQUENCES or vr == b"SQ" or length == _UNDEFINED:
-            at = start
-        elif value := data[start : (at := start + length)].rstrip(b" \0"):
-            digest.update(b"%d:%d:%b" % (tag, len(value), value))
-    return at, _UNDEFINED
+
+class _AtEnd(Exception):
+    """What follows the pixel data does not count."""
+
+
+class _Hasher(Parser):
+    """Hashes each value as the parser comes to it, so it keeps none. Lengths, VRs and delimiters do not count."""
+
+    def __init__(self, stream: Stream, bits_allocated: int) -> None:
+        super().__init__(stream)
+        self.attributes, self.pixel_checksum = hashlib.blake2b(digest_size=8), 0
+        self._bits_allocated, self._is_counting = bits_allocated, True
+
+    def take_run(self, run: Elements) -> None:
+        """The parser reads runs of short top-level elements without `_element`."""
+        for element in run.values():
+            if _counts(tag := int(element.tag)):
+                self._hash(tag, value_bytes(element))
+        run.clear()
+
+    def checksum(self, start: int, stop: int, swap_as: str) -> int:
+        checksum = 0
+        for block in self._blocks(start, stop, swap_as):
+            checksum = zlib.crc32(block, checksum)
+        return checksum
+
+    def _element(
+        self, head: bytes, position: int, end: int, encoding: Encoding, depth: int, into: Elements
+    ) -> tuple[int, int]:
+        self.take_run(into)
+        opening = usual_opening(head, position, encoding)
+        tag, vr, length, start = opening or likeliest_opening(self._stream, head, position, end, encoding)
+        swap_as = "OB" if encoding.little else vr or chosen_vr(tag)
+        if tag == PIXEL_DATA and not depth:
+            stop, is_words = start + length, self._bits_allocated > 8 and not encoding.little
+            if length == UNDEFINED:  # from after the offset table, which is optional
+                stop = super()._element(head, position, end, encoding, depth, into)[1]
+                start += 8 + encoding.tag_and_length(self._stream.read(start, 8))[1]
+            self.pixel_checksum = self.checksum(start, stop, "OW" if is_words else swap_as)
+            raise _AtEnd
+        was_counting, self._is_counting = self._is_counting, self._is_counting and _counts(tag)
+        is_sequence = vr == "SQ" or (vr in (None, "UN") and standard_vr(tag) == "SQ")
+        if self._is_counting and length != UNDEFINED and not (is_sequence and self._looks_inside(length)):
+            for block in self._blocks(start, min(start + length, end), swap_as):
+                self._hash(tag, block)
+        try:
+            return super()._element(head, position, end, encoding, depth, into)
+        finally:
+            self._is_counting = was_counting
+
+    def _blocks(self, start: int, stop: int, swap_as: str) -> Iterator[bytes]:
+        while start < stop and (block := self._stream.read(start, min(stop - start, _BLOCK_BYTES))):
+            start += len(block)
+            yield little_endian(block, swap_as)
+
+    def _hash(self, tag: int, value: bytes) -> None:
+        if value := value.rstrip(b" \0"):
+            self.attributes.update(b"%d:%d:%b" % (tag, len(value), value))
+
+    def _looks_inside(self, length: int) -> bool:
+        return self._is_counting and self._count < _MAX_ELEMENTS
+
+    def _item(
+        self, head: bytes, position: int, end: int, encoding: Encoding, depth: int, distrusted: bool
+    ) -> tuple[Elements, int]:
+        """For a header, the parser would pass over an item of defined length in a top-level sequence that has none."""
+        return super()._item(head, position, min(end, END_OF_FILE - 1), encoding, depth, distrusted)
+
+    def _keep(self, tag: int, vr: str | None, value: bytes, encoding: Encoding, into: Elements) -> None:
+        pass
+
+    def _either_way(self, read: Callable[[], _Result], is_top_level: bool = False) -> _Result:
+        before = self.attributes
+
+        def afresh() -> _Result:
+            self.attributes = before.copy()
+            return read()
+
+        return super()._either_way(afresh, is_top_level)
+
+
+def _counts(tag: int) -> bool:
+    """Not private attributes, which archives strip or re-encode, nor group lengths."""
+    return not tag >> 16 & 1 and tag & 0xFFFF != 0 and tag not in _BOOKKEEPING

@@ -16,11 +16,11 @@ from pydicom.uid import UID
 from .elements import VRS, Encoding
 from .errors import Damaged, NotDicom
 from .parser import Elements, Fragments, Parser
-from .streams import InflatedStream, PlainStream
+from .streams import InflatedStream, PlainStream, Stream
 from .syntaxes import is_decoded
 from .values import frame_count, integer, text, texts
 
-__all__ = ["Damaged", "Header", "NotDicom", "decoded_bytes", "read_header", "read_whole"]
+__all__ = ["Damaged", "Header", "NotDicom", "decoded_bytes", "opened_data_set", "read_header", "read_whole"]
 
 _GE_BIG_ENDIAN_PIXELS = "1.2.840.113619.5.2"  # otherwise implicit VR little endian
 
@@ -50,13 +50,18 @@ def read_whole(path: Path) -> Header:
     return _read(path, whole=True)
 
 
+def opened_data_set(file: BinaryIO, syntax: str, offset: int) -> tuple[Stream, Encoding]:
+    stream = InflatedStream if syntax == uid.DeflatedExplicitVRLittleEndian else PlainStream
+    implicit = syntax in (uid.ImplicitVRLittleEndian, _GE_BIG_ENDIAN_PIXELS)
+    return stream(file, offset), Encoding(implicit, little=syntax != uid.ExplicitVRBigEndian)
+
+
 def _read(path: Path, whole: bool) -> Header:
     with path.open("rb") as file:
         meta, syntax, offset = _file_meta(file)
-        stream = InflatedStream if syntax == uid.DeflatedExplicitVRLittleEndian else PlainStream
-        parser = Parser(stream(file, offset), whole)
-        implicit = syntax in (uid.ImplicitVRLittleEndian, _GE_BIG_ENDIAN_PIXELS)
-        elements = parser.data_set(Encoding(implicit, little=syntax != uid.ExplicitVRBigEndian))
+        stream, encoding = opened_data_set(file, syntax, offset)
+        parser, implicit = Parser(stream, whole), encoding.implicit
+        elements = parser.data_set(encoding)
     if not parser.top_level_tags:
         raise Damaged("its data set is empty")
     attributes = Dataset(elements if whole else meta | elements)

@@ -1,6 +1,6 @@
 """What the status page tells an operator to do about a group of held items."""
 
-from ..spool.overview import HeldGroup
+from ..spool.queue.overview import HeldGroup
 from ..spool.records import Cause
 from .snapshot import Snapshot
 from .verdict import command
@@ -11,7 +11,6 @@ _REMEDIES: dict[str, tuple[str, str]] = {
     Cause.FILTER_FAILED: ("The original has been sent on. Retry if the cause is mended.", "retry"),
     Cause.NOT_COMMITTED: ("Check the destination's storage, then retry.", "retry"),
     Cause.DESTINATION_REMOVED: ("Restore the destination and reload, or send these to another.", "retry"),
-    Cause.LOOP: ("End the loop, usually with sends_from on the destination, then drop these copies.", "drop"),
     Cause.UNREADABLE: ("Check the disk and have the images sent again, then drop these.", "drop"),
     Cause.NO_ROOM: ("The original has been sent on. Make room on the disk, and these go on by themselves.", "retry"),
     Cause.SUPERSEDED: (

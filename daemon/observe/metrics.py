@@ -26,6 +26,7 @@ REFUSALS = (
     "damaged",
     "disk_full",
     "destination_full",
+    "sender_full",
     "spool_error",
 )
 _NOT_NEEDED = ("has_later", "took_lately")

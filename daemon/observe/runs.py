@@ -5,7 +5,7 @@ import time
 from contextlib import suppress
 from datetime import datetime
 
-from ..spool.history_records import Query
+from ..spool.history.records import Query
 from ..spool.spool import Spool
 from .snapshot import RESTARTS_S, Run
 

@@ -67,7 +67,7 @@ class SpoolWatch:
             reserve_bytes=spool.files.reserve_bytes(min_free_mb),
             commitment_requests=spool.commitments.open_requests(),
             over_their_share=self._over_their_share(),
-            queues=queue_states(queues, spool.admin.tallies(), spool.overview.failing()),
+            queues=queue_states(queues, spool.overview.tallies(), spool.overview.failing()),
         )
 
     def _write(self, doubt_database: bool) -> None:

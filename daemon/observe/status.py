@@ -9,8 +9,8 @@ from importlib.resources import files
 import jinja2
 
 from .. import MB, VERSION
-from ..spool.history_records import Series
-from ..spool.overview import HeldGroup
+from ..spool.history.records import Series
+from ..spool.queue.overview import HeldGroup
 from . import wording
 from .held import remedy
 from .logs import printable

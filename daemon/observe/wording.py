@@ -3,7 +3,7 @@
 import time
 
 from ..denoise.table import FILTERS
-from ..spool.history_records import Delivery, Series
+from ..spool.history.records import Delivery, Series
 
 # PS3.3 C.7.3.1.1.1, with the retired terms that old equipment still sends.
 _MODALITIES = """
@@ -58,7 +58,9 @@ def noise(series: Series) -> str:
 
 def outcome(delivery: Delivery) -> str:
     """With the counts of whatever has not been delivered."""
-    rest = {key: getattr(delivery, key) for key in ("held", "waiting", "dropped", "moved", "not_needed")}
+    rest = {
+        key: getattr(delivery, key) for key in ("held", "waiting", "dropped", "moved", "not_needed", "not_denoised")
+    }
     notes = {key: f"{count:,} {key}" for key, count in rest.items() if count}
     words = list(notes.values()) if delivery.outcome in notes else [delivery.outcome, *notes.values()]
     return ", ".join(words).replace("_", " ")

@@ -10,7 +10,7 @@ from ..observe import logs
 from ..observe.contact import Contact
 from ..spool.records import FILTER_QUEUE, Cause, Item
 from ..stage import POLL_S, Shared, Stage
-from .worker import JobFailed, Worker, WorkerLost, default_workers, job_timeout_s
+from .worker import JobFailed, Worker, WorkerLost, job_timeout_s
 
 MAX_ATTEMPTS = 3
 _SHARE_OF_RESERVE = 0.25  # derived images may use the rest; this much stays free for the database
@@ -25,7 +25,6 @@ class Processor(Stage):
         self.contact = Contact()
         self._worker = Worker()
         self._release_at, self._should_pause = 0.0, False
-        self._workers = shared.config.workers or default_workers()
         self._warm = False
 
     @property
@@ -51,7 +50,7 @@ class Processor(Stage):
         if time.monotonic() > self._release_at:
             queues.release_held(FILTER_QUEUE, Cause.NO_ROOM, self._room_bytes())
             self._release_at = time.monotonic() + _AWAIT_ROOM_S
-        with queues.claim(FILTER_QUEUE, POLL_S, self._workers) as item:
+        with queues.claim(FILTER_QUEUE, POLL_S) as item:
             if item and self.is_warm:
                 self._process(item)
         if self._should_pause:  # outside the claim, whose time is charged to the item's sender
@@ -130,8 +129,8 @@ class Processor(Stage):
         if has_waited and not queues.has_deliveries():
             self.shared.hold(item, Cause.NO_ROOM, f"{_NO_ROOM}; it goes on by itself once there is")
         else:
-            queues.defer(item, _AWAIT_ROOM_S, _NO_ROOM, transient_failures=1)
-            self._should_pause = item.transient_failures > 1  # or a long queue would keep the disk busy with these
+            queues.defer(item, _AWAIT_ROOM_S, _NO_ROOM, failures=1)
+            self._should_pause = item.failures > 1  # or a long queue would keep the disk busy with these
 
     def _lost(self, item: Item, error: WorkerLost) -> None:
         if self.stopping.is_set():

@@ -7,11 +7,11 @@ from collections import defaultdict
 from collections.abc import Collection, Sequence
 from enum import Enum, auto
 
-from . import history
-from .database import Database, placeholders
-from .files import Files
+from .history import writer as history
+from .queue.items import delete_items, not_before, note_archived, return_from_commitment, select_items
 from .records import Cause, CommitmentResult, Item, Reference, commitment_queue
-from .rows import delete_items, not_before, note_archived, return_from_commitment, select_items
+from .store.database import Database, placeholders
+from .store.files import Files
 
 MAX_COPIES = 3
 REMEMBER_S = 30 * 86400
@@ -29,9 +29,11 @@ _OTHER_PATIENCE_S = 8 * 3600
 
 CANNOT_ASK = "cannot ask for commitment"
 _ASKED = "SELECT item FROM asked WHERE transaction_uid = ?"
-# The items still owed to an archive for the instance in the `requested` row at hand.
+# The items still owed to an archive for the instance in the `requested` row at hand. A delayed repeat of
+# what the archive holds is not.
 _OWED = """SELECT 1 FROM objects CROSS JOIN items INDEXED BY items_by_file USING (file)
-    WHERE objects.sop_instance = requested.sop_instance AND queue IN ({queues})"""
+    WHERE objects.sop_instance = requested.sop_instance AND queue IN ({queues})
+    AND (delay IS NULL OR NOT EXISTS (SELECT 1 FROM archived WHERE archived.sop_instance = requested.sop_instance))"""
 
 
 class Outcome(Enum):
@@ -122,8 +124,8 @@ class Commitments:
         """Record a sender's request. One that it repeats replaces the first."""
         with self._database.transaction() as sql:
             sql.execute("DELETE FROM requests WHERE transaction_uid = ?", (transaction,))
-            values = transaction, ae_title, address, called, time.time()
-            sql.execute("INSERT INTO requests VALUES (?, ?, ?, ?, ?, 0)", values)
+            values = transaction, ae_title, address, called
+            sql.execute("INSERT INTO requests VALUES (?, ?, ?, ?, steady(), 0)", values)
             rows = ((transaction, entry.sop_instance, entry.sop_class) for entry in references)
             sql.executemany("INSERT OR IGNORE INTO requested VALUES (?, ?, ?)", rows)
 
@@ -171,16 +173,17 @@ class Commitments:
 
     def forget_old(self) -> None:
         with self._database.transaction() as sql:
-            for table in ("archived", "requests"):
-                sql.execute(f"DELETE FROM {table} WHERE at < ?", (time.time() - REMEMBER_S,))
+            for table, key in (("archived", "sop_instance"), ("requests", "transaction_uid")):
+                old = f"SELECT {key} FROM {table} WHERE at < steady() - ? LIMIT 10 * ?"
+                sql.execute(f"DELETE FROM {table} WHERE {key} IN ({old})", (REMEMBER_S, _BATCH))
 
 
 def _fail(sql: sqlite3.Connection, item: Item, code: int, timeout_s: float) -> Outcome:
     reason = f"the destination stored it but has not committed to it (reason {code:04X})"
     ((failing_s,),) = sql.execute(
-        "INSERT INTO commitment_waits (item, failing_since) VALUES (:item, :now) "
-        "ON CONFLICT DO UPDATE SET failing_since = ifnull(failing_since, :now) RETURNING :now - failing_since",
-        {"item": item.id, "now": time.time()},
+        "INSERT INTO commitment_waits (item, failing_since) VALUES (?, steady()) "
+        "ON CONFLICT DO UPDATE SET failing_since = ifnull(failing_since, steady()) RETURNING steady() - failing_since",
+        (item.id,),
     ).fetchall()
     is_final = code in (CLASS_CONFLICT, CLASS_NOT_SUPPORTED)
     if not is_final and failing_s < _PATIENCE_S.get(code, _OTHER_PATIENCE_S):

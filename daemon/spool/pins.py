@@ -4,53 +4,57 @@ import hashlib
 import shutil
 import sqlite3
 import threading
-import time
+from collections.abc import Collection
 from dataclasses import replace
 from pathlib import Path
 
 from ..config.rules import check_database
 from ..denoise.job import Settings
 from ..route import Filtering, Plan
-from .database import Database
-from .files import Files, sync
-from .plans import decode_plan, encode_plan
 from .records import FILTER_QUEUE, Stored
+from .store.database import Database
+from .store.files import Files, sync
+from .store.plans import decode_plan, encode_plan
 
-PIN_S = 86400  # counted from the series' latest image
+PIN_S = 86400  # counted from the series' latest new image
 
-SCHEMA = """
--- The plan under which each recent series is being filtered, and the instances that have arrived under it.
-CREATE TABLE pins (
-    id INTEGER PRIMARY KEY, series TEXT NOT NULL, rule TEXT NOT NULL, filter TEXT NOT NULL,
-    filtering TEXT NOT NULL, at REAL NOT NULL, UNIQUE (series, rule, filter)
-);
-CREATE TABLE pinned (
-    pin INTEGER NOT NULL REFERENCES pins ON DELETE CASCADE, sop_instance TEXT NOT NULL,
-    PRIMARY KEY (pin, sop_instance)
-) WITHOUT ROWID;
-"""
-
+_PIN = "pins WHERE series = ? AND rule = ? AND filter = ?"
 _DIGEST = "json_extract(filtering, '$.settings.database_digest')"
 
 
-def pinned(sql: sqlite3.Connection, stored: Stored, rule: str | None, filtering: Filtering) -> Filtering:
+def pinned(sql: sqlite3.Connection, stored: Stored, wanted: Filtering) -> tuple[Filtering, bool]:
     """The plan with the settings that its series began under. Call in the transaction that admits the image.
 
-    An instance that arrives again begins the series anew, so that a resend after a change gets the new settings.
+    Also returns whether this is a resend after a change of settings, for which `pin_anew` may yet bring in the new
+    ones. A series that is fetched has been asked for whole, and gets them at once.
     """
     if not stored.series:
-        return filtering
-    key = (stored.series, rule or "", filtering.settings.filter)
-    pin = sql.execute("SELECT id, filtering FROM pins WHERE series = ? AND rule = ? AND filter = ?", key).fetchone()
-    if pin and sql.execute("INSERT OR IGNORE INTO pinned VALUES (?, ?)", (pin[0], stored.sop_instance)).rowcount:
-        sql.execute("UPDATE pins SET at = ? WHERE id = ?", (stored.received_at, pin[0]))
-        return replace(filtering, settings=decode_plan(pin[1]).settings)
-    if pin:
-        sql.execute("DELETE FROM pins WHERE id = ?", (pin[0],))
-    filtering = replace(filtering, settings=_with_agreed_names(sql, stored.series, filtering.settings))
-    added = sql.execute("INSERT INTO pins VALUES (NULL, ?, ?, ?, ?, ?)", (*key, encode_plan(filtering), time.time()))
-    sql.execute("INSERT INTO pinned VALUES (?, ?)", (added.lastrowid, stored.sop_instance))
-    return filtering
+        return wanted, False
+    key = stored.series, wanted.rule, wanted.settings.filter
+    pin, plan = sql.execute(f"SELECT id, filtering FROM {_PIN}", key).fetchone() or (None, None)
+    settings = decode_plan(plan).settings if plan else wanted.settings
+    if not pin or (stored.background and settings != wanted.settings):
+        return replace(wanted, settings=_pin(sql, stored.series, wanted, [stored.sop_instance])), False
+    is_new = sql.execute("INSERT OR IGNORE INTO pinned VALUES (?, ?)", (pin, stored.sop_instance)).rowcount
+    if is_new:
+        sql.execute("UPDATE pins SET at = steady() WHERE id = ?", (pin,))
+    return replace(wanted, settings=settings), not is_new and settings != wanted.settings
+
+
+def pin_anew(sql: sqlite3.Connection, series: str, wanted: Filtering, resent: Collection[str]) -> Settings | None:
+    """The series' new settings, if these instances are all that it has. Otherwise it keeps its old ones."""
+    count = f"SELECT count(*) FROM pinned WHERE pin = (SELECT id FROM {_PIN})"
+    is_whole = sql.execute(count, (series, wanted.rule, wanted.settings.filter)).fetchone()[0] == len(resent)
+    return _pin(sql, series, wanted, resent) if is_whole else None
+
+
+def _pin(sql: sqlite3.Connection, series: str, wanted: Filtering, instances: Collection[str]) -> Settings:
+    key = series, wanted.rule, wanted.settings.filter
+    sql.execute(f"DELETE FROM {_PIN}", key)
+    plan = replace(wanted, settings=_with_agreed_names(sql, series, wanted.settings))
+    pin = sql.execute("INSERT INTO pins VALUES (NULL, ?, ?, ?, ?, steady())", (*key, encode_plan(plan))).lastrowid
+    sql.executemany("INSERT INTO pinned VALUES (?, ?)", ((pin, instance) for instance in instances))
+    return plan.settings
 
 
 def _with_agreed_names(sql: sqlite3.Connection, series: str, settings: Settings) -> Settings:
@@ -106,7 +110,7 @@ class Pins:
 
     def forget_old(self) -> None:
         with self._database.transaction() as sql:
-            sql.execute("DELETE FROM pins WHERE at < ?", (time.time() - PIN_S,))
+            sql.execute("DELETE FROM pins WHERE id IN (SELECT id FROM pins WHERE at < steady() - ? LIMIT 50)", (PIN_S,))
         with self._lock:
             unused = {path.stem: path for path in self._folder.glob("*.npz") if path.stem not in self._digests.values()}
             if not unused:

@@ -1,9 +1,11 @@
 """What the spool holds. An item is one thing still to do for an object: `waiting`, or `held` for a person."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
 from enum import IntEnum, StrEnum
-from typing import Literal
+from typing import Literal, NamedTuple
 
+from ..dicom.fingerprint import Fingerprint
 from ..dicom.header import Header
 from ..route import Filtering
 
@@ -33,10 +35,22 @@ class Cause(StrEnum):
     FILTER_FAILED = "filter_failed"
     NOT_COMMITTED = "not_committed"
     DESTINATION_REMOVED = "destination_removed"
-    LOOP = "loop"
     UNREADABLE = "unreadable"
     NO_ROOM = "no_room"
     SUPERSEDED = "superseded"
+
+
+class Delay(StrEnum):
+    """Why a new item is not due yet. The values are stored."""
+
+    REPEAT = "repeat"
+    RESEND = "resend"
+
+    @property
+    def reason(self) -> str:
+        if self is Delay.REPEAT:
+            return "its sender keeps repeating it, so it is delayed; if that sender is a destination, see sends_from"
+        return "its study is being sent again, and it waits for the rest"
 
 
 class Framing(IntEnum):
@@ -68,12 +82,36 @@ class Stored:
     received_at: float
     digest: bytes  # of the data set as it arrived; for a derived object, its source's
     derived: bool = False
-    superseded: bool = False  # other bytes have since arrived under the same UID
-    entry: int | None = None  # its row in the history
-    size: int = 0  # of the file; zero if it is from a spool that did not note it
+    superseded: bool = False  # a later version has arrived
+    entry: int = 0  # its row in the history
+    size: int = 0  # of the file
     version: int = 0  # higher for each later content under one UID; for a derived object, its source's
     correction: bool = False  # an earlier version of it is known
     framing: int = Framing.SOUND
+    address: str = ""  # the sender's
+    party: str = ""  # the sender, under one name for all the identities of a destination
+    background: bool = False  # it was fetched, and yields to live work
+    recent: bool = False  # its study is of today or yesterday
+
+
+@dataclass(frozen=True)
+class Arrival:
+    """What is known of a received object besides its `Stored`."""
+
+    fingerprint: Fingerprint
+    destinations: Collection[str] = ()  # those that the sender is
+    from_archive: bool = False
+    is_own_output: bool = False
+    association: object = None  # the same for all that came on one
+    station: str = ""
+
+
+class SeriesKey(NamedTuple):
+    """Shared by the items of one series' originals, or of its derived images."""
+
+    priority: int  # 0 for originals and 1 for derived images; 2 and 3 in the background
+    flow: str  # the sender, and in the filter queue the filter and its method too
+    entry: int
 
 
 @dataclass(frozen=True)
@@ -82,14 +120,14 @@ class Item:
     queue: str
     state: State
     attempts: int  # failures that were laid to the image; at a limit it is held
-    transient_failures: int  # those that may have been the destination's; each lengthens the wait for the next try
+    failures: int  # those that may have been the destination's; each lengthens the wait for the next try
     cause: str | None
     reason: str
     remark: str  # a destination's own words, which may name any patient: never for logs or the status page
-    lane: str  # lanes take turns: the sender, and in the filter queue the filter and its method too
-    batch: int  # shared by the originals of one series in one lane, or by their derived images
-    place: int  # in the order of arrival; a derived image has its source's
-    unless_taken_since: float | None  # it may be part of a loop, so it is not sent if the destination took it since
+    position: int  # in the order of arrival; a derived image has its source's
+    not_before: float  # on the monotonic clock
+    delay: str | None
+    series: SeriesKey
     filtering: Filtering | None
     stored: Stored
 
@@ -103,6 +141,8 @@ class Selection:
     state: State | None = None
     study: str | None = None
     accession: str | None = None
+    rule: str | None = None
+    sender: str | None = None
 
 
 @dataclass(frozen=True)
@@ -110,7 +150,9 @@ class Tally:
     queue: str
     state: State
     count: int
-    oldest_at: float
+    oldest_at: float | None  # among those that are neither background work nor delayed
+    background: int
+    delayed: int
 
 
 @dataclass(frozen=True)

@@ -1,29 +1,29 @@
 """Opening the spool, as its node or as a visitor."""
 
 import os
+import time
 from contextlib import suppress
 from pathlib import Path
 from typing import Self
 
-from .admin import QueueAdmin
 from .commitments import Commitments
-from .database import FORMAT_VERSION, Database, damaged, last_item
-from .files import Files, sync
-from .history_reader import History
-from .migration import migrate
-from .overview import Overview
+from .history.reader import History
 from .pins import Pins
-from .queues import Queues
+from .queue.admin import QueueAdmin
+from .queue.overview import Overview
+from .queue.queues import Queues
+from .queue.room import Room
+from .queue.upkeep import Upkeep
 from .records import SpoolError
-from .summary import Summary
-from .upkeep import Upkeep
+from .store.database import FORMAT_VERSION, Database, damaged, last_item
+from .store.files import Files, sync
+from .store.migration import migrate
 
 
 class Spool:
     def __init__(self, files: Files, database: Database) -> None:
-        self.files, self.database, self._summary = files, database, Summary()
-        self.queues = Queues(database, files, self._summary)
-        self.upkeep = Upkeep(database, files, self._summary)
+        self.files, self.database = files, database
+        self.queues, self.upkeep, self.room = Queues(database, files), Upkeep(database, files), Room(database)
         self.history, self.overview = History(database), Overview(database)
         self.pins = Pins(database, files)
         self.admin = QueueAdmin(database, files)
@@ -43,17 +43,19 @@ class Spool:
         with database.reading() as sql:
             if database.format and last_item(sql) < files.high_water_mark() and not files.is_empty():
                 raise damaged(files.database, "its latest entries are lost")
-        migrate(database)
+        migrate(database, files)
         with database.transaction() as sql:
             files.set_high_water_mark(last_item(sql))
-            sql.execute("UPDATE items SET not_before = 0, transient_failures = 0 WHERE not_before != 0")
+            database.clock.save(sql)
+            sql.execute(
+                "UPDATE items SET not_before = 0, failures = 0, reason = iif(delay IS NULL, reason, ''), delay = NULL, "
+                "due_at = min(due_at, ?) WHERE not_before != 0",
+                (time.time(),),
+            )
             sql.execute("UPDATE requests SET not_before = 0")
             files.sweep(lambda file: sql.execute("SELECT 1 FROM objects WHERE file = ?", (file,)).fetchone())
         files.keep_ballast()
-        spool = cls(files, database)
-        with database.reading() as sql:
-            spool._summary.refresh(sql)
-        return spool
+        return cls(files, database)
 
     @classmethod
     def visit(cls, root: Path) -> Self:
@@ -70,7 +72,7 @@ class Spool:
                 database.close()
                 raise SpoolError(f"{root}: an older quietscan is still running on it; restart the node first")
             try:
-                migrate(database)
+                migrate(database, files)
             finally:
                 files.release()
         return cls(files, database)

@@ -108,7 +108,7 @@ def test_holds_drops_retries_and_reloads_are_recorded_and_old_series_are_forgott
     node.stop()
     with closing(Spool.visit(node.spool)) as spool, pytest.MonkeyPatch.context() as patch:
         for days, outcomes, marks in ((6, 3, 11), (89, 3, 2), (91, 1, 2)):
-            patch.setattr(time, "time", lambda days=days: time.time_ns() / 1e9 + days * 86400)
+            patch.setattr(time, "monotonic", lambda days=days: time.monotonic_ns() / 1e9 + days * 86400)
             spool.history.forget_old(90)
             with spool.database.reading() as sql:
                 assert sql.execute("SELECT count(*) FROM history_marks").fetchone() == (marks,)

@@ -14,8 +14,8 @@ from pydicom.encaps import encapsulate, generate_frames
 
 from needs import program
 from quietscan.daemon.dicom.header import read_header
-from quietscan.daemon.spool.database import FORMAT_VERSION
 from quietscan.daemon.spool.spool import Spool
+from quietscan.daemon.spool.store.database import FORMAT_VERSION
 from rig.catalogue import assert_one_derived_series, ct, source_of, write
 from rig.kills import Outcome, kill_at_random
 from rig.node import CT_RULE, Node

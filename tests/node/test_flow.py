@@ -108,8 +108,10 @@ def test_every_vendors_objects_reach_a_pacs_whatever_syntaxes_it_takes(stand, ac
     headers = {path: read_header(path) for path in sorted(files)}
     pacs = stand.storescp(accepts, "+B", "+uf").start()
     node = stand.node(pacs, workers=2).start()
-    send_files(node, headers)
-    assert node.settle(120) == []
+    recoded = [path for path in headers if path.name.startswith("ge_")]  # one image, whose copies would merge
+    for paths in ([path for path in headers if path not in recoded], *([path] for path in recoded)):
+        send_files(node, {path: headers[path] for path in paths})
+        assert node.settle(120) == []
     arrived = pacs.datasets()
     originals = [dataset for dataset in arrived if not source_of(dataset)]
     assert (len(originals), len(arrived) - len(originals)) == (len(files), 31)

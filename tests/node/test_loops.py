@@ -17,7 +17,7 @@ def at_rest(node, orthanc, received):
         before = node.metric("received_total"), orthanc.rest("/changes?last")["Last"]
         is_stable = all(study["IsStable"] for study in orthanc.rest("/studies?expand"))
         is_busy = any(job["State"] in ("Pending", "Running") for job in orthanc.rest("/jobs?expand"))
-        is_idle = is_stable and not is_busy and not node.metric("queue_length", state="waiting")
+        is_idle = is_stable and not is_busy and all(item.delay == "repeat" for item in node.items())
         return before[0] >= received and is_idle and before == (node.metric("received_total"), before[1])
 
     until(lambda: all(is_at_rest() for _ in range(5)), 40, every_s=0.2)
@@ -33,8 +33,8 @@ def test_an_orthanc_that_overwrites_and_routes_everything_back_comes_to_rest(sta
     at_rest(node, orthanc, received=9)
     assert_one_derived_series(orthanc.datasets(), sent)
     assert ("sends_from" in node.log) != recognised
-    assert node.metric("delivered_total") == 6 if recognised else node.metric("delivered_total") <= 40
-    assert {item.cause for item in node.items()} <= (set() if recognised else {"loop"})
+    assert node.metric("delivered_total") == 6 if recognised else node.metric("delivered_total") <= 70
+    assert {(item.state, item.delay) for item in node.items()} == (set() if recognised else {("waiting", "repeat")})
 
 
 def test_an_orthanc_that_routes_each_stable_study_gets_the_derived_images_once_and_a_resend_again(stand):
@@ -62,15 +62,3 @@ def test_nothing_goes_back_where_it_came_from_but_its_derived_image_does(stand):
     send(node, pacs.datasets(), calling="PACS")
     node.settle()
     assert (len(pacs.kept), len(workstation.kept), node.metric("denoised_total")) == (1, 3, 1)
-
-
-def test_the_sixth_arrival_of_the_same_bytes_is_held_even_across_a_restart(stand):
-    pacs = stand.pacs().start()
-    node = stand.node(pacs, rules=[]).start()
-    send(node, [ct()] * 5)
-    assert node.settle() == [] and node.stop() == 0
-    send(node.start(), [ct(), ct(2)])
-    (held,) = node.settle()
-    assert held.cause == "loop" and len(pacs.kept) == 6
-    node.run("queue", "retry", held.id)
-    assert node.settle() == [] and len(pacs.kept) == 7

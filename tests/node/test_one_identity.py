@@ -51,8 +51,8 @@ def test_a_site_database_rebuilt_in_place_splits_no_series_and_serves_the_next(s
     with closing(Spool.take(node.spool)) as spool:
         spool.pins.forget_old()
         assert len(list((node.spool / "databases").iterdir())) == 2
-        later = time.time() + PIN_S
-        monkeypatch.setattr(time, "time", lambda: later)
+        later = time.monotonic() + PIN_S
+        monkeypatch.setattr(time, "monotonic", lambda: later)
         spool.pins.forget_old()
         assert list((node.spool / "databases").iterdir()) == []
 

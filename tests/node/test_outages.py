@@ -215,7 +215,7 @@ def test_a_first_version_that_is_moved_from_a_dead_destination_does_not_undo_its
 
 def test_a_processing_failure_holds_nothing_in_an_outage_but_holds_an_image_that_fails_among_successes(stand):
     pacs = stand.pacs(lambda event: 0x0110).start()
-    hasty = {"deliver.backoff._TRYING_AFTER_STRIKE_S": 0.01}
+    hasty = {"deliver.backoff._POISON_AFTER_S": 0.01}
     node = stand.add(TunedNode, destinations={"pacs": pacs.entry(retry_max_s=0.02)}, rules=[], constants=hasty).start()
     send(node, ct_series(3))
     until(lambda: pacs.tries > 40)

@@ -3,16 +3,19 @@
 import json
 import sqlite3
 from contextlib import closing
+from dataclasses import astuple
 from pathlib import Path
 
 import pytest
 
-from quietscan.daemon.spool.database import FORMAT_VERSION
-from quietscan.daemon.spool.files import Files
+from quietscan.daemon.dicom.fingerprint import fingerprint
+from quietscan.daemon.dicom.header import read_header
+from quietscan.daemon.spool.queue.scheduler import Capacity
 from quietscan.daemon.spool.records import Selection, SpoolError
-from quietscan.daemon.spool.scheduler import Capacity
 from quietscan.daemon.spool.spool import Spool
-from rig.catalogue import ct, other, write
+from quietscan.daemon.spool.store.database import FORMAT_VERSION
+from quietscan.daemon.spool.store.files import Files
+from rig.catalogue import FIELD, ct, other, write
 
 FORMATS = sorted(Path(__file__).parent.glob("spool_format_*.sql"))
 
@@ -63,8 +66,18 @@ def test_what_format_1_knew_to_be_superseded_does_not_undo_its_correction_afterw
         assert [(item.id, item.cause) for item in spool.admin.find(Selection(state="held"))][1] == (3, "superseded")
 
 
+def test_what_format_2_knew_of_versions_still_counts_and_what_it_held_as_a_loop_goes_on(tmp_path):
+    restore(tmp_path, FORMATS[1], "UPDATE items SET state = 'held', cause = 'loop' WHERE id = 3;")
+    with closing(Spool.take(tmp_path)) as spool, spool.database.reading() as sql:
+        assert spool.queues.take("pacs", 0, Capacity).id == 3
+        known = sql.execute("SELECT attributes, pixel_encoding, pixels FROM versions").fetchall()
+    assert (-9156592966139952709, 0, 3257032469) in known
+    path = FIELD / "ct_plain.dcm"  # whose fingerprint is still the one that format 2 gave it
+    assert astuple(fingerprint(path, read_header(path))) == (7352899440998048171, 0, 370348701)
+
+
 def test_a_command_migrates_a_spool_only_when_no_older_node_is_running_and_a_failure_leaves_it_whole(tmp_path):
-    restore(tmp_path, FORMATS[0], "CREATE TABLE taken (in_the_way);")
+    restore(tmp_path, FORMATS[0], "CREATE VIEW clock AS SELECT 1;")
     before, older = columns(tmp_path / "spool.db"), Files(tmp_path)
     older.take()
     with pytest.raises(SpoolError, match="restart the node first"):
@@ -74,6 +87,6 @@ def test_a_command_migrates_a_spool_only_when_no_older_node_is_running_and_a_fai
         Spool.visit(tmp_path)
     assert columns(tmp_path / "spool.db") == before
     with closing(sqlite3.connect(tmp_path / "spool.db")) as sql:
-        sql.execute("DROP TABLE taken")
+        sql.execute("DROP VIEW clock")
     with closing(Spool.visit(tmp_path)) as spool:
         assert [item.id for item in spool.admin.find(Selection())] == [1, 2, 3]

@@ -1,38 +1,63 @@
-"""A real spool and the real back-off, with the clock, the filter and the PACS simulated. A day takes a minute."""
+"""The node's own admission, spool and delivery stages, fed with real files, on a simulated clock. A day takes minutes.
+
+Only the filter's arithmetic and the network are left out. Each connection's job runs in a thread, but only one thread
+runs at a time, so every run is the same.
+"""
 
 import hashlib
 import heapq
 import itertools
 import sys
+import threading
 import time
+import zlib
 from collections import defaultdict
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
+from functools import cache, partial
+from io import BytesIO
+from types import SimpleNamespace
 from unittest.mock import patch
 
-from quietscan.daemon.deliver.backoff import Backoff
-from quietscan.daemon.denoise.eligibility import SkipReason
-from quietscan.daemon.denoise.job import Derived, Settings
-from quietscan.daemon.dicom.fingerprint import Fingerprint, hashed
-from quietscan.daemon.route import Filtering, Plan
-from quietscan.daemon.spool.records import FILTER_QUEUE, Cause, Selection, Stored
-from quietscan.daemon.spool.scheduler import Capacity
-from quietscan.daemon.spool.spool import Spool
-from quietscan.daemon.spool.versions import Arrival
+import numpy as np
+import pydicom
+from pydicom import uid
 
-SYNTAX = "1.2.840.10008.1.2.1"
-_FILE = bytes(200)
+from quietscan.daemon.config.schema import Config
+from quietscan.daemon.deliver.channel import Unavailable, Unreachable
+from quietscan.daemon.deliver.connection import DeliveryConnection
+from quietscan.daemon.deliver.stage import DeliveryStage
+from quietscan.daemon.denoise.eligibility import MARKER
+from quietscan.daemon.denoise.job import Derived
+from quietscan.daemon.dicom.encoding import file_opening
+from quietscan.daemon.observe.metrics import Metrics
+from quietscan.daemon.receive.store import admit
+from quietscan.daemon.route import Origin
+from quietscan.daemon.spool.queue.scheduler import Capacity
+from quietscan.daemon.spool.records import FILTER_QUEUE, Selection
+from quietscan.daemon.spool.spool import Spool
+from quietscan.daemon.stage import Shared
+from rig.catalogue import ct
+from rig.scripted import without_meta
+
+SYNTAXES = (
+    uid.ExplicitVRLittleEndian,
+    uid.ImplicitVRLittleEndian,
+    uid.DeflatedExplicitVRLittleEndian,
+    uid.ExplicitVRBigEndian,
+)
+_FIELDS = ("SOPInstanceUID", "SeriesInstanceUID", "StudyInstanceUID", "PatientID")
 
 
 class Clock:
     def __init__(self):
-        self.now = 1000.0
+        self.now, self.wrong_by_s = 1000.0, 0
 
     def monotonic(self):
         return self.now
 
     def time(self):
-        return 1_800_000_000 + self.now
+        return 1_800_000_000 + self.now + self.wrong_by_s
 
     def __getattr__(self, name):
         return getattr(time, name)
@@ -42,8 +67,8 @@ class Clock:
 class Image:
     series: str
     number: int = 1
-    content: str = "first"  # what a correction changes
-    encoding: str = ""  # what an archive changes
+    content: str = "first"  # its Patient ID, which a correction changes
+    syntax: str = SYNTAXES[0]
     derived: bool = False
 
     @property
@@ -54,160 +79,249 @@ class Image:
     def study(self):
         return self.series.partition("/")[0]
 
+    def data_set(self):
+        is_deflated = self.syntax == uid.DeflatedExplicitVRLittleEndian
+        data = _template(SYNTAXES[0] if is_deflated else self.syntax, self.derived)
+        values = self.uid, self.series + ".derived" * self.derived, self.study, self.content
+        for keyword, value in zip(_FIELDS, values, strict=True):
+            data = data.replace(keyword.ljust(40, "#").encode(), value.ljust(40).encode())
+        return zlib.compress(data, 1, -zlib.MAX_WBITS) if is_deflated else data
+
+
+@cache
+def _template(syntax, derived):
+    dataset = ct(size=8, **{keyword: keyword.ljust(40, "#") for keyword in _FIELDS})
+    dataset.DerivationDescription = MARKER if derived else ""
+    return in_syntax(dataset, syntax)
+
+
+def in_syntax(dataset, syntax):
+    """A 16-bit image's data set, written by pydicom in an uncompressed syntax."""
+    dataset, buffer = pydicom.Dataset(dataset).copy(), BytesIO()
+    dataset.file_meta = pydicom.dataset.FileMetaDataset()
+    dataset.file_meta.TransferSyntaxUID, pixels = syntax, dataset.PixelData
+    if not syntax.is_little_endian:
+        dataset.add_new("PixelData", "OW", np.frombuffer(pixels, "u2").byteswap().tobytes())
+    pydicom.dcmwrite(buffer, dataset, enforce_file_format=True)
+    dataset.add_new("PixelData", "OW", pixels)
+    return without_meta(buffer.getvalue())
+
 
 def series(name, count, **more):
     return [Image(name, number, **more) for number in range(1, count + 1)]
 
 
-class SimulatedSpool:
-    """The spool alone, one step at a time. Nothing is synced."""
+class AnswerLost(Unavailable):
+    """The destination has stored the image all the same."""
 
-    def __init__(self, folder):
-        self.folder, self.clock, self._images, self._patches = folder, Clock(), {}, ExitStack()
+
+class _Crash(BaseException):
+    pass
+
+
+class _Channel:
+    def __init__(self, simulation, name):
+        self.simulation, self.name, self.is_open = simulation, name, False
+
+    def is_ready_for(self, instance):
+        return True
+
+    def probe(self):
+        if self.simulation.is_off:
+            raise Unreachable("connection refused")
+
+    def send(self, instance):
+        self.probe()
+        day, image, self.is_open = self.simulation, self.simulation.images[instance.path.name], True
+        day.tries.append((day.clock.now, image))
+        error = day.answers[self.name](image)
+        if is_stored := error is None or isinstance(error, AnswerLost):
+            day.on_store(self.name, image)
+            day.has[self.name][image.uid] = image
+        day.sleep(day.store_s / (1 if is_stored else 10))
+        if error:
+            raise error
+        day.stored.append((day.clock.now, image))
+        return 0
+
+    def close(self):
+        self.is_open = False
+
+
+class Simulation:
+    """Scanners, workers and destinations on one timeline. `answers[name](image)` gives an error, or None."""
+
+    def __init__(
+        self, folder, connections=4, workers=2, store_s=0.1, filter_s=lambda item: 0.03, names=("pacs",), committing=()
+    ):
+        self.folder, self.clock, self.store_s, self.filter_s, self.workers = folder, Clock(), store_s, filter_s, workers
+        self.entries = {
+            name: {"ae_title": name, "host": "127.0.0.1", "port": 1, "connections": connections} for name in names
+        }
+        for name in committing:
+            self.entries[name]["commitment"] = True
+        self.answers, self.on_store = defaultdict(lambda: lambda image: None), lambda name, image: None
+        self.is_off, self.images, self.has = False, {}, defaultdict(dict)
+        self.arrived, self.stored, self.filtered, self.tries = defaultdict(list), [], [], []
+        self._events, self._order, self._sleepers = [], itertools.count(), set()
+        self._paused, self._config, self._patches = threading.Semaphore(0), cache(self._config), ExitStack()
         for name, module in list(sys.modules.items()):
-            if name.startswith(("quietscan.daemon.spool.", "quietscan.daemon.deliver.backoff")):
+            if name.startswith(tuple(f"quietscan.daemon.{part}." for part in ("spool", "deliver", "receive"))):
                 for attribute, stand_in in (("time", self.clock), ("sync", lambda path: None)):
                     if hasattr(module, attribute):
                         self._patches.enter_context(patch.object(module, attribute, stand_in))
-        self._patches.enter_context(patch("quietscan.daemon.spool.files.Files.keep_ballast"))
+        for target, stand_in in {
+            "spool.store.files.Files.keep_ballast": lambda files: None,
+            "spool.store.database.Database.wait": lambda *_: False,
+            "deliver.stage.logs": SimpleNamespace(**dict.fromkeys(("info", "warning"), lambda *_, **__: None)),
+            "deliver.stage.open_channel": lambda destination, _: _Channel(self, destination.ae_title),
+        }.items():
+            self._patches.enter_context(patch(f"quietscan.daemon.{target}", stand_in))
+        jobs = {"start": lambda _: None, "submit": lambda _, job: self.after(0, partial(self._begin, job), True)}
+        self._patches.enter_context(patch.multiple(DeliveryConnection, **jobs))
         self._open()
 
+    def _config(self, to=None, filtered=False, **settings):
+        rule = {"name": "rule", "match": {}, "to": list(to or self.entries)}
+        rule |= {"filter": "lc-nlm", **settings} if filtered else {}
+        written = {"destinations": self.entries, "rules": [rule], "spool": {"min_free_mb": 1}}
+        return Config.model_validate(written, context={"folder": self.folder, "check_databases": False})
+
     def _open(self):
-        self.spool = Spool.take(self.folder)
-        self.queues = self.spool.queues
+        self._config.cache_clear()
+        self.spool, self._filtering, self._error = Spool.take(self.folder), 0, None
+        self.queues, self.shared = self.spool.queues, Shared(self._config(), self.spool, Metrics())
+        self.stages = {name: DeliveryStage(name, self.shared) for name in self.entries}
         with self.spool.database.reading() as sql:
             sql.execute("PRAGMA synchronous = OFF")
 
-    def restart(self):
+    def _crash(self):
+        self._error = _Crash()
+        for sleeper in list(self._sleepers):
+            self._resume(sleeper)
+        self._events = sorted(event for event in self._events if not event[3])
         self.spool.close()
+
+    def restart(self):
+        """After a crash: the answers to the stores that are under way are lost."""
+        self._crash()
         self._open()
 
     def close(self):
-        self.spool.close()
+        self._crash()
         self._patches.close()
-
-    def image_of(self, item):
-        return self._images[item.stored.file]
 
     def items(self, **selection):
         return self.spool.admin.find(Selection(**selection))
 
+    def is_down(self, name="pacs"):
+        return bool(self.stages[name].contact.state.cause)
+
     def _file(self, image):
-        path = self.spool.files.new()
-        path.write_bytes(_FILE)
-        self._images[path.name] = image
-        return path.name
+        path, data = self.spool.files.new(), image.data_set()
+        path.write_bytes(file_opening(uid.CTImageStorage, image.uid, image.syntax) + data)
+        self.images[path.name] = image
+        return path, hashlib.sha256(data).digest()[:16]
 
-    def receive(self, image, sender="CT1", to=("pacs",), filtered=False, comes_from=(), method="adaptive"):
-        """`comes_from` names the destinations that the sender is known to be."""
-        digest = hashlib.sha256(repr(image).encode()).digest()[:16]
-        names = ("CT", image.uid, SYNTAX, image.study, image.series, "", "CT", sender)
-        stored = Stored(self._file(image), *names, 2**19, self.clock.time(), digest)
-        treatment = SkipReason.OWN_OUTPUT if image.derived else SkipReason.NO_RULE
-        if filtered and not image.derived:
-            treatment = Filtering(Settings("lc-nlm", method), tuple(to), ())
-        plan = Plan("rule", tuple(name for name in to if name not in comes_from), treatment)
-        arrival = Arrival(_fingerprint(image), comes_from, bool(comes_from), image.derived)
-        return self.queues.admit(stored, plan, arrival)
-
-    def take(self, queue, capacity=None):
-        return self.queues.take(queue, 0, lambda: capacity or Capacity())
-
-    def finish_filtering(self, item):
-        image = replace(self.image_of(item), derived=True, encoding="")
-        derived = replace(item.stored, file=self._file(image), sop_instance=image.uid, derived=True)
-        with (
-            self.queues.holding(item),
-            patch("quietscan.daemon.spool.queues.fingerprint", lambda *_: _fingerprint(image)),
-        ):
-            self.queues.filtered(item, derived, Derived(image.uid, SYNTAX, 20, 10))
-
-    def filter_all(self):
-        count = 0
-        while item := self.take(FILTER_QUEUE):
-            self.finish_filtering(item)
-            count += 1
-        return count
-
-    def deliver_all(self, queue="pacs"):
-        """Filter whatever waits, and return what the destination is then sent."""
-        self.filter_all()
-        sent = []
-        while item := self.take(queue):
-            sent.append(self.image_of(item))
-            with self.queues.holding(item):
-                self.queues.delivered(item, archived=False)
-        return sent
-
-
-def _fingerprint(image):
-    return Fingerprint(hashed(image.uid, image.content), 0, 0)
-
-
-class Simulation(SimulatedSpool):
-    """Scanners, workers and one PACS on a timeline. `answer(image)` gives the PACS's error, or None to store it."""
-
-    def __init__(self, folder, connections=4, workers=2, store_s=0.1, filter_s=lambda item: 0.03):
-        super().__init__(folder)
-        self.answer, self.store_s, self.filter_s, self.workers = lambda image: None, store_s, filter_s, workers
-        self.backoff, self.is_paused = Backoff(connections, retry_max_s=15), False
-        self.arrived, self.stored, self.filtered, self.tries = defaultdict(list), [], [], []
-        self._events, self._order, self._sending, self._filtering = [], itertools.count(), 0, 0
-
-    def after(self, delay_s, action):
-        heapq.heappush(self._events, (self.clock.now + delay_s, next(self._order), action))
-
-    def scan(self, images, start_s=0, every_s=0, **how):
-        def arrive(image):
-            self.receive(image, **how)
+    def receive(self, *images, sender="CT1", comes_from=(), background=False, **rule):
+        """On one association. `comes_from` names the destinations that the sender is known to be."""
+        self.shared.config, origin = self._config(**rule), Origin(sender, "QUIETSCAN", frozenset(comes_from))
+        association = object()
+        for image in images:
+            admit(self.shared, *self._file(image), origin, "127.0.0.1", association, background)
             self.arrived[image.series].append(self.clock.now)
 
-        for place, image in enumerate(images):
-            self.after(start_s + place * every_s, lambda image=image: arrive(image))
+    def scan(self, images, start_s=0, every_s=0, **how):
+        for position, image in enumerate(images):
+            self.after(start_s + position * every_s, partial(self.receive, image, **how))
+
+    def after(self, delay_s, action, is_the_nodes=False):
+        heapq.heappush(self._events, (self.clock.now + delay_s, next(self._order), action, is_the_nodes))
 
     def run(self, for_s=float("inf"), until=lambda: False):
-        """Stops sooner if nothing is left to do."""
-        end = self.clock.now + for_s
+        """Stops sooner if nothing is left to do. Returns what was stored meanwhile."""
+        end, before = self.clock.now + for_s, len(self.stored)
         while self.clock.now < end and not until():
-            if self._events and self._events[0][0] <= self.clock.now:
+            if not self._is_due():
+                self._start_work()
+            if self._is_due():
                 heapq.heappop(self._events)[2]()
                 continue
-            self._start_work()
-            is_waiting = not self.is_paused and not self._sending and self.queues.has_waiting("pacs")
             times = [event[0] for event in self._events[:1]]
-            times += [self.clock.now + (self.backoff.pause_s or 0.25) + 1e-6] if is_waiting else []
+            if not self._sleepers and (due := self._next_due()) is not None:
+                times.append(max(due, self.clock.now + 0.25))  # as often as an idle stage looks
             if not times:
                 break
             self.clock.now = min(*times, end)
+        return [image for _, image in self.stored[before:]]
+
+    def wait(self, seconds):
+        end = self.clock.now + seconds
+        stored, self.clock.now = self.run(seconds), end
+        return stored
+
+    def _is_due(self):
+        return self._events and self._events[0][0] <= self.clock.now
+
+    def _next_due(self):
+        paused_s = min(stage._backoff.pause_s for stage in self.stages.values())
+        with self.spool.database.reading() as sql:
+            if sql.execute("SELECT 1 FROM items WHERE delay = 'resend' AND state = 'waiting'").fetchone():
+                return 0
+            if paused_s:
+                return self.clock.now + paused_s
+            waiting = "state = 'waiting' AND queue IN (SELECT queue FROM holdings WHERE queue NOT LIKE '%:commitment')"
+            return sql.execute(f"SELECT min(not_before) FROM items WHERE {waiting}").fetchone()[0]
 
     def _start_work(self):
-        while self._filtering < self.workers and (item := self.take(FILTER_QUEUE, Capacity(self.workers))):
+        while self._filtering < self.workers and (item := self.queues.take(FILTER_QUEUE, 0, Capacity)):
             self._filtering += 1
-            self.after(self.filter_s(item), lambda item=item: self._filtered(item))
-        while not self.is_paused and (item := self.queues.take("pacs", 0, self.backoff.capacity)):
-            self._sending += 1
-            self.tries.append((self.clock.now, self.image_of(item)))
-            answered = (item, self.clock.now, self._sending - 1, self.answer(self.image_of(item)))
-            self.after(self.store_s / (10 if answered[-1] else 1), lambda answered=answered: self._answered(*answered))
+            self.after(self.filter_s(item), partial(self._filtered, item), True)
+        for stage in self.stages.values():
+            stage.step()
 
     def _filtered(self, item):
         self._filtering -= 1
-        self.filtered.append((self.clock.now, self.image_of(item)))
-        self.finish_filtering(item)
-
-    def _answered(self, item, began, company, error):
-        self._sending -= 1
+        source = self.images[item.stored.file]
+        self.filtered.append((self.clock.now, source))
+        image = replace(source, derived=True, syntax=SYNTAXES[0])
+        if (strength := item.filtering.settings.strength) != "medium":
+            image = replace(image, series=f"{image.series}/{strength}")
+        named = {"file": self._file(image)[0].name, "sop_instance": image.uid, "syntax": image.syntax}
         with self.queues.holding(item):
-            if error is None:
-                self.stored.append((self.clock.now, self.image_of(item)))
-                self.queues.delivered(item, archived=False)
-                if resumption := self.backoff.succeeded(item, began):
-                    self.queues.resume("pacs", resumption.known_bad, resumption.after_outage)
-            elif retry := self.backoff.failed(item, error, company or self._sending):
-                self.queues.defer(item, retry.delay_s, str(error), transient_failures=retry.blames_image)
-                self.queues.keep_turn(item, was_tried=not retry.delay_s)
-            else:
-                self.queues.hold(item, Cause.REFUSED, str(error), "")
+            self.queues.filtered(item, replace(item.stored, derived=True, **named), Derived(image.uid, "", 20, 10))
+
+    def _begin(self, job):
+        def run():
+            try:
+                with suppress(_Crash):
+                    job()
+            except Exception as error:
+                self._error = error
+            finally:
+                self._paused.release()
+
+        threading.Thread(target=run, daemon=True).start()
+        self._await_pause()
+
+    def sleep(self, seconds):
+        """In a connection's thread."""
+        self._sleepers.add(woken := threading.Semaphore(0))
+        self.after(seconds, partial(self._resume, woken), True)
+        self._paused.release()
+        woken.acquire()
+        if isinstance(self._error, _Crash):
+            raise self._error
+
+    def _resume(self, sleeper):
+        self._sleepers.remove(sleeper)
+        sleeper.release()
+        self._await_pause()
+
+    def _await_pause(self):
+        self._paused.acquire()
+        if isinstance(self._error, Exception):
+            raise self._error
 
     def times(self, derived=False):
         """When each image was stored, by series."""

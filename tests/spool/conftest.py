@@ -2,13 +2,7 @@ from contextlib import ExitStack, closing
 
 import pytest
 
-from rig.simulation import SimulatedSpool, Simulation
-
-
-@pytest.fixture
-def spool(tmp_path):
-    with closing(SimulatedSpool(tmp_path / "spool")) as made:
-        yield made
+from rig.simulation import Simulation
 
 
 @pytest.fixture

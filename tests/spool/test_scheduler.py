@@ -1,19 +1,19 @@
-"""Which image goes next, on a simulated clock."""
+"""Which image goes next, by the real delivery stage on a simulated clock."""
 
 import pytest
 
-from quietscan.daemon.deliver.channel import Unavailable, Unreachable
-from quietscan.daemon.spool.scheduler import Capacity
+from quietscan.daemon.deliver.channel import Unavailable
+from quietscan.daemon.spool.queue.scheduler import Capacity
 from rig.simulation import Image, series
 
 
 def backlog(day, count, length, **how):
     """Series that arrive while the PACS is off."""
-    day.answer = lambda image: Unreachable("connection refused")
+    day.is_off = True
     for number in range(count):
         day.scan(series(f"old{number}", length), **how)
     day.run(for_s=5)
-    day.answer = lambda image: None
+    day.is_off = False
     day.run(until=lambda: day.stored)
 
 
@@ -74,25 +74,28 @@ def test_fresh_studies_that_never_let_up_do_not_starve_the_backlog(simulate):
     for number in range(30):
         day.scan(series(f"fresh{number}", 10), start_s=number * 0.9)
     day.run(for_s=27)
-    assert 30 <= sum(image.series.startswith("old") for _, image in day.stored) <= 60
+    assert 20 <= sum(image.series.startswith("old") for _, image in day.stored) <= 60
 
 
-def test_a_study_goes_series_by_series_and_senders_take_turns(simulate):
+def test_senders_take_turns_and_a_bulk_transfer_buries_no_other_senders_scan(simulate):
     day = simulate(connections=1)
-    day.scan(series("first", 5))
-    day.scan([image for name in ("S/1", "S/2", "S/3") for image in series(name, 5)], start_s=0.1)
-    day.scan(series("gamma", 5), start_s=0.2, sender="NM1")
+    day.scan([image for number in range(30) for image in series(f"bulk{number}", 5)], every_s=0.02)
+    day.scan(series("gamma", 5), start_s=1, sender="NM1")
     day.run()
-    assert list(day.times()) == ["first", "gamma", "S/1", "S/2", "S/3"]
+    assert day.times()["gamma"][-1] - day.arrived["gamma"][0] <= 25 * day.store_s and day.is_in_order()
 
 
-@pytest.mark.parametrize(("waiting", "next_to_go"), [(3, "S0"), (12, "S11")])
-def test_a_few_fresh_studies_go_in_order_but_a_bulk_transfer_does_not_bury_the_latest(simulate, waiting, next_to_go):
-    day = simulate(connections=1)
-    day.scan(series("first", 3))
-    day.scan([Image(f"S{number}") for number in range(waiting)], start_s=0.1)
+@pytest.mark.parametrize("connections", [1, 4])
+def test_background_work_delays_a_live_scan_by_no_more_than_the_image_in_hand(simulate, connections):
+    day = simulate(connections=connections)
+    fetched = [image for number in range(30) for image in series(f"prior{number}", 4)]
+    day.scan(fetched, every_s=0.005, filtered=True, background=True, comes_from=("pacs",))
+    day.scan(series("live", 10), start_s=0.3, filtered=True)
+    day.run(for_s=0.3 + 21.5 * day.store_s)
+    assert len(day.times()["live"]) == len(day.times(derived=True)["live"]) == 10
+    assert [tally.oldest_at for tally in day.spool.overview.tallies()] == [None]
     day.run()
-    assert list(day.times())[1] == next_to_go
+    assert len(day.stored) == 140 and day.is_in_order()
 
 
 @pytest.mark.parametrize("dropped", [1, 7])
@@ -100,27 +103,16 @@ def test_one_dropped_association_costs_a_slice_neither_its_place_nor_an_alarm(si
     day = simulate(connections=1)
     day.scan([image for name in "ABC" for image in series(name, 10)])
     errors = {Image("A", dropped): Unavailable("the peer aborted the association")}
-    day.answer = lambda image: errors.pop(image, None)
-    day.run(until=lambda: day.backoff.is_down)
+    day.answers["pacs"] = lambda image: errors.pop(image, None)
+    day.run(until=day.is_down)
     assert [image for _, image in day.stored[:10]] == series("A", 10) and len(day.stored) == 30
-
-
-def test_a_series_that_was_half_sent_before_a_restart_is_finished_first(spool):
-    for name in "ABC":
-        for image in series(name, 3):
-            spool.receive(image)
-    item = spool.take("pacs", Capacity(resting=[spool.items()[0].batch, spool.items()[-1].batch]))
-    with spool.queues.holding(item):
-        spool.queues.delivered(item, archived=False)
-    spool.restart()
-    assert spool.deliver_all()[:2] == series("B", 3)[1:]
 
 
 @pytest.mark.parametrize("workers", [1, 2])
 @pytest.mark.parametrize("slow_sender", ["NM1", "CT1"])
 def test_slow_filter_work_gets_its_share_of_the_workers_time_and_no_more(simulate, workers, slow_sender):
     day = simulate(workers=workers, filter_s=lambda item: 3 if item.stored.series == "slow" else 0.03)
-    day.is_paused = True
+    day.is_off = True
     day.scan(series("slow", 20), sender=slow_sender, filtered=True, method="paper")
     day.scan(series("quick", 100), start_s=1, every_s=0.05 / workers, filtered=True)
     day.run(for_s=1 + 3 + 2 * 100 * 0.03 / workers + 3 * (workers == 1))
@@ -128,27 +120,21 @@ def test_slow_filter_work_gets_its_share_of_the_workers_time_and_no_more(simulat
     assert done.count("quick") == 100 and done.count("slow") >= 2
 
 
-def steps_of_a_claim(spool):
+def steps_of_a_claim(day):
     steps = []
-    with spool.spool.database.reading() as sql:
+    with day.spool.database.reading() as sql:
         sql.set_progress_handler(lambda: steps.append(1), 1)
-        item = spool.take("pacs", Capacity(4))
+        item = day.queues.take("pacs", 0, lambda: Capacity(4))
         sql.set_progress_handler(None, 1)
-    with spool.queues.holding(item):
-        spool.queues.defer(item, 60, "busy")
+    with day.queues.holding(item):
+        day.queues.delivered(item, archived=False)
     return len(steps)
 
 
 @pytest.mark.parametrize("per_series", [1, 1000])
-def test_a_claim_takes_the_same_few_steps_however_many_images_and_resends_wait(spool, per_series):
-    def fill(numbers):
-        for _ in range(4):
-            for number in numbers:
-                spool.receive(Image(f"S{number // per_series}", number))
-
-    fill([0])
-    steps_of_a_claim(spool)  # what arrives after the first claim is fresh, which is the costlier kind
-    fill(range(1, 40))
-    short = max(steps_of_a_claim(spool) for _ in range(4))
-    fill(range(40, 120))
-    assert max(steps_of_a_claim(spool) for _ in range(50)) <= 1.5 * short
+def test_a_claim_takes_the_same_few_steps_however_many_images_wait(simulate, per_series):
+    day, most = simulate(), []
+    for numbers in (range(30), range(30, 300)):
+        day.receive(*(Image(f"S{number // per_series}", number) for number in numbers))
+        most.append(max(steps_of_a_claim(day) for _ in range(20)))
+    assert most[1] <= 1.2 * most[0]

@@ -6,12 +6,14 @@ import threading
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import Any
 
+from ..records import SpoolError
+from .clock import SteadyClock
 from .files import Files
-from .records import SpoolError
 
 # A change to the schema, to the JSON in items.filtering or to the files' layout raises this and adds a migration.
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 _NO_SPACE = (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR_SHMSIZE)
 _CHECKPOINT_PAGES, _CHECKPOINT_PAGES_WHEN_FULL = 1000, 1
@@ -32,32 +34,21 @@ def placeholders(values: tuple[object, ...] | list[str]) -> str:
     return ", ".join("?" * len(values))
 
 
-def run_script(sql: sqlite3.Connection, script: str) -> None:
-    """Within the open transaction, which `executescript` would commit."""
-    statement = ""
-    for line in script.splitlines(keepends=True):
-        if sqlite3.complete_statement(statement := statement + line):
-            sql.execute(statement)
-            statement = ""
+def _connect(path: Path) -> sqlite3.Connection:
+    uri = f"{path.as_uri()}?mode=rw"
+    return sqlite3.connect(uri, 30, uri=True, isolation_level=None, check_same_thread=False, cached_statements=512)
 
 
 class Database:
     def __init__(self, files: Files, may_create: bool) -> None:
-        self.lock = threading.RLock()
+        self.lock, self._reader_lock, self.clock = threading.RLock(), threading.Lock(), SteadyClock()
         self._changes: dict[str, threading.Condition] = {}  # by queue
         self._files, self._is_cramped, path = files, False, files.database
         if may_create:
             os.close(os.open(path, os.O_CREAT | os.O_RDWR, 0o600))  # SQLite gives its other files the same mode
         files.give_up_ballast_if_full()
         try:
-            self._connection = sqlite3.connect(
-                f"{path.as_uri()}?mode=rw",
-                uri=True,
-                timeout=30,
-                isolation_level=None,
-                check_same_thread=False,
-                cached_statements=512,
-            )
+            self._connection, self._reader = _connect(path), _connect(path)
             self.format = int(self._connection.execute("PRAGMA user_version").fetchone()[0])
         except sqlite3.Error as error:
             raise damaged(path, error) from None
@@ -69,6 +60,17 @@ class Database:
         self._connection.executescript(
             "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA foreign_keys = ON; PRAGMA temp_store = MEMORY"
         )
+        self._connection.create_function("steady", 0, self.clock.now, deterministic=True)  # within one statement
+        if self.format == FORMAT_VERSION:
+            try:
+                self.clock.load(self._connection)
+            except sqlite3.Error as error:
+                raise damaged(path, error) from None
+
+    def read_beside(self, query: str, values: dict[str, object]) -> list[Any]:
+        """The rows of a long query, from a second connection, so that no stage waits for it."""
+        with self._reader_lock:
+            return self._reader.execute(query, values).fetchall()
 
     @contextmanager
     def reading(self) -> Iterator[sqlite3.Connection]:
@@ -112,5 +114,6 @@ class Database:
             self._connection.execute("PRAGMA wal_checkpoint")
 
     def close(self) -> None:
-        with self.lock:
+        with self.lock, self._reader_lock:
+            self._reader.close()
             self._connection.close()

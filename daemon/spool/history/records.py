@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Literal
 
-from ..denoise.eligibility import SkipReason
-from .history import Mark
+from ...denoise.eligibility import SkipReason
+from .writer import Mark
 
 
 class Outcome(StrEnum):
@@ -33,6 +33,8 @@ class Query:
     series: str | None = None
     rule: str | None = None
     sender: str | None = None
+    station: str | None = None
+    identity: str | None = None  # any part of it
     since: float | None = None
     before: float | None = None
 
@@ -61,7 +63,7 @@ class Progress:
 
 @dataclass(frozen=True)
 class Delivery:
-    """One series at one destination. `waiting`, `held` and `dropped` include its images at the filter."""
+    """One series at one destination. `waiting` and `dropped` include its images at the filter."""
 
     destination: str
     outcome: Outcome
@@ -74,6 +76,7 @@ class Delivery:
     dropped: int
     moved: int
     not_needed: int
+    not_denoised: int  # held at the filter, or given up after failing there
 
 
 @dataclass(frozen=True)
@@ -94,6 +97,8 @@ class Series:
     derived_series: str
     noise_before: float | None
     noise_after: float | None
+    station: str
+    caveat: str
     at_filter: Progress = field(default_factory=Progress)
     at_destinations: dict[str, Progress] = field(default_factory=dict)
 
@@ -130,6 +135,8 @@ class Series:
             outcome = Outcome.HELD if items["held"] else Outcome.WAITING
         elif dropped:
             outcome = Outcome.DROPPED
+        elif upstream.originals[Mark.FAILED]:
+            outcome = Outcome.PARTIAL if stored else Outcome.NOT_SENT
         elif not stored:
             outcome = Outcome.MOVED if marks[Mark.MOVED] else Outcome.NOT_SENT
         elif marks[Mark.MOVED] or marks[Mark.QUEUED] or not self._was_all_due(here):
@@ -146,10 +153,11 @@ class Series:
             derived_delivered=here.derived[Mark.DELIVERED] + here.derived[Mark.COMMITTED],
             committed=marks[Mark.COMMITTED],
             waiting=items["waiting"],
-            held=items["held"],
+            held=here.items["held"],
             dropped=dropped,
             moved=marks[Mark.MOVED],
             not_needed=marks[Mark.NOT_NEEDED],
+            not_denoised=upstream.items["held"] + upstream.originals[Mark.FAILED],
         )
 
     def _was_all_due(self, here: Progress) -> bool:

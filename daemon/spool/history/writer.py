@@ -17,55 +17,14 @@ from collections import Counter
 from collections.abc import Iterable
 from enum import StrEnum
 
-from .. import VERSION
-from ..denoise.eligibility import SkipReason
-from ..denoise.job import Derived
-from ..route import Filtering, Plan
-from .records import FILTER_QUEUE, Item, Stored, destination_of
+from ... import VERSION
+from ...denoise.eligibility import SkipReason
+from ...denoise.job import Derived
+from ...dicom.fingerprint import hashed
+from ...route import Filtering, Plan
+from ..records import FILTER_QUEUE, Cause, Item, Stored, destination_of
 
 OPEN_S = 7 * 86400  # a series that comes again after a longer silence gets a new entry
-
-# No AUTOINCREMENT here: `sqlite_sequence` is the spool's high-water mark.
-SCHEMA = """
-CREATE TABLE history (
-    id INTEGER PRIMARY KEY, first_at REAL NOT NULL, last_at REAL NOT NULL,  -- its first and last arrival
-    sender TEXT NOT NULL, rule TEXT NOT NULL, accession TEXT NOT NULL COLLATE NOCASE, study TEXT NOT NULL,
-    series TEXT NOT NULL, modality TEXT NOT NULL,
-    settings TEXT NOT NULL DEFAULT '',  -- tells entries apart if the rule changes between two sends
-    filter TEXT NOT NULL DEFAULT '', method TEXT NOT NULL DEFAULT '', strength TEXT NOT NULL DEFAULT '',
-    identity TEXT NOT NULL DEFAULT '', derived_series TEXT NOT NULL DEFAULT '',
-    measured INTEGER NOT NULL DEFAULT 0, noise_before_sum REAL NOT NULL DEFAULT 0,
-    noise_after_sum REAL NOT NULL DEFAULT 0
-);
-CREATE INDEX history_by_start ON history (first_at);
-CREATE INDEX history_by_time ON history (last_at);
-CREATE INDEX history_by_series ON history (series);
-CREATE INDEX history_by_study ON history (study);
-CREATE INDEX history_by_accession ON history (accession);
-CREATE INDEX history_by_rule ON history (rule);
-CREATE INDEX history_by_sender ON history (sender COLLATE NOCASE);
-CREATE TABLE history_counts (
-    entry INTEGER NOT NULL, queue TEXT NOT NULL, derived INTEGER NOT NULL, state TEXT NOT NULL,
-    count INTEGER NOT NULL, at REAL NOT NULL,  -- when a mark last entered this state
-    PRIMARY KEY (entry, queue, derived, state)
-) WITHOUT ROWID;
-CREATE TABLE history_marks (
-    entry INTEGER NOT NULL, instance INTEGER NOT NULL, queue TEXT NOT NULL, derived INTEGER NOT NULL,
-    state TEXT NOT NULL, version INTEGER NOT NULL,  -- `instance` is a hash of the UID
-    PRIMARY KEY (entry, instance, queue, derived)
-) WITHOUT ROWID;
-CREATE TABLE history_open (entry INTEGER PRIMARY KEY, logged INTEGER NOT NULL);
-CREATE INDEX history_to_log ON history_open (entry) WHERE NOT logged;
-CREATE TABLE history_minutes (
-    minute INTEGER PRIMARY KEY, received INTEGER NOT NULL, delivered INTEGER NOT NULL
-);
-CREATE TABLE history_events (
-    id INTEGER PRIMARY KEY, at REAL NOT NULL, event TEXT NOT NULL, user TEXT NOT NULL,
-    entry INTEGER, queue TEXT NOT NULL, items INTEGER NOT NULL, detail TEXT NOT NULL
-);
-CREATE INDEX history_events_by_entry ON history_events (entry);
-CREATE INDEX history_events_by_time ON history_events (at);
-"""
 
 
 class Mark(StrEnum):
@@ -78,15 +37,16 @@ class Mark(StrEnum):
     NOT_NEEDED = "not_needed"
     MOVED = "moved"
     DROPPED = "dropped"
+    FAILED = "failed"  # at the filter, and then given up
 
 
 _DONE = (Mark.DENOISED, Mark.DELIVERED, Mark.COMMITTED)
 
 
-def received(sql: sqlite3.Connection, stored: Stored, plan: Plan) -> int:
+def received(sql: sqlite3.Connection, stored: Stored, plan: Plan, station: str = "") -> int:
     """An object was acknowledged. Returns its entry, which it and its derived image keep as `Stored.entry`."""
     filtering = plan.treatment if isinstance(plan.treatment, Filtering) else None
-    entry = _entry_for(sql, stored, plan.rule or "", filtering)
+    entry = entry_for(sql, stored, plan.rule or "", filtering, station)
     state = Mark.QUEUED if isinstance(plan.treatment, Filtering) else plan.treatment
     if _begin(sql, entry, stored, FILTER_QUEUE, state):
         _count_minute(sql, received=1)
@@ -94,21 +54,28 @@ def received(sql: sqlite3.Connection, stored: Stored, plan: Plan) -> int:
     return entry
 
 
-def adopted(sql: sqlite3.Connection, item: Item) -> int:
-    """An item from a spool that kept no history. Returns the entry for its object."""
-    entry = _entry_for(sql, item.stored, "", item.filtering)
-    if item.filtering:
-        _begin(sql, entry, item.stored, FILTER_QUEUE, Mark.QUEUED)
-        _expect(sql, entry, item.filtering)
-    else:
-        destination = destination_of(item.queue)
-        _begin(sql, entry, item.stored, destination, Mark.QUEUED if destination == item.queue else Mark.DELIVERED)
+def refiled(sql: sqlite3.Connection, stored: Stored, filtering: Filtering) -> int:
+    """An object is to be filtered under other settings after all. Returns its new entry, which gets its marks."""
+    (station,) = sql.execute("SELECT station FROM history WHERE id = ?", (stored.entry,)).fetchone()
+    entry = entry_for(sql, stored, filtering.rule, filtering, station)
+    marks = "SELECT queue, state FROM history_marks WHERE entry = ? AND instance = ? AND NOT derived"
+    for queue, state in sql.execute(marks, _key(stored.entry, stored, "")[:2]).fetchall():
+        _begin(sql, entry, stored, queue, Mark.QUEUED if queue == FILTER_QUEUE else state)
+        if entry != stored.entry:
+            not_needed(sql, stored, queue)
+    _expect(sql, entry, filtering)
     return entry
+
+
+def merged(sql: sqlite3.Connection, gone: Stored, kept: Stored, queue: str) -> None:
+    """Of two equal copies in a queue, one goes for both."""
+    if gone.entry != kept.entry:
+        not_needed(sql, gone, queue)
 
 
 def queued(sql: sqlite3.Connection, stored: Stored, queue: str) -> None:
     """An item was added, waiting or held."""
-    if queue != FILTER_QUEUE and stored.entry is not None:
+    if queue != FILTER_QUEUE:
         _begin(sql, stored.entry, stored, queue, Mark.QUEUED)
 
 
@@ -117,10 +84,18 @@ def filtered(sql: sqlite3.Connection, source: Stored, result: Derived | SkipReas
         _settle(sql, source, FILTER_QUEUE, result)
     elif _settle(sql, source, FILTER_QUEUE, Mark.DENOISED):
         sql.execute(
-            "UPDATE history SET identity = ?, derived_series = ?, measured = measured + 1, "
+            "UPDATE history SET identity = ?, derived_series = ?, caveat = iif(? = '', caveat, ?), "
+            "measured = measured + 1, "
             "noise_before_sum = noise_before_sum + ifnull(?, 0), noise_after_sum = noise_after_sum + ifnull(?, 0) "
             "WHERE id = ?",  # SQLite takes NaN for NULL
-            (result.identity, result.series, result.noise_before, result.noise_after, source.entry),
+            (
+                result.identity,
+                result.series,
+                *[result.caveat] * 2,
+                result.noise_before,
+                result.noise_after,
+                source.entry,
+            ),
         )
 
 
@@ -148,7 +123,8 @@ def dropped(sql: sqlite3.Connection, items: Iterable[Item]) -> None:
     """An operator gave these items up."""
     items = list(items)
     for item in items:
-        _settle(sql, item.stored, destination_of(item.queue), Mark.DROPPED)
+        mark = Mark.FAILED if item.cause == Cause.FILTER_FAILED else Mark.DROPPED
+        _settle(sql, item.stored, destination_of(item.queue), mark)
     _note_items(sql, "drop", items, "")
 
 
@@ -166,7 +142,7 @@ def note_event(
     sql: sqlite3.Connection, event: str, detail: str, entry: int | None = None, queue: str = "", items: int = 0
 ) -> None:
     values = time.time(), event, _user(), entry, queue, items, detail
-    sql.execute("INSERT INTO history_events VALUES (NULL, ?, ?, ?, ?, ?, ?, ?)", values)
+    sql.execute("INSERT INTO history_events VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, steady())", values)
 
 
 def _note_items(sql: sqlite3.Connection, event: str, items: list[Item], detail: str) -> None:
@@ -182,22 +158,24 @@ def _user() -> str:
         return str(os.getuid())
 
 
-def _entry_for(sql: sqlite3.Connection, stored: Stored, rule: str, filtering: Filtering | None) -> int:
+def entry_for(
+    sql: sqlite3.Connection, stored: Stored, rule: str, filtering: Filtering | None, station: str = ""
+) -> int:
     """An image that is passed through joins the entry of its filtered neighbours."""
     settings = _fingerprint(filtering)
-    values = vars(stored) | {"rule": rule, "settings": settings, "open_since": stored.received_at - OPEN_S}
+    values = vars(stored) | {"rule": rule, "settings": settings, "station": station, "open_s": OPEN_S}
     found = sql.execute(
         "SELECT id, settings FROM history INDEXED BY history_by_series WHERE series = :series AND study = :study "
-        "AND accession = :accession AND sender = :sender AND rule = :rule AND last_at > :open_since "
+        "AND accession = :accession AND sender = :sender AND rule = :rule AND touched_at > steady() - :open_s "
         "AND (settings IN (:settings, '') OR :settings = '') ORDER BY id DESC LIMIT 1",
         values,
     ).fetchone()
     if found:
-        sql.execute("UPDATE history SET last_at = max(last_at, ?) WHERE id = ?", (stored.received_at, found[0]))
+        sql.execute("UPDATE history SET last_at = max(first_at, ?) WHERE id = ?", (stored.received_at, found[0]))
     else:
         found = sql.execute(
-            "INSERT INTO history (first_at, last_at, sender, rule, accession, study, series, modality) VALUES "
-            "(:received_at, :received_at, :sender, :rule, :accession, :study, :series, :modality) "
+            "INSERT INTO history (first_at, last_at, sender, rule, accession, study, series, modality, station) VALUES "
+            "(:received_at, :received_at, :sender, :rule, :accession, :study, :series, :modality, :station) "
             "RETURNING id, settings",
             values,
         ).fetchall()[0]
@@ -208,7 +186,7 @@ def _entry_for(sql: sqlite3.Connection, stored: Stored, rule: str, filtering: Fi
             "UPDATE history SET settings = ?, filter = ?, method = ?, strength = ? WHERE id = ?",
             (settings, chosen.filter, chosen.method, chosen.strength, entry),
         )
-    _to_log(sql, entry)
+    _touch(sql, entry)
     return entry
 
 
@@ -220,8 +198,11 @@ def _fingerprint(filtering: Filtering | None) -> str:
     return hashlib.sha256(repr(parts).encode()).hexdigest()[:12]
 
 
-def _to_log(sql: sqlite3.Connection, entry: int) -> None:
+def _touch(sql: sqlite3.Connection, entry: int) -> None:
     sql.execute("INSERT INTO history_open VALUES (?, 0) ON CONFLICT DO UPDATE SET logged = 0 WHERE logged", (entry,))
+    sql.execute(
+        "UPDATE history SET touched_at = round(steady()) WHERE id = ? AND touched_at < steady() - 3600", (entry,)
+    )
 
 
 def _expect(sql: sqlite3.Connection, entry: int, filtering: Filtering | None) -> None:
@@ -234,8 +215,7 @@ _Key = tuple[int, int, str, bool]
 
 
 def _key(entry: int, stored: Stored, queue: str) -> _Key:
-    instance = hashlib.blake2b(stored.sop_instance.encode(), digest_size=8).digest()
-    return entry, int.from_bytes(instance, signed=True), queue, stored.derived
+    return entry, hashed(stored.sop_instance), queue, stored.derived
 
 
 def _mark_of(sql: sqlite3.Connection, key: _Key) -> tuple[str, int] | None:
@@ -254,14 +234,12 @@ def _begin(sql: sqlite3.Connection, entry: int, stored: Stored, queue: str, stat
 
 def _settle(sql: sqlite3.Connection, stored: Stored, queue: str, state: str, kept: tuple[str, ...] = _DONE) -> bool:
     """A mark in one of the `kept` states stays as it is. Returns whether it moved."""
-    if stored.entry is None:
-        return False
     key = _key(stored.entry, stored, queue)
     old = _mark_of(sql, key)
     if not _may_move(old, stored, kept):
         return False
     _move(sql, key, old[0] if old else None, state, stored.version)
-    _to_log(sql, stored.entry)
+    _touch(sql, stored.entry)
     return True
 
 

@@ -3,20 +3,22 @@
 import json
 import sqlite3
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
-from .database import Database
-from .history import OPEN_S, Mark, note_event
-from .history_records import Event, Progress, Query, Series
-from .records import FILTER_QUEUE, destination_of
+from ...dicom.fingerprint import hashed
+from ..records import FILTER_QUEUE, destination_of
+from ..store.database import Database
+from .records import Event, Progress, Query, Series
+from .writer import OPEN_S, Mark, note_event
 
 MINUTES = 60
 _BATCH = 500  # series to a read, so that a slow reader keeps no snapshot of the database open
 _FORGET_BATCH = 50
+_UNINDEXED = {"station", "identity", "since", "before"}
 _IN_IDS = "IN (SELECT value FROM json_each(:ids))"
 _COLUMNS = (
     "id, first_at, last_at, sender, rule, accession, study, series, modality, filter, method, strength, identity, "
-    "derived_series, noise_before_sum / measured, noise_after_sum / measured"
+    "derived_series, noise_before_sum / measured, noise_after_sum / measured, station, caveat"
 )
 _IS_IN_SPOOL = "EXISTS (SELECT 1 FROM objects WHERE objects.entry = history.id)"
 _HAS_RULE = "(SELECT 1 FROM history AS same INDEXED BY history_by_rule WHERE rule = :rule AND same.id = history.id)"
@@ -35,6 +37,8 @@ class History:
             "series": "series = :series",
             "sender": "sender = :sender COLLATE NOCASE",
             "rule": "rule = :rule",
+            "station": "station = :station",
+            "identity": "instr(lower(identity), lower(:identity))",
             "since": "last_at >= :since",
             "before": "first_at < :before",
         }
@@ -42,7 +46,7 @@ class History:
         if given[:2] == ["sender", "rule"]:  # neither is selective, and a second index is less to read than the rows
             conditions["rule"] = _HAS_RULE
         where = ["id >= :lowest AND id < :beyond", *(conditions[key] for key in given)]
-        index = f"INDEXED BY history_by_{given[0]}" if set(given) - {"since", "before"} else "NOT INDEXED"
+        index = f"INDEXED BY history_by_{given[0]}" if set(given) - _UNINDEXED else "NOT INDEXED"
         if query.ids:
             where, index = [*where, f"id {_IN_IDS}"], "NOT INDEXED"
         select = f"SELECT {_COLUMNS} FROM history {index} WHERE {' AND '.join(where)} ORDER BY id DESC LIMIT :limit"
@@ -88,6 +92,13 @@ class History:
             )
             return [Event(*row) for row in rows]
 
+    def instances(self, series: str, uids: Iterable[str]) -> set[str]:
+        """Those of a series' instances that have arrived. They are known for `OPEN_S` after the latest."""
+        marks = "SELECT instance FROM history_marks WHERE entry IN (SELECT id FROM history WHERE series = ?)"
+        with self._database.reading() as sql:
+            known = {instance for (instance,) in sql.execute(marks, (series,))}
+        return {uid for uid in uids if hashed(uid) in known}
+
     def per_minute(self) -> list[tuple[int, int]]:
         """Instances received and delivered in each minute of the last hour, the oldest first."""
         first = int(time.time() // 60) - MINUTES + 1
@@ -99,6 +110,12 @@ class History:
     def note(self, event: str, detail: str) -> None:
         with self._database.transaction() as sql:
             note_event(sql, event, detail)
+
+    def last_retry(self, queue: str) -> int:
+        """A number that changes whenever an operator retries any of the queue's items."""
+        latest = "SELECT id FROM history_events WHERE event = 'retry' AND (queue = ? OR detail = ?) ORDER BY id DESC"
+        with self._database.reading() as sql:
+            return int((sql.execute(latest, (queue, f"to {queue}")).fetchone() or (0,))[0])
 
     def take_finished(self, quiet_s: float) -> list[Series]:
         """Series with nothing waiting and no recent arrival. Each is given once, and again if more happens to it."""
@@ -118,17 +135,16 @@ class History:
 
     def forget_old(self, keep_days: float) -> bool:
         """One short batch. Returns whether there may be more. A series with images in the spool is always kept."""
-        now = time.time()
-        values = {"closed": now - OPEN_S - 3600, "old": now - keep_days * 86400, "limit": _FORGET_BATCH}
+        now = self._database.clock.now() - 3600  # `touched_at` may be an hour behind
+        values = {"closed": now - OPEN_S, "old": now - keep_days * 86400, "limit": _FORGET_BATCH}
         with self._database.transaction() as sql:
             closed = sql.execute(
                 "SELECT id FROM (SELECT entry, logged FROM history_open ORDER BY entry LIMIT 5000) CROSS JOIN history "
-                f"ON id = entry WHERE last_at < :closed AND logged AND NOT {_IS_IN_SPOOL} LIMIT :limit",
+                f"ON id = entry WHERE touched_at < :closed AND logged AND NOT {_IS_IN_SPOOL} LIMIT :limit",
                 values,
             ).fetchall()
             old = sql.execute(
-                f"SELECT id FROM history INDEXED BY history_by_time WHERE last_at < :old AND NOT {_IS_IN_SPOOL} AND "
-                "NOT EXISTS (SELECT 1 FROM history_counts WHERE entry = id AND at >= :old) LIMIT 10 * :limit",
+                f"SELECT id FROM history WHERE touched_at < :old AND NOT {_IS_IN_SPOOL} LIMIT 10 * :limit",
                 values,
             ).fetchall()
             for table in ("history_marks", "history_open"):
@@ -136,8 +152,9 @@ class History:
             for table in ("history_counts", "history_events"):
                 sql.executemany(f"DELETE FROM {table} WHERE entry = ?", old)
             sql.executemany("DELETE FROM history WHERE id = ?", old)
-            sql.execute("DELETE FROM history_events WHERE at < :old AND +entry IS NULL", values)
-            sql.execute("DELETE FROM history_minutes WHERE minute < ?", (now // 60 - MINUTES,))
+            sql.execute("DELETE FROM history_events WHERE entry IS NULL AND touched_at < :old", values)
+            kept = "SELECT minute FROM history_minutes ORDER BY minute DESC LIMIT 10 * ?"  # some may be of a wrong date
+            sql.execute(f"DELETE FROM history_minutes WHERE minute NOT IN ({kept})", (MINUTES,))
         return bool(closed or old)
 
 

@@ -1,35 +1,25 @@
-"""Keeping the spool in step with the configuration, with time, and within its disk."""
+"""Keeping the spool in step with the configuration and with time."""
 
-import time
 from collections import defaultdict
 from collections.abc import Collection
 
-from . import loops, versions
-from .database import Database
-from .files import Files
-from .records import FILTER_QUEUE, Cause, commitment_queue, destination_of
-from .rows import return_from_commitment, select_items
-from .summary import Summary
+from .. import ledger
+from ..records import FILTER_QUEUE, Cause, commitment_queue, destination_of
+from ..store.database import Database
+from ..store.files import Files
+from .items import return_from_commitment, select_items
 
-_SHARE_TO_SPARE = 3  # so one destination can take three quarters of the room that the others leave it
 _SWEEPS = 256  # one range of hashes a minute, so that the large tables need no index by time
 _BATCH = 500
 
 
 class Upkeep:
-    def __init__(self, database: Database, files: Files, summary: Summary) -> None:
-        self._database, self._files, self._summary = database, files, summary
-
-    def is_over_its_share(self, destination: str, spare_bytes: float) -> bool:
-        """Whether more images for it would leave the other destinations too little. `spare_bytes` is what is free."""
-        with self._database.reading() as sql:
-            held, promised = self._summary.holdings(sql, destination)
-        return held + promised > max(_SHARE_TO_SPARE * (spare_bytes - promised), 0)
+    def __init__(self, database: Database, files: Files) -> None:
+        self._database, self._files = database, files
 
     def reconcile(self, destinations: Collection[str], committing: Collection[str]) -> dict[str, int]:
         """Fit the items to the destinations now configured. Returns how many were newly held, by destination."""
         with self._database.reading() as sql:
-            self._summary.refresh(sql)
             in_use = "SELECT 1 FROM items WHERE queue = holdings.queue AND state = 'waiting'"
             queues = {row[0] for row in sql.execute(f"SELECT queue FROM holdings WHERE EXISTS ({in_use})")}
         held: dict[str, int] = defaultdict(int)
@@ -53,9 +43,7 @@ class Upkeep:
         """Call once a minute."""
         self._files.keep_ballast()
         width = 2**64 // _SWEEPS
-        first = int(time.time() // 60) % _SWEEPS * width - 2**63
-        with self._database.reading() as sql:
-            self._summary.forget_finished(sql)
+        first = int(self._database.clock.now() // 60) % _SWEEPS * width - 2**63
         with self._database.transaction() as sql:
-            for part in (versions, loops):
-                part.forget_old(sql, (first, first + width - 1))
+            self._database.clock.save(sql)
+            ledger.forget_old(sql, first, first + width - 1)

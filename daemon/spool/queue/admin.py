@@ -1,16 +1,15 @@
-"""The operator's view of the spool: counting, finding, retrying and dropping items, beside a running node."""
+"""The operator's view of the spool: finding, retrying and dropping items, beside a running node."""
 
 import json
 import sqlite3
 from collections.abc import Sequence
-from dataclasses import replace
 
-from . import history, versions
-from .database import Database
-from .files import Files
-from .records import FILTER_QUEUE, Item, Selection, Tally, commitment_queue, destination_of
-from .rows import delete_items, return_from_commitment, select_items
-from .versions import Withheld
+from .. import ledger
+from ..history import writer as history
+from ..records import FILTER_QUEUE, Item, Selection, commitment_queue, destination_of
+from ..store.database import Database
+from ..store.files import Files
+from .items import delete_items, end_delays, return_from_commitment, select_items, supersede
 
 _BATCH = 500  # items to a transaction, so that the node never waits long for the database
 
@@ -18,11 +17,6 @@ _BATCH = 500  # items to a transaction, so that the node never waits long for th
 class QueueAdmin:
     def __init__(self, database: Database, files: Files) -> None:
         self._database, self._files = database, files
-
-    def tallies(self) -> list[Tally]:
-        with self._database.reading() as sql:
-            rows = sql.execute("SELECT queue, state, count(*), min(created_at) FROM items GROUP BY queue, state")
-            return [Tally(*row) for row in rows]
 
     def find(self, selection: Selection, limit: int = -1) -> list[Item]:
         """Held items first, then the oldest first."""
@@ -32,6 +26,8 @@ class QueueAdmin:
             "state = :state": selection.state is not None,
             "study = :study": selection.study is not None,
             "accession = :accession COLLATE NOCASE": selection.accession is not None,
+            "(SELECT rule FROM history WHERE id = entry) = :rule": selection.rule is not None,
+            "sender = :sender COLLATE NOCASE": selection.sender is not None,
         }
         where = " AND ".join(condition for condition, wanted in conditions.items() if wanted) or "TRUE"
         values = vars(selection) | {
@@ -50,15 +46,15 @@ class QueueAdmin:
         for start in range(0, len(items), _BATCH):
             with self._database.transaction() as sql:
                 batch = _as_they_are(sql, items[start : start + _BATCH])
+                end_delays(sql, batch)
                 for item in batch:
                     if force:
-                        versions.make_latest(sql, _as_they_are(sql, [item])[0].stored)
+                        supersede(sql, ledger.make_latest(sql, _as_they_are(sql, [item])[0].stored))
                     if item.queue != destination_of(item.queue):
                         return_from_commitment(sql, item, "")
-                    sql.execute("DELETE FROM returning_to WHERE item = ?", (item.id,))
                     sql.execute(
                         "UPDATE items SET queue = ?, state = 'waiting', cause = NULL, reason = '', remark = '', "
-                        "attempts = 0, transient_failures = 0, not_before = 0, unless_taken_since = NULL WHERE id = ?",
+                        "attempts = 0, failures = 0, not_before = 0 WHERE id = ?",
                         (item.queue if item.queue == FILTER_QUEUE else to or destination_of(item.queue), item.id),
                     )
                 history.retried(sql, batch, to)
@@ -71,11 +67,11 @@ class QueueAdmin:
                 unneeded = delete_items(sql, batch)
             self._files.remove(*unneeded)
 
-    def withheld(self, item: Item, to: str | None = None) -> Withheld | None:
+    def withheld(self, item: Item, to: str | None = None) -> ledger.Withheld | None:
         """What the guard would say of the item after a retry."""
         queue = to or destination_of(item.queue)
         with self._database.reading() as sql:
-            return None if item.filtering else versions.guard(sql, replace(item, queue=queue, unless_taken_since=None))
+            return None if item.filtering else ledger.guard(sql, item.stored, queue)
 
 
 def _as_they_are(sql: sqlite3.Connection, items: Sequence[Item]) -> list[Item]:

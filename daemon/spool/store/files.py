@@ -8,8 +8,8 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
-from .. import MB
-from .records import SpoolError
+from ... import MB
+from ..records import SpoolError
 
 DEFAULT_RESERVE_BYTES = 1024 * MB
 BALLAST_BYTES = 2 * MB

@@ -14,8 +14,8 @@ from .. import MB
 from ..dicom.syntaxes import is_decoded
 from ..observe.contact import Contact
 from ..process.worker import JobFailed, Worker, job_timeout_s
-from ..spool.files import data_set_offset
-from ..spool.records import Item
+from ..spool.records import Item, SeriesKey
+from ..spool.store.files import data_set_offset
 from ..stage import Shared, Stage
 from .channel import Channel, NeedsSyntax, OutgoingInstance, Refused, Unavailable
 
@@ -23,7 +23,7 @@ _KEEP_TRANSCODER_S = 30
 _MARGIN_BYTES = 4 * MB
 
 
-class Sender(Stage):
+class DeliveryConnection(Stage):
     """The delivery stage hands it one job at a time, and touches its channel only while it has none."""
 
     def __init__(self, name: str, shared: Shared, channel: Channel, contact: Contact) -> None:
@@ -31,8 +31,8 @@ class Sender(Stage):
         self.channel, self._contact = channel, contact
         self.is_busy = self.is_opening = self.is_sending = False
         self.is_extra = False  # it is opening beside another, with no item in hand
-        self.batch: int | None = None  # of the last image that it sent
-        self.company = 0  # how many others were sending when it began
+        self.series: SeriesKey | None = None  # of the last image that it sent
+        self.concurrent = 0  # how many others were sending when it began
         self.used_at = 0.0
         self.transcoder = Worker()  # its own, so that no filter job and no other image can keep it waiting
         self._jobs: SimpleQueue[Callable[[], None]] = SimpleQueue()
@@ -67,7 +67,7 @@ class Sender(Stage):
             return self._send_transcoded(item, instance, needed.syntax)
 
     def _send(self, item: Item, instance: OutgoingInstance) -> int:
-        with self._contact.attempt(item.stored.size or item.stored.decoded_bytes):
+        with self._contact.attempt(item.stored.size):
             return self.channel.send(instance)
 
     def _send_transcoded(self, item: Item, instance: OutgoingInstance, syntax: str) -> int:

@@ -1,0 +1,1 @@
+"""What arrived, what the filter made of it, and where it went."""

@@ -1,0 +1,1 @@
+"""Items: their admission, their order, their outcomes, and what an operator does with them."""

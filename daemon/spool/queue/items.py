@@ -1,0 +1,180 @@
+"""Items and objects as rows: the SQL that the other parts of the spool share."""
+
+import sqlite3
+import time
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from typing import Any
+
+from ...dicom.fingerprint import is_native
+from ...route import Filtering
+from ..history import writer as history
+from ..records import Cause, Delay, Item, SeriesKey, Stored, destination_of
+from ..store.database import placeholders
+from ..store.plans import decode_plan, encode_plan
+
+_SELECT = (
+    "SELECT id, queue, state, attempts, failures, cause, reason, remark, position, not_before, delay, "
+    "priority, flow, history_entry, filtering, objects.* FROM {} "
+)
+
+
+def select_items(
+    sql: sqlite3.Connection,
+    clauses: str,
+    values: Sequence[object] | dict[str, object],
+    tables: str = "items CROSS JOIN objects USING (file)",
+) -> Iterator[Item]:
+    return map(_item, sql.execute(_SELECT.format(tables) + clauses, values))
+
+
+def _item(row: tuple[Any, ...]) -> Item:
+    plan = decode_plan(row[14]) if row[14] else None
+    return Item(*row[:11], SeriesKey(*row[11:14]), plan, Stored(*row[15:]))  # type: ignore[call-arg]
+
+
+def copies_of(sql: sqlite3.Connection, sop_instance: str, queue: str) -> list[Item]:
+    """An instance's items in one queue, the oldest version first."""
+    tables = "objects CROSS JOIN items INDEXED BY items_by_file USING (file)"
+    return list(
+        select_items(sql, "WHERE sop_instance = ? AND queue = ? ORDER BY version, id", (sop_instance, queue), tables)
+    )
+
+
+def current(sql: sqlite3.Connection, item: Item) -> Item | None:
+    """The item as it is now. An operator may drop or move an item while a stage has it, and a resend supersede it."""
+    return next(iter(list(select_items(sql, "WHERE id = ? AND +queue = ?", (item.id, item.queue)))), None)
+
+
+def series_of(stored: Stored, filtering: Filtering | None) -> SeriesKey:
+    flow = (stored.sender, filtering.settings.filter, filtering.settings.method) if filtering else (stored.sender,)
+    return SeriesKey(2 * stored.background + stored.derived, "\\".join(flow), stored.entry)
+
+
+def add_item(
+    sql: sqlite3.Connection,
+    stored: Stored,
+    queue: str,
+    position: int,
+    claimed: Collection[int],
+    filtering: Filtering | None = None,
+    held: tuple[Cause, str] | None = None,
+    delay: tuple[Delay, float] | None = None,
+) -> list[str]:
+    """Equal copies in a queue merge: the old item stays if it will do, and is due as soon as either would be.
+
+    The object gets its row with its first item. Returns the files that are no longer needed, as `delete_items` does.
+    """
+    history.queued(sql, stored, queue)
+    equal = [
+        old
+        for old in copies_of(sql, stored.sop_instance, queue)
+        if old.id not in claimed and _is_equal(old.stored, stored) and _covers(filtering, old.filtering)
+    ]
+    kind, delay_s = delay if delay and delay[1] else (None, 0)
+    values = {"delay": kind, "reason": kind.reason if kind else "", "not_before": not_before(delay_s)}
+    for old in equal:
+        will_do = old.state == "waiting" and old.filtering == filtering and old.stored.background <= stored.background
+        if will_do or old.cause == Cause.SUPERSEDED:
+            sql.execute(
+                "UPDATE items SET delay = :delay, reason = :reason, not_before = :not_before, due_at = :due_at "
+                "WHERE id = :id AND delay IS NOT NULL AND not_before > :not_before",
+                values | {"id": old.id, "due_at": time.time() + delay_s},
+            )
+            history.merged(sql, stored, old.stored, queue)
+            return []
+    row = tuple(vars(stored).values())
+    sql.execute(f"INSERT OR IGNORE INTO objects VALUES ({placeholders(row)})", row)
+    state = ("held", *held, None, 0) if held else ("waiting", None, values["reason"], kind, values["not_before"])
+    row = stored.file, queue, *state, *series_of(stored, filtering), position, time.time() + delay_s
+    sql.execute(
+        "INSERT INTO items (file, queue, state, cause, reason, delay, not_before, priority, flow, history_entry, "
+        f"position, due_at, filtering) VALUES ({placeholders(row)}, ?)",
+        (*row, filtering and encode_plan(filtering)),
+    )
+    for old in equal:
+        history.merged(sql, old.stored, stored, queue)
+    return delete_items(sql, equal)
+
+
+def _is_equal(one: Stored, other: Stored) -> bool:
+    """Surely so. Other bytes of one version may differ in private attributes, or in pixels that are compressed."""
+    is_recoded = one.syntax != other.syntax and is_native(one.syntax) and is_native(other.syntax)
+    return (one.version, one.derived) == (other.version, other.derived) and (one.digest == other.digest or is_recoded)
+
+
+def _covers(new: Filtering | None, old: Filtering | None) -> bool:
+    if new is None or old is None:
+        return True
+    to = set(old.derived_to) <= set(new.derived_to) and set(old.fallback_to) <= set(new.fallback_to)
+    return to and old.settings == new.settings
+
+
+def delete_items(sql: sqlite3.Connection, items: Iterable[Item]) -> list[str]:
+    """Returns the files that no item needs any more. The caller removes them once the transaction is committed.
+
+    An item that an operator has moved to another queue meanwhile stays there.
+    """
+    unneeded = []
+    for item in items:
+        sql.execute("DELETE FROM items WHERE id = ? AND +queue = ?", (item.id, item.queue))
+        last = "DELETE FROM objects WHERE file = :file AND NOT EXISTS (SELECT 1 FROM items WHERE file = :file)"
+        if sql.execute(last, {"file": item.stored.file}).rowcount:
+            unneeded.append(item.stored.file)
+    return unneeded
+
+
+def unless_needed(sql: sqlite3.Connection, stored: Stored) -> list[str]:
+    """The new object's file, if no item was added for it."""
+    return [] if sql.execute("SELECT 1 FROM objects WHERE file = ?", (stored.file,)).fetchone() else [stored.file]
+
+
+def retire(sql: sqlite3.Connection, items: list[Item]) -> list[str]:
+    """Delete items whose destination has them already, or a later version."""
+    for item in items:
+        history.not_needed(sql, item.stored, item.queue)
+    return delete_items(sql, items)
+
+
+def set_plan(sql: sqlite3.Connection, item: Item, filtering: Filtering) -> None:
+    sql.execute("UPDATE items SET filtering = ? WHERE id = ?", (encode_plan(filtering), item.id))
+
+
+def end_delays(sql: sqlite3.Connection, items: Iterable[Item]) -> None:
+    end = "UPDATE items SET delay = NULL, reason = '', not_before = 0, due_at = ? WHERE id = ? AND delay IS NOT NULL"
+    sql.executemany(end, [(time.time(), item.id) for item in items])
+
+
+def forget_asks(sql: sqlite3.Connection, item: Item) -> None:
+    for table in ("asked", "commitment_waits"):
+        sql.execute(f"DELETE FROM {table} WHERE item = ?", (item.id,))
+
+
+def return_from_commitment(
+    sql: sqlite3.Connection, item: Item, reason: str, hold: Cause | None = None, attempts: int = 0
+) -> None:
+    """Move an item back to its destination's queue. It meets `ledger.guard` there, like any other."""
+    destination = destination_of(item.queue)
+    forget_asks(sql, item)
+    sql.execute(
+        "UPDATE items SET queue = ?, state = ?, cause = ?, reason = ?, attempts = attempts + ?, not_before = 0 "
+        "WHERE id = ?",
+        (destination, "held" if hold else "waiting", hold, reason, attempts, item.id),
+    )
+    history.not_committed(sql, item.stored, destination)
+
+
+def not_before(delay_s: float) -> float:
+    return time.monotonic() + delay_s if delay_s else 0
+
+
+def supersede(sql: sqlite3.Connection, latest: Stored) -> None:
+    """No earlier version may stand in for a new one, when a sender asks whether it is committed."""
+    earlier = "UPDATE objects SET superseded = TRUE WHERE sop_instance = ? AND version < ?"
+    sql.execute(earlier, (latest.sop_instance, latest.version))
+    sql.execute("DELETE FROM archived WHERE sop_instance = ?", (latest.sop_instance,))
+
+
+def note_archived(sql: sqlite3.Connection, stored: Stored) -> None:
+    """Call while the object is still in the spool."""
+    found = "SELECT sop_instance, sop_class, steady() FROM objects WHERE file = ? AND NOT derived AND NOT superseded"
+    sql.execute(f"REPLACE INTO archived {found}", (stored.file,))

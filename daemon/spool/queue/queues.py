@@ -1,0 +1,269 @@
+"""An item's life in the node: admitted, claimed, and then done, deferred or held."""
+
+import sqlite3
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+
+from ...denoise.eligibility import SkipReason
+from ...denoise.job import Derived
+from ...dicom.fingerprint import fingerprint
+from ...dicom.header import read_header
+from ...route import Plan
+from .. import ledger
+from ..history import writer as history
+from ..ledger import Withheld
+from ..records import FILTER_QUEUE, Arrival, Cause, Framing, Item, Stored, commitment_queue
+from ..store.database import Database, last_item
+from ..store.files import Files
+from ..store.recorder import Recorder
+from . import intake, items
+from .items import add_item, copies_of, current, delete_items, retire
+from .resends import Resends
+from .scheduler import Capacity, Scheduler
+
+
+class Queues:
+    def __init__(self, database: Database, files: Files) -> None:
+        self._database, self._files = database, files
+        self._recorder, self._resends = Recorder(database, files), Resends()
+        self._scheduler = Scheduler(set_aside=self._recorder.pending)
+
+    def admit(self, stored: Stored, plan: Plan, arrival: Arrival) -> intake.Admitted:
+        """Take charge of a received file; it is safe on return. Answer its sender, and then `wake` its queues."""
+        path, is_filtered = self._files.path(stored.file), not isinstance(plan.treatment, SkipReason)
+        if plan.original_to or is_filtered:
+            self._files.make_durable(path)
+        stored = replace(stored, size=path.stat().st_size)
+        with self._adding() as sql:
+            admitted = intake.admit(sql, stored, plan, arrival, self._resends, self._scheduler.claimed)
+        self._files.remove(*admitted.unneeded)
+        return admitted
+
+    @contextmanager
+    def claim(self, queue: str, wait_s: float, max_bytes: int | None = None) -> Iterator[Item | None]:
+        """`take` and `holding` in one, for a stage that works in a single thread."""
+        if item := self.take(queue, wait_s, lambda: Capacity(max_bytes=max_bytes)):
+            with self.holding(item):
+                yield item
+        else:
+            yield None
+
+    def take(
+        self,
+        queue: str,
+        wait_s: float,
+        capacity: Callable[[], Capacity | None],
+        on_withheld: Callable[[Item, Withheld], None] = lambda item, why: None,
+    ) -> Item | None:
+        """The next item, to be passed to `holding` or `release`. No delivery is handed out but through the guard."""
+        self._recorder.catch_up()
+        deadline = time.monotonic() + 1
+        while True:
+            with self._database.reading() as sql:
+                item = self._next(sql, queue, capacity())
+                if item is None and wait_s and self._database.wait(queue, wait_s):
+                    item = self._next(sql, queue, capacity())
+                if item is None or queue == FILTER_QUEUE:
+                    return item
+                may_send = False
+                try:
+                    if may_send := self._may_send(sql, item, on_withheld):
+                        return item
+                finally:
+                    if not may_send:
+                        self.release(item)
+            if time.monotonic() > deadline:
+                return None
+
+    @contextmanager
+    def holding(self, item: Item) -> Iterator[None]:
+        """The item stays waiting unless the block settles it."""
+        try:
+            yield
+        except Exception:  # whatever went wrong must not keep the items behind this one waiting
+            if item.id not in self._recorder.pending:
+                self.defer(item, 10, "an unexpected error; see the log", failures=1)
+            raise
+        finally:
+            self.release(item)
+
+    def wake(self, *queues: str) -> None:
+        """Make whoever waits in `take` look again."""
+        self._database.wake(*queues)
+
+    def release(self, item: Item) -> None:
+        """End a claim."""
+        with self._database.lock:
+            self._scheduler.release(item)
+            later = (*item.filtering.derived_to, *item.filtering.fallback_to) if item.filtering else ()
+            self._database.wake(item.queue, *later)
+
+    def _next(self, sql: sqlite3.Connection, queue: str, capacity: Capacity | None) -> Item | None:
+        for resend in self._resends.ended() if queue == FILTER_QUEUE else ():
+            with suppress(sqlite3.OperationalError), self._database.transaction():  # then at the next look
+                self._resends.release(sql, resend)
+        return self._scheduler.claim(sql, queue, capacity) if capacity else None
+
+    def _may_send(self, sql: sqlite3.Connection, item: Item, on_withheld: Callable[[Item, Withheld], None]) -> bool:
+        why = ledger.guard(sql, item.stored, item.queue)
+        if why is None:
+            return not item.stored.correction or self._recorder.record(
+                item.id, lambda sql: ledger.note_offered(sql, item)
+            )
+        if why is Withheld.MAY_HAVE_LATER:
+            self.hold(item, Cause.SUPERSEDED, why.value, "")
+        else:
+            self._recorder.record(item.id, lambda sql: retire(sql, [item] if current(sql, item) else []))
+        on_withheld(item, why)
+        return False
+
+    def has_work(self, queue: str) -> bool:
+        return self._has("queue = ? AND not_before <= ?", queue, time.monotonic())
+
+    def has_waiting(self, queue: str) -> bool:
+        """Other than repeats that are being delayed."""
+        return self._has("queue = ? AND (delay IS NULL OR not_before <= ?)", queue, time.monotonic())
+
+    def has_deliveries(self) -> bool:
+        return self._has("queue IN (SELECT queue FROM holdings WHERE queue != ?) AND delay IS NULL", FILTER_QUEUE)
+
+    def _has(self, condition: str, *values: object) -> bool:
+        with self._database.reading() as sql:
+            return bool(sql.execute(f"SELECT 1 FROM items WHERE state = 'waiting' AND {condition}", values).fetchone())
+
+    def is_correction(self, item: Item) -> bool:
+        """Whether a destination that says it already has this image may have an earlier version."""
+        with self._database.reading() as sql:
+            has = ledger.version_at(sql, item.stored, item.queue)
+        return has != item.stored.version if has else item.stored.correction
+
+    def delivered(self, item: Item, archived: bool) -> None:
+        def write(sql: sqlite3.Connection) -> list[str]:
+            unneeded = self._stored(sql, item)
+            if archived:
+                items.note_archived(sql, item.stored)
+            return unneeded + delete_items(sql, [item])
+
+        self._recorder.record(item.id, write)
+
+    def await_commitment(self, item: Item) -> None:
+        def write(sql: sqlite3.Connection) -> list[str]:
+            items.forget_asks(sql, item)
+            sql.execute(
+                "UPDATE items SET queue = ?, reason = '', remark = '', not_before = 0, delay = NULL "
+                "WHERE id = ? AND queue = ?",
+                (commitment_queue(item.queue), item.id, item.queue),
+            )
+            return self._stored(sql, item)
+
+        self._recorder.record(item.id, write)
+
+    def _stored(self, sql: sqlite3.Connection, item: Item) -> list[str]:
+        """Also clears the held items whose gap this one has filled, and those that only waited to be outdated."""
+        stored, copies = item.stored, copies_of(sql, item.stored.sop_instance, item.queue)
+        ledger.note_taken(sql, item)
+        history.delivered(sql, stored, item.queue)
+        held = [old for old in copies if old.state == "held" and old.cause != Cause.SUPERSEDED and old.id < item.id]
+        filled = [old for old in held if old.stored.version == stored.version]
+        for old in filled:
+            history.delivered(sql, old.stored, item.queue)
+        earlier = [old for old in copies if old.stored.version < stored.version]
+        outdated = [old for old in earlier if old.state == "waiting" or old.reason == Withheld.MAY_HAVE_LATER.value]
+        return delete_items(sql, filled) + retire(sql, outdated)
+
+    def filtered(self, item: Item, derived: Stored | None, result: Derived | SkipReason) -> None:
+        """One commit swaps the item for its deliveries, so a crash leaves the one or the others, never neither."""
+        if derived:
+            path = self._files.path(derived.file)
+            self._files.make_durable(path)
+            made = fingerprint(path, read_header(path))
+            derived = replace(derived, size=path.stat().st_size, framing=Framing.SOUND)
+        unneeded = []
+        with self._adding() as sql:
+            if now := current(sql, item):
+                assert now.filtering
+                history.filtered(sql, item.stored, result)
+                if derived and not (derived := ledger.enter_derived(sql, now, derived, made)).superseded:
+                    items.supersede(sql, derived)
+                for name in now.filtering.derived_to if derived else now.filtering.fallback_to:
+                    unneeded += add_item(sql, derived or item.stored, name, item.position, self._scheduler.claimed)
+                unneeded += delete_items(sql, [now])
+                copies = copies_of(sql, item.stored.sop_instance, FILTER_QUEUE)
+                items.end_delays(sql, (old for old in copies if old.stored.version < item.stored.version))
+            unneeded += items.unless_needed(sql, derived) if derived else []
+        self._files.remove(*unneeded)
+
+    def defer(
+        self, item: Item, delay_s: float, reason: str, remark: str = "", attempts: int = 0, failures: int = 0
+    ) -> None:
+        """With `failures`, it goes behind the other images of its series too."""
+
+        def write(sql: sqlite3.Connection) -> None:
+            sql.execute(
+                "UPDATE items SET not_before = ?, reason = ?, remark = ?, attempts = attempts + ?, delay = NULL, "
+                "failures = failures + ? WHERE id = ? AND +queue = ? AND +state = 'waiting'",
+                (items.not_before(delay_s), reason, remark, attempts, failures, item.id, item.queue),
+            )
+
+        self._recorder.record_deferral(item.id, write, delay_s)
+
+    def resume(self, queue: str) -> None:
+        """An outage is over, so the items that met it take their places again."""
+        failed = "queue = ? AND state = 'waiting' AND failures"
+        with suppress(sqlite3.OperationalError), self._database.transaction() as sql:  # they come due in any case
+            sql.execute(
+                f"UPDATE items SET not_before = 0, failures = 0, reason = '', remark = '' WHERE {failed}", (queue,)
+            )
+
+    def hold(self, item: Item, cause: Cause, reason: str, remark: str) -> None:
+        """Holding a filter item sends on the original wherever the rule had kept it back."""
+
+        def write(sql: sqlite3.Connection) -> list[str]:
+            held = "UPDATE items SET state = 'held', cause = ?, reason = ?, remark = ?, delay = NULL"
+            sql.execute(f"{held} WHERE id = ? AND +queue = ?", (cause, reason, remark, item.id, item.queue))
+            return self._release_original(sql, item)
+
+        self._recorder.record(item.id, write)
+
+    def release_original(self, item: Item) -> None:
+        """Send on the original wherever the rule had kept it back, and leave the filter item waiting."""
+        if item.filtering and item.filtering.fallback_to:
+            with self._database.transaction() as sql:
+                unneeded = self._release_original(sql, item)
+            self._files.remove(*unneeded)
+
+    def _release_original(self, sql: sqlite3.Connection, item: Item) -> list[str]:
+        if not (item.filtering and (now := current(sql, item)) and now.filtering):
+            return []
+        items.set_plan(sql, item, replace(now.filtering, fallback_to=()))
+        added = (
+            add_item(sql, now.stored, to, now.position, self._scheduler.claimed) for to in now.filtering.fallback_to
+        )
+        return [file for files in added for file in files]
+
+    def release_held(self, queue: str, cause: Cause, max_decoded_bytes: float = 2.0**63) -> None:
+        chosen = (
+            "WHERE queue = ? AND state = 'held' AND cause = ? "
+            "AND (SELECT decoded_bytes FROM objects WHERE file = items.file) <= ?"
+        )
+        values = (queue, cause, max_decoded_bytes)
+        with self._database.reading() as sql:
+            if sql.execute(f"SELECT 1 FROM items {chosen} LIMIT 1", values).fetchone():
+                with self._database.transaction():
+                    sql.execute(f"UPDATE items SET state = 'waiting', cause = NULL, reason = '' {chosen}", values)
+
+    @property
+    def unrecorded(self) -> int:
+        """How many items' outcomes the database could not take yet."""
+        return self._recorder.unrecorded
+
+    @contextmanager
+    def _adding(self) -> Iterator[sqlite3.Connection]:
+        """A transaction that takes charge of a new file."""
+        with self._database.lock:
+            with self._database.transaction(wakes=()) as sql:
+                yield sql
+                latest = last_item(sql)
+            self._files.set_high_water_mark(latest)

@@ -1,0 +1,1 @@
+"""The folder and the database: their durability, their format and its migrations."""

@@ -1,0 +1,132 @@
+"""Bringing a database to today's format. It is one transaction, so a crash or a full disk leaves the old one whole.
+
+Every table is made afresh, and gets the columns that its forerunner has. Nothing else knows of the old formats.
+"""
+
+import json
+import sqlite3
+from contextlib import suppress
+
+from ...dicom.fingerprint import fingerprint, hashed
+from ...dicom.header import Damaged, NotDicom, read_header
+from ...route import Plan
+from ..history import writer as history
+from ..queue.items import select_items, series_of
+from ..records import FILTER_QUEUE, destination_of, framing_of
+from .database import FORMAT_VERSION, Database, last_item
+from .files import Files
+from .schema import SCHEMA
+
+_RENAMED = {("items", "created_at"): "due_at", ("items", "place"): "position", ("versions", "sender"): "author"}
+_NEW_SETTINGS = dict.fromkeys(("database_digest", "series_description", "series_number", "series_number_offset"))
+
+
+def migrate(database: Database, files: Files) -> None:
+    """Call with the spool locked. A new database, of format 0, gets its tables."""
+    if database.format == FORMAT_VERSION:
+        return
+    with database.reading() as sql:
+        sql.create_function("hashed", 1, hashed, deterministic=True)
+        sql.execute("PRAGMA foreign_keys = OFF")  # or dropping the old tables would cascade
+        try:
+            with database.transaction():
+                _rebuild(sql, files, database.format)
+                database.clock.save(sql)
+                sql.execute(f"PRAGMA user_version = {FORMAT_VERSION}")
+        finally:
+            sql.execute("PRAGMA foreign_keys = ON")
+    database.format = FORMAT_VERSION
+
+
+def _rebuild(sql: sqlite3.Connection, files: Files, old_format: int) -> None:
+    def names(query: str, *values: str) -> list[str]:
+        return [name for (name,) in sql.execute(f"SELECT name FROM {query}", values)]
+
+    latest = last_item(sql) if old_format else 0
+    for index in names("sqlite_master WHERE type = 'index' AND sql IS NOT NULL"):
+        sql.execute(f"DROP INDEX {index}")
+    tables = names("sqlite_master WHERE type = 'table' AND name NOT LIKE 'sqlite%' ORDER BY name != 'objects'")
+    if old_format:
+        _complete_files_and_plans(sql, files, old_format)
+    for table in tables:
+        sql.execute(f"ALTER TABLE {table} RENAME TO old_{table}")
+    statement = ""
+    for line in SCHEMA.splitlines(keepends=True):  # `executescript` would commit
+        if sqlite3.complete_statement(statement := statement + line):
+            sql.execute(statement)
+            statement = ""
+    for table in tables:
+        columns = {old: _RENAMED.get((table, old), old) for old in names("pragma_table_info(?)", f"old_{table}")}
+        if kept := {old: new for old, new in columns.items() if new in names("pragma_table_info(?)", table)}:
+            sql.execute(f"INSERT INTO {table} ({', '.join(kept.values())}) SELECT {', '.join(kept)} FROM old_{table}")
+        sql.execute(f"DROP TABLE old_{table}")
+    if old_format:
+        sql.execute("DELETE FROM sqlite_sequence")
+        sql.execute("INSERT INTO sqlite_sequence VALUES ('items', ?)", (latest,))
+        sql.execute("UPDATE objects SET party = sender")
+        if old_format == 1:
+            _from_format_1(sql, files)
+        _from_format_2(sql)
+
+
+def _complete_files_and_plans(sql: sqlite3.Connection, files: Files, old_format: int) -> None:
+    """Format 1 noted no sizes and had fewer settings, and format 2 kept its rows as they were."""
+    for column in ("size", "framing") if old_format == 1 else ():
+        sql.execute(f"ALTER TABLE objects ADD COLUMN {column} DEFAULT 0")
+    for (file,) in sql.execute("SELECT file FROM objects WHERE NOT size").fetchall():
+        with suppress(Damaged, NotDicom, FileNotFoundError):  # with no size, it will be held as unreadable
+            values = files.path(file).stat().st_size, framing_of(read_header(files.path(file))), file
+            sql.execute("UPDATE objects SET size = ?, framing = ? WHERE file = ?", values)
+    for item, stored in sql.execute("SELECT id, filtering FROM items WHERE filtering IS NOT NULL").fetchall():
+        plan = {"rule": ""} | json.loads(stored)
+        plan["settings"] = _NEW_SETTINGS | plan["settings"]
+        sql.execute("UPDATE items SET filtering = ? WHERE id = ?", (json.dumps(plan), item))
+
+
+def _from_format_1(sql: sqlite3.Connection, files: Files) -> None:
+    """It had no versions and no history, and its reasons, which the status page shows, quoted libraries."""
+    reword = "UPDATE items SET remark = reason, reason = ? WHERE"
+    sql.execute(f"{reword} cause = 'filter_failed' AND reason NOT LIKE 'the worker %'", ("it could not be filtered",))
+    sql.execute(f"{reword} reason LIKE '%transcoding failed: %'", ("it could not be transcoded",))
+    others = "FROM objects AS other WHERE other.sop_instance = objects.sop_instance"
+    sql.execute(
+        f"UPDATE objects SET version = (SELECT round(max(received_at) * 1e6) {others} AND digest = objects.digest)"
+    )
+    sql.execute(f"UPDATE objects SET correction = EXISTS (SELECT 1 {others} AND version < objects.version)")
+    sql.execute(  # it knew that an object was superseded, but not where its successor had gone
+        "INSERT INTO taken SELECT hashed(sop_instance), '', 0, max(version + superseded), steady() FROM objects "
+        "GROUP BY sop_instance HAVING max(superseded)"
+    )
+    sql.execute("UPDATE items SET position = id")
+    for item in list(select_items(sql, "", ())):
+        stored, plan = item.stored, Plan("", (), item.filtering) if item.filtering else None
+        entry = history.received(sql, stored, plan) if plan else history.entry_for(sql, stored, "", None)
+        sql.execute("UPDATE objects SET entry = ? WHERE file = ?", (entry, stored.file))
+        (item,) = select_items(sql, "WHERE id = ?", (item.id,))
+        history.queued(sql, item.stored, destination_of(item.queue))
+        if item.queue != destination_of(item.queue):
+            history.delivered(sql, item.stored, destination_of(item.queue))
+        with suppress(Damaged, NotDicom, FileNotFoundError):
+            made = vars(fingerprint(files.path(stored.file), read_header(files.path(stored.file)))).values()
+            values = stored.sop_instance, stored.digest, stored.version, stored.sender, *made
+            sql.execute(
+                "REPLACE INTO versions VALUES (hashed(?), hashed(?), ?, ?, ?, ?, ?, NULL, NULL, steady())", values
+            )
+
+
+def _from_format_2(sql: sqlite3.Connection) -> None:
+    sql.execute("UPDATE items SET state = 'waiting', cause = NULL, reason = '' WHERE cause = 'loop'")
+    sql.execute("UPDATE versions SET pixel_encoding = NULL WHERE pixel_encoding != 0")  # their checksums were others
+    for item in list(select_items(sql, "", ())):
+        values = *series_of(item.stored, item.filtering), item.id
+        sql.execute("UPDATE items SET priority = ?, flow = ?, history_entry = ? WHERE id = ?", values)
+    sql.execute(  # an empty destination stood for all of them
+        "INSERT INTO taken SELECT instance, queue, 0, offered, at FROM taken, "
+        "(SELECT DISTINCT queue FROM history_counts WHERE queue != ?) WHERE destination = '' "
+        "ON CONFLICT DO UPDATE SET offered = max(offered, excluded.offered)",
+        (FILTER_QUEUE,),
+    )
+    sql.execute("DELETE FROM taken WHERE destination = ''")
+    latest = "SELECT ifnull(max(at), 0) FROM history_counts WHERE entry = id"
+    sql.execute(f"UPDATE history SET touched_at = max(last_at, ({latest}))")
+    sql.execute("UPDATE history_events SET touched_at = at")

@@ -1,0 +1,139 @@
+"""The database's tables in today's format. `records` explains the columns of objects and items.
+
+A column named `at` in the ledger, pins and commitments, and `touched_at` in the history, is on the steady clock.
+"""
+
+_QUEUES = """
+CREATE TABLE clock (steady REAL NOT NULL, wall REAL NOT NULL);
+CREATE TABLE objects (
+    file TEXT PRIMARY KEY, sop_class TEXT NOT NULL, sop_instance TEXT NOT NULL, syntax TEXT NOT NULL,
+    study TEXT NOT NULL, series TEXT NOT NULL, accession TEXT NOT NULL, modality TEXT NOT NULL,
+    sender TEXT NOT NULL, decoded_bytes INTEGER NOT NULL, received_at REAL NOT NULL, digest BLOB NOT NULL,
+    derived INTEGER NOT NULL, superseded INTEGER NOT NULL, entry INTEGER DEFAULT 0, size INTEGER DEFAULT 0,
+    version INTEGER DEFAULT 0, correction INTEGER DEFAULT 0, framing INTEGER DEFAULT 0, address TEXT DEFAULT '',
+    party TEXT DEFAULT '', background INTEGER DEFAULT 0, recent INTEGER DEFAULT 0
+) WITHOUT ROWID;
+CREATE INDEX objects_by_instance ON objects (sop_instance);
+CREATE INDEX objects_by_entry ON objects (entry);
+CREATE TABLE items (
+    id INTEGER PRIMARY KEY AUTOINCREMENT,  -- never reused, so an operator's number cannot hit another image
+    file TEXT NOT NULL REFERENCES objects, queue TEXT NOT NULL,
+    state TEXT NOT NULL CHECK (state IN ('waiting', 'held')),
+    cause TEXT, reason TEXT DEFAULT '', remark TEXT DEFAULT '',
+    priority INTEGER DEFAULT 0, flow TEXT DEFAULT '', history_entry INTEGER DEFAULT 0, position INTEGER DEFAULT 0,
+    filtering TEXT,  -- JSON, so that the item outlives the rule that made it
+    attempts INTEGER DEFAULT 0, failures INTEGER DEFAULT 0,
+    delay TEXT,  -- a `records.Delay`, until the item is first tried
+    due_at REAL NOT NULL,  -- when it was added, or when its delay ends: its age counts from then
+    not_before REAL DEFAULT 0  -- on the monotonic clock; cleared at each start
+);
+CREATE INDEX items_in_order ON items (queue, state, priority, flow, history_entry, failures, position, not_before);
+CREATE INDEX items_by_file ON items (file);
+CREATE INDEX items_delayed ON items (delay) WHERE delay IS NOT NULL;
+-- For each queue, the bytes of its items, and of the derived images that the filter is yet to make for it.
+CREATE TABLE holdings (
+    queue TEXT, background INTEGER, bytes INTEGER, promised INTEGER, PRIMARY KEY (queue, background)
+) WITHOUT ROWID;
+"""
+
+_COUNT = """
+    INSERT INTO holdings SELECT {0}.queue, background, {1}size, {1}decoded_bytes * ({0}.filtering IS NOT NULL)
+    FROM objects WHERE file = {0}.file UNION ALL SELECT value, background, 0, {1}decoded_bytes
+    FROM objects, json_each({0}.filtering, '$.derived_to') WHERE file = {0}.file
+    ON CONFLICT DO UPDATE SET bytes = bytes + excluded.bytes, promised = promised + excluded.promised;"""
+_ADD, _SUBTRACT = _COUNT.format("new", ""), _COUNT.format("old", "-")
+_HOLDINGS = f"""
+CREATE TRIGGER item_added AFTER INSERT ON items BEGIN {_ADD} END;
+CREATE TRIGGER item_deleted AFTER DELETE ON items BEGIN {_SUBTRACT} END;
+CREATE TRIGGER item_changed AFTER UPDATE OF queue, filtering ON items BEGIN {_SUBTRACT} {_ADD} END;
+"""
+
+_LEDGER = """
+-- Each encoding that we have seen of each version. Instances and digests are 64-bit hashes, to keep the rows small.
+-- `author` is the party that sent the version. One that we made has none, but its `source` and its `recipe`.
+CREATE TABLE versions (
+    instance INTEGER, digest INTEGER, version INTEGER NOT NULL, author TEXT NOT NULL, attributes INTEGER,
+    pixel_encoding INTEGER, pixels INTEGER, source TEXT, recipe INTEGER, at INTEGER, PRIMARY KEY (instance, digest)
+) WITHOUT ROWID;
+-- The version that a destination is known to have, and the latest correction that has been on its way there.
+CREATE TABLE taken (
+    instance INTEGER, destination TEXT, version INTEGER DEFAULT 0, offered INTEGER DEFAULT 0, at INTEGER,
+    PRIMARY KEY (instance, destination)
+) WITHOUT ROWID;
+-- Decaying counts of a party's arrivals, and of those with new content. They decay from `due_at`, on the wall clock.
+CREATE TABLE repeats (
+    instance INTEGER, party TEXT, arrivals REAL, changes REAL, due_at INTEGER, at INTEGER, PRIMARY KEY (instance, party)
+) WITHOUT ROWID;
+-- The plan under which each recent series is being filtered, and the instances that have arrived under it.
+CREATE TABLE pins (
+    id INTEGER PRIMARY KEY, series TEXT NOT NULL, rule TEXT NOT NULL, filter TEXT NOT NULL,
+    filtering TEXT NOT NULL, at REAL NOT NULL, UNIQUE (series, rule, filter)
+);
+CREATE TABLE pinned (
+    pin INTEGER REFERENCES pins ON DELETE CASCADE, sop_instance TEXT, PRIMARY KEY (pin, sop_instance)
+) WITHOUT ROWID;
+"""
+
+_COMMITMENTS = """
+-- What we have asked of destinations, what the archive holds, and what senders asked of us.
+CREATE TABLE asked (
+    item INTEGER REFERENCES items ON DELETE CASCADE, transaction_uid TEXT, slot INTEGER DEFAULT 0,
+    PRIMARY KEY (item, transaction_uid)
+) WITHOUT ROWID;
+CREATE INDEX asked_by_transaction ON asked (transaction_uid);
+CREATE TABLE commitment_waits (
+    item INTEGER PRIMARY KEY REFERENCES items ON DELETE CASCADE, asks INTEGER DEFAULT 0, failing_since REAL
+);
+CREATE TABLE archived (sop_instance TEXT PRIMARY KEY, sop_class TEXT NOT NULL, at REAL NOT NULL) WITHOUT ROWID;
+CREATE INDEX archived_by_time ON archived (at);
+CREATE TABLE requests (
+    transaction_uid TEXT PRIMARY KEY, ae_title TEXT NOT NULL, address TEXT NOT NULL, called TEXT NOT NULL,
+    at REAL NOT NULL, not_before REAL DEFAULT 0
+) WITHOUT ROWID;
+CREATE TABLE requested (
+    transaction_uid TEXT REFERENCES requests ON DELETE CASCADE, sop_instance TEXT, sop_class TEXT,
+    PRIMARY KEY (transaction_uid, sop_instance, sop_class)
+) WITHOUT ROWID;
+"""
+
+# No AUTOINCREMENT here: `sqlite_sequence` is the spool's high-water mark.
+_HISTORY = """
+CREATE TABLE history (
+    id INTEGER PRIMARY KEY, first_at REAL NOT NULL, last_at REAL NOT NULL,  -- its first and last arrival
+    sender TEXT NOT NULL, rule TEXT NOT NULL, accession TEXT NOT NULL COLLATE NOCASE, study TEXT NOT NULL,
+    series TEXT NOT NULL, modality TEXT NOT NULL,
+    settings TEXT DEFAULT '',  -- tells entries apart if the rule changes between two sends
+    filter TEXT DEFAULT '', method TEXT DEFAULT '', strength TEXT DEFAULT '', identity TEXT DEFAULT '',
+    derived_series TEXT DEFAULT '', measured INTEGER DEFAULT 0, noise_before_sum REAL DEFAULT 0,
+    noise_after_sum REAL DEFAULT 0, station TEXT DEFAULT '' COLLATE NOCASE, caveat TEXT DEFAULT '',
+    touched_at INTEGER DEFAULT 0  -- to within an hour, when anything last happened to it
+);
+CREATE INDEX history_by_start ON history (first_at);
+CREATE INDEX history_by_time ON history (last_at);
+CREATE INDEX history_by_age ON history (touched_at);
+CREATE INDEX history_by_series ON history (series);
+CREATE INDEX history_by_study ON history (study);
+CREATE INDEX history_by_accession ON history (accession);
+CREATE INDEX history_by_rule ON history (rule);
+CREATE INDEX history_by_sender ON history (sender COLLATE NOCASE);
+CREATE TABLE history_counts (
+    entry INTEGER, queue TEXT, derived INTEGER, state TEXT, count INTEGER NOT NULL,
+    at REAL NOT NULL,  -- when a mark last entered this state
+    PRIMARY KEY (entry, queue, derived, state)
+) WITHOUT ROWID;
+CREATE TABLE history_marks (
+    entry INTEGER, instance INTEGER, queue TEXT, derived INTEGER, state TEXT NOT NULL, version INTEGER NOT NULL,
+    PRIMARY KEY (entry, instance, queue, derived)
+) WITHOUT ROWID;
+CREATE TABLE history_open (entry INTEGER PRIMARY KEY, logged INTEGER NOT NULL);
+CREATE INDEX history_to_log ON history_open (entry) WHERE NOT logged;
+CREATE TABLE history_minutes (minute INTEGER PRIMARY KEY, received INTEGER NOT NULL, delivered INTEGER NOT NULL);
+CREATE TABLE history_events (
+    id INTEGER PRIMARY KEY, at REAL NOT NULL, event TEXT NOT NULL, user TEXT NOT NULL, entry INTEGER,
+    queue TEXT NOT NULL, items INTEGER NOT NULL, detail TEXT NOT NULL, touched_at INTEGER DEFAULT 0
+);
+CREATE INDEX history_events_by_entry ON history_events (entry);
+CREATE INDEX history_events_by_time ON history_events (at);
+"""
+
+SCHEMA = "".join((_QUEUES, _HOLDINGS, _LEDGER, _COMMITMENTS, _HISTORY))

@@ -1,0 +1,154 @@
+-- A spool as format 3 wrote it. Never edit this: every later release must open it.
+PRAGMA user_version = 3;
+BEGIN TRANSACTION;
+CREATE TABLE archived (sop_instance TEXT PRIMARY KEY, sop_class TEXT NOT NULL, at REAL NOT NULL) WITHOUT ROWID;
+CREATE TABLE asked (
+    item INTEGER REFERENCES items ON DELETE CASCADE, transaction_uid TEXT, slot INTEGER DEFAULT 0,
+    PRIMARY KEY (item, transaction_uid)
+) WITHOUT ROWID;
+CREATE TABLE clock (steady REAL NOT NULL, wall REAL NOT NULL);
+INSERT INTO "clock" VALUES(1.79879327362348175045e+09,1.7987932736234853268e+09);
+CREATE TABLE commitment_waits (
+    item INTEGER PRIMARY KEY REFERENCES items ON DELETE CASCADE, asks INTEGER DEFAULT 0, failing_since REAL
+);
+CREATE TABLE history (
+    id INTEGER PRIMARY KEY, first_at REAL NOT NULL, last_at REAL NOT NULL,  -- its first and last arrival
+    sender TEXT NOT NULL, rule TEXT NOT NULL, accession TEXT NOT NULL COLLATE NOCASE, study TEXT NOT NULL,
+    series TEXT NOT NULL, modality TEXT NOT NULL,
+    settings TEXT DEFAULT '',  -- tells entries apart if the rule changes between two sends
+    filter TEXT DEFAULT '', method TEXT DEFAULT '', strength TEXT DEFAULT '', identity TEXT DEFAULT '',
+    derived_series TEXT DEFAULT '', measured INTEGER DEFAULT 0, noise_before_sum REAL DEFAULT 0,
+    noise_after_sum REAL DEFAULT 0, station TEXT DEFAULT '' COLLATE NOCASE, caveat TEXT DEFAULT '',
+    touched_at INTEGER DEFAULT 0  -- to within an hour, when anything last happened to it
+);
+INSERT INTO "history" VALUES(1,1.79879327386479163173e+09,1.79879327386479163173e+09,'SCANNER','ct','SIM-ORDER-1','1.2.826.0.1.3680043.8.498.59521873126016451587652254273667205869','1.2.826.0.1.3680043.8.498.10450296363144498705655210693702112236','CT','88149d08dbc6','lc-nlm','adaptive','low','','',0,0.0,0.0,'','',1798793274);
+INSERT INTO "history" VALUES(2,1.79879327388481402398e+09,1.79879327388481402398e+09,'SCANNER','','SIM-ORDER-1','1.2.826.0.1.3680043.8.498.59521873126016451587652254273667205869','1.2.826.0.1.3680043.8.498.18672081412044720166982981005655691288','OT','','','','','','',0,0.0,0.0,'','',1798793274);
+CREATE TABLE history_counts (
+    entry INTEGER, queue TEXT, derived INTEGER, state TEXT, count INTEGER NOT NULL,
+    at REAL NOT NULL,  -- when a mark last entered this state
+    PRIMARY KEY (entry, queue, derived, state)
+) WITHOUT ROWID;
+INSERT INTO "history_counts" VALUES(1,'filter',0,'queued',1,1.79879327387282681467e+09);
+INSERT INTO "history_counts" VALUES(1,'pacs',0,'queued',1,1.79879327387290334702e+09);
+INSERT INTO "history_counts" VALUES(1,'pacs',1,'queued',0,0.0);
+INSERT INTO "history_counts" VALUES(2,'filter',0,'no_rule',1,1.79879327389041042328e+09);
+INSERT INTO "history_counts" VALUES(2,'pacs',0,'queued',1,1.79879327389044833176e+09);
+CREATE TABLE history_events (
+    id INTEGER PRIMARY KEY, at REAL NOT NULL, event TEXT NOT NULL, user TEXT NOT NULL, entry INTEGER,
+    queue TEXT NOT NULL, items INTEGER NOT NULL, detail TEXT NOT NULL, touched_at INTEGER DEFAULT 0
+);
+CREATE TABLE history_marks (
+    entry INTEGER, instance INTEGER, queue TEXT, derived INTEGER, state TEXT NOT NULL, version INTEGER NOT NULL,
+    PRIMARY KEY (entry, instance, queue, derived)
+) WITHOUT ROWID;
+INSERT INTO "history_marks" VALUES(1,-880832560674123236,'filter',0,'queued',1798793273871549);
+INSERT INTO "history_marks" VALUES(1,-880832560674123236,'pacs',0,'queued',1798793273871549);
+INSERT INTO "history_marks" VALUES(2,4799564315096591693,'filter',0,'no_rule',1798793273890244);
+INSERT INTO "history_marks" VALUES(2,4799564315096591693,'pacs',0,'queued',1798793273890244);
+CREATE TABLE history_minutes (minute INTEGER PRIMARY KEY, received INTEGER NOT NULL, delivered INTEGER NOT NULL);
+INSERT INTO "history_minutes" VALUES(29979887,2,0);
+CREATE TABLE history_open (entry INTEGER PRIMARY KEY, logged INTEGER NOT NULL);
+INSERT INTO "history_open" VALUES(1,0);
+INSERT INTO "history_open" VALUES(2,0);
+CREATE TABLE holdings (
+    queue TEXT, background INTEGER, bytes INTEGER, promised INTEGER, PRIMARY KEY (queue, background)
+) WITHOUT ROWID;
+INSERT INTO "holdings" VALUES('filter',0,1700,512);
+INSERT INTO "holdings" VALUES('pacs',0,3400,512);
+CREATE TABLE items (
+    id INTEGER PRIMARY KEY AUTOINCREMENT,  -- never reused, so an operator's number cannot hit another image
+    file TEXT NOT NULL REFERENCES objects, queue TEXT NOT NULL,
+    state TEXT NOT NULL CHECK (state IN ('waiting', 'held')),
+    cause TEXT, reason TEXT DEFAULT '', remark TEXT DEFAULT '',
+    priority INTEGER DEFAULT 0, flow TEXT DEFAULT '', history_entry INTEGER DEFAULT 0, position INTEGER DEFAULT 0,
+    filtering TEXT,  -- JSON, so that the item outlives the rule that made it
+    attempts INTEGER DEFAULT 0, failures INTEGER DEFAULT 0,
+    delay TEXT,  -- a `records.Delay`, until the item is first tried
+    due_at REAL NOT NULL,  -- when it was added, or when its delay ends: its age counts from then
+    not_before REAL DEFAULT 0  -- on the monotonic clock; cleared at each start
+);
+INSERT INTO "items" VALUES(1,'ct.dcm','pacs','held','refused','status C000, Cannot Understand','',0,'SCANNER',1,1,NULL,0,0,NULL,1.798793273873029232e+09,0.0);
+INSERT INTO "items" VALUES(2,'ct.dcm','filter','waiting',NULL,'','',0,'SCANNER\lc-nlm\adaptive',1,1,'{"settings": {"filter": "lc-nlm", "method": "adaptive", "strength": "low", "database": null, "database_digest": null, "series_description": null, "series_number": null, "series_number_offset": null}, "derived_to": ["pacs"], "fallback_to": [], "rule": "ct"}',0,0,NULL,1.79879327387317943572e+09,0.0);
+INSERT INTO "items" VALUES(3,'ot.dcm','pacs','waiting',NULL,'status A700, Refused: Out of Resources','',0,'SCANNER',2,3,NULL,0,1,NULL,1.7987932738904855251e+09,2632.187088852);
+CREATE TABLE objects (
+    file TEXT PRIMARY KEY, sop_class TEXT NOT NULL, sop_instance TEXT NOT NULL, syntax TEXT NOT NULL,
+    study TEXT NOT NULL, series TEXT NOT NULL, accession TEXT NOT NULL, modality TEXT NOT NULL,
+    sender TEXT NOT NULL, decoded_bytes INTEGER NOT NULL, received_at REAL NOT NULL, digest BLOB NOT NULL,
+    derived INTEGER NOT NULL, superseded INTEGER NOT NULL, entry INTEGER DEFAULT 0, size INTEGER DEFAULT 0,
+    version INTEGER DEFAULT 0, correction INTEGER DEFAULT 0, framing INTEGER DEFAULT 0, address TEXT DEFAULT '',
+    party TEXT DEFAULT '', background INTEGER DEFAULT 0, recent INTEGER DEFAULT 0
+) WITHOUT ROWID;
+INSERT INTO "objects" VALUES('ct.dcm','1.2.840.10008.5.1.4.1.1.2','1.2.826.0.1.3680043.8.498.79536813824579274172445871597072426939','1.2.840.10008.1.2.1','1.2.826.0.1.3680043.8.498.59521873126016451587652254273667205869','1.2.826.0.1.3680043.8.498.10450296363144498705655210693702112236','SIM-ORDER-1','CT','SCANNER',512,1.79879327386479163173e+09,X'F6AF4AEA24B8D7921376AEE28D60883C',0,0,1,1700,1798793273871549,0,0,'127.0.0.1','SCANNER',0,0);
+INSERT INTO "objects" VALUES('ot.dcm','1.2.840.10008.5.1.4.1.1.7','1.2.826.0.1.3680043.8.498.13124546199251798359629423200008746755','1.2.840.10008.1.2.1','1.2.826.0.1.3680043.8.498.59521873126016451587652254273667205869','1.2.826.0.1.3680043.8.498.18672081412044720166982981005655691288','SIM-ORDER-1','OT','SCANNER',512,1.79879327388481402398e+09,X'8D7F0CC64470FDEFF2788CE26A05BEAC',0,0,2,1700,1798793273890244,0,0,'127.0.0.1','SCANNER',0,0);
+CREATE TABLE pinned (
+    pin INTEGER REFERENCES pins ON DELETE CASCADE, sop_instance TEXT, PRIMARY KEY (pin, sop_instance)
+) WITHOUT ROWID;
+INSERT INTO "pinned" VALUES(1,'1.2.826.0.1.3680043.8.498.79536813824579274172445871597072426939');
+CREATE TABLE pins (
+    id INTEGER PRIMARY KEY, series TEXT NOT NULL, rule TEXT NOT NULL, filter TEXT NOT NULL,
+    filtering TEXT NOT NULL, at REAL NOT NULL, UNIQUE (series, rule, filter)
+);
+INSERT INTO "pins" VALUES(1,'1.2.826.0.1.3680043.8.498.10450296363144498705655210693702112236','ct','lc-nlm','{"settings": {"filter": "lc-nlm", "method": "adaptive", "strength": "low", "database": null, "database_digest": null, "series_description": null, "series_number": null, "series_number_offset": null}, "derived_to": ["pacs"], "fallback_to": [], "rule": "ct"}',1.79879327387181377415e+09);
+CREATE TABLE repeats (
+    instance INTEGER, party TEXT, arrivals REAL, changes REAL, due_at INTEGER, at INTEGER, PRIMARY KEY (instance, party)
+) WITHOUT ROWID;
+INSERT INTO "repeats" VALUES(-880832560674123236,'SCANNER',1.0,1.0,1798793273,1798793274);
+INSERT INTO "repeats" VALUES(4799564315096591693,'SCANNER',1.0,1.0,1798793273,1798793274);
+CREATE TABLE requested (
+    transaction_uid TEXT REFERENCES requests ON DELETE CASCADE, sop_instance TEXT, sop_class TEXT,
+    PRIMARY KEY (transaction_uid, sop_instance, sop_class)
+) WITHOUT ROWID;
+CREATE TABLE requests (
+    transaction_uid TEXT PRIMARY KEY, ae_title TEXT NOT NULL, address TEXT NOT NULL, called TEXT NOT NULL,
+    at REAL NOT NULL, not_before REAL DEFAULT 0
+) WITHOUT ROWID;
+CREATE TABLE taken (
+    instance INTEGER, destination TEXT, version INTEGER DEFAULT 0, offered INTEGER DEFAULT 0, at INTEGER,
+    PRIMARY KEY (instance, destination)
+) WITHOUT ROWID;
+CREATE TABLE versions (
+    instance INTEGER, digest INTEGER, version INTEGER NOT NULL, author TEXT NOT NULL, attributes INTEGER,
+    pixel_encoding INTEGER, pixels INTEGER, source TEXT, recipe INTEGER, at INTEGER, PRIMARY KEY (instance, digest)
+) WITHOUT ROWID;
+INSERT INTO "versions" VALUES(-880832560674123236,8111790070885770450,1798793273871549,'SCANNER',1747510869824356017,0,2647417010,NULL,NULL,1798793274);
+INSERT INTO "versions" VALUES(4799564315096591693,555063484930071875,1798793273890244,'SCANNER',-9156592966139952709,0,3257032469,NULL,NULL,1798793274);
+CREATE INDEX objects_by_instance ON objects (sop_instance);
+CREATE INDEX objects_by_entry ON objects (entry);
+CREATE INDEX items_in_order ON items (queue, state, priority, flow, history_entry, failures, position, not_before);
+CREATE INDEX items_by_file ON items (file);
+CREATE INDEX items_delayed ON items (delay) WHERE delay IS NOT NULL;
+CREATE TRIGGER item_added AFTER INSERT ON items BEGIN 
+    INSERT INTO holdings SELECT new.queue, background, size, decoded_bytes * (new.filtering IS NOT NULL)
+    FROM objects WHERE file = new.file UNION ALL SELECT value, background, 0, decoded_bytes
+    FROM objects, json_each(new.filtering, '$.derived_to') WHERE file = new.file
+    ON CONFLICT DO UPDATE SET bytes = bytes + excluded.bytes, promised = promised + excluded.promised; END;
+CREATE TRIGGER item_deleted AFTER DELETE ON items BEGIN 
+    INSERT INTO holdings SELECT old.queue, background, -size, -decoded_bytes * (old.filtering IS NOT NULL)
+    FROM objects WHERE file = old.file UNION ALL SELECT value, background, 0, -decoded_bytes
+    FROM objects, json_each(old.filtering, '$.derived_to') WHERE file = old.file
+    ON CONFLICT DO UPDATE SET bytes = bytes + excluded.bytes, promised = promised + excluded.promised; END;
+CREATE TRIGGER item_changed AFTER UPDATE OF queue, filtering ON items BEGIN 
+    INSERT INTO holdings SELECT old.queue, background, -size, -decoded_bytes * (old.filtering IS NOT NULL)
+    FROM objects WHERE file = old.file UNION ALL SELECT value, background, 0, -decoded_bytes
+    FROM objects, json_each(old.filtering, '$.derived_to') WHERE file = old.file
+    ON CONFLICT DO UPDATE SET bytes = bytes + excluded.bytes, promised = promised + excluded.promised; 
+    INSERT INTO holdings SELECT new.queue, background, size, decoded_bytes * (new.filtering IS NOT NULL)
+    FROM objects WHERE file = new.file UNION ALL SELECT value, background, 0, decoded_bytes
+    FROM objects, json_each(new.filtering, '$.derived_to') WHERE file = new.file
+    ON CONFLICT DO UPDATE SET bytes = bytes + excluded.bytes, promised = promised + excluded.promised; END;
+CREATE INDEX asked_by_transaction ON asked (transaction_uid);
+CREATE INDEX archived_by_time ON archived (at);
+CREATE INDEX history_by_start ON history (first_at);
+CREATE INDEX history_by_time ON history (last_at);
+CREATE INDEX history_by_age ON history (touched_at);
+CREATE INDEX history_by_series ON history (series);
+CREATE INDEX history_by_study ON history (study);
+CREATE INDEX history_by_accession ON history (accession);
+CREATE INDEX history_by_rule ON history (rule);
+CREATE INDEX history_by_sender ON history (sender COLLATE NOCASE);
+CREATE INDEX history_to_log ON history_open (entry) WHERE NOT logged;
+CREATE INDEX history_events_by_entry ON history_events (entry);
+CREATE INDEX history_events_by_time ON history_events (at);
+DELETE FROM "sqlite_sequence";
+INSERT INTO "sqlite_sequence" VALUES('items',3);
+COMMIT;
