@@ -102,18 +102,16 @@ class DeliveryStage(Stage):
                 return None
             in_use = self._in_use()
             # An extra connection may never be answered, so the series take their turns on those that are open.
-            if (extras := sum(connection.is_extra for connection in in_use)) and extras < len(in_use):
+            if (extras := sum(one.is_extra for one in in_use)) and extras < len(in_use):
                 capacity = replace(capacity, slots=min(capacity.slots, len(in_use) - extras))
-            may_open = len(in_use) < capacity.slots and not any(connection.is_opening for connection in in_use)
-            return capacity if may_open or not all(connection.is_busy for connection in in_use) else None
+            may_open = len(in_use) < capacity.slots and not any(one.is_opening for one in in_use)
+            return capacity if may_open or not all(one.is_busy for one in in_use) else None
 
     def _in_use(self) -> list[DeliveryConnection]:
         """Not an extra one that is unanswered though the others have hung up: images must not wait for it."""
-        in_use = [connection for connection in self._connections if connection.is_busy or connection.channel.is_open]
+        in_use = [one for one in self._connections if one.is_busy or one.channel.is_open]
         if len(in_use) == 1 < self.destination.connections and in_use[0].is_extra:
-            is_ignored = (
-                time.monotonic() - max(connection.used_at for connection in self._connections) > HANG_UP_AFTER_S + 1
-            )
+            is_ignored = time.monotonic() - max(one.used_at for one in self._connections) > HANG_UP_AFTER_S + 1
             return [] if is_ignored else in_use
         return in_use
 
@@ -141,10 +139,8 @@ class DeliveryStage(Stage):
     def _idle_connection(
         self, preference: Callable[[DeliveryConnection], tuple[bool, ...]] = lambda _: ()
     ) -> DeliveryConnection:
-        if idle := [connection for connection in self._connections if not connection.is_busy]:
-            return max(
-                idle, key=lambda connection: (connection.channel.is_open, preference(connection), connection.used_at)
-            )
+        if idle := [one for one in self._connections if not one.is_busy]:
+            return max(idle, key=lambda one: (one.channel.is_open, preference(one), one.used_at))
         channel = open_channel(self.destination, self._config)
         connection = DeliveryConnection(f"{self.name}-{len(self._connections) + 1}", self.shared, channel, self.contact)
         connection.start()
@@ -158,7 +154,7 @@ class DeliveryStage(Stage):
                 if not connection.is_busy and connection.channel.is_open and now - connection.used_at > HANG_UP_AFTER_S:
                     connection.is_busy = connection.is_opening = True
                     connection.submit(partial(self._run, connection, connection.channel.close))
-            if now > self._probe_at and not self._backoff.pause_s and not any(s.is_busy for s in self._connections):
+            if now > self._probe_at and not self._backoff.pause_s and not any(one.is_busy for one in self._connections):
                 connection = self._idle_connection()
                 connection.is_busy = connection.is_opening = True
                 connection.submit(partial(self._run, connection, partial(self._probe, connection)))

@@ -130,7 +130,8 @@ class _Hasher(Parser):
                 start += 8 + encoding.tag_and_length(self._stream.read(start, 8))[1]
             self.pixel_checksum = self.checksum(start, stop, "OW" if is_words else swap_as)
             raise _AtEnd
-        was_counting, self._is_counting = self._is_counting, self._is_counting and _counts(tag)
+        was_counting, is_repeated = self._is_counting, not depth and tag in self.top_level_tags
+        self._is_counting = was_counting and _counts(tag) and not is_repeated
         is_sequence = vr == "SQ" or (vr in (None, "UN") and standard_vr(tag) == "SQ")
         if self._is_counting and length != UNDEFINED and not (is_sequence and self._looks_inside(length)):
             for block in self._blocks(start, min(start + length, end), swap_as):

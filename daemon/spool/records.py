@@ -80,7 +80,7 @@ class Stored:
     sender: str
     decoded_bytes: int
     received_at: float
-    digest: bytes  # of the data set as it arrived; for a derived object, its source's
+    digest: bytes  # of the data set as it arrived; for a derived object, its source's and one of its attributes
     derived: bool = False
     superseded: bool = False  # a later version has arrived
     entry: int = 0  # its row in the history

@@ -5,17 +5,21 @@ import sqlite3
 import time
 from contextlib import closing
 from datetime import datetime
+from functools import partial
 
 import pytest
 from typer.testing import CliRunner
 
 from needs import ROOT
 from quietscan.cli.main import program
+from quietscan.daemon.denoise.job import Derived
+from quietscan.daemon.spool.records import Cause
 from quietscan.daemon.spool.spool import Spool
 from rig.catalogue import ct, ct_series, other, source_of, write
 from rig.node import CT_RULE
 from rig.processes import until
 from rig.scripted import send
+from rig.simulation import Image, Simulation
 
 
 def invoke(node, *arguments):
@@ -36,7 +40,7 @@ def test_a_pilot_is_recorded_whole_and_once_through_resends_restarts_and_interle
     pilot = CT_RULE | {"name": "pilot", "match": {"CallingAETitle": "CT2"}, "strength": "high", "derived_to": "test"}
     rules = [pilot | {"to": "pacs"}, {"name": "rest", "match": {}, "to": "pacs"}]
     node = stand.node(destinations={"pacs": pacs.entry(), "test": test.entry()}, rules=rules).start()
-    began, images = time.time(), ct_series(5, AccessionNumber="Acc1")
+    began, images = time.time(), ct_series(5, AccessionNumber="Acc1", StationName="Room 2")
     images.append(ct(6, AccessionNumber="Acc1", ImageType=["ORIGINAL", "PRIMARY", "LOCALIZER"]))
     send(node, images[:3], calling="CT2")
     node.kill()
@@ -59,7 +63,8 @@ def test_a_pilot_is_recorded_whole_and_once_through_resends_restarts_and_interle
     assert rows(node, "--rule", "pilot") == rows(node, row["id"]) == rows(node, "--series", row["series"]) == found
     assert fields(rows(node, "--sender", "ct1"), "received", "originals_delivered") == [(2, 2)] * 25
     assert rows(node, "--sender", "ct2", "--rule", "pilot") == found
-    assert rows(node, "--sender", "ct1", "--rule", "pilot") == []
+    assert rows(node, "--sender", "ct1", "--rule", "pilot") == rows(node, "--identity", "strength low") == []
+    assert rows(node, "--station", "room 2") == rows(node, "--identity", "Strength HIGH") == found
     assert len(rows(node, "--study", row["study"], "--since", "1h", "--limit", 3)) == 3
     assert (
         rows(node, "--before", "yesterday") == rows(node, "--accession", "%") == rows(node, "--since", "2999-01") == []
@@ -114,6 +119,24 @@ def test_holds_drops_retries_and_reloads_are_recorded_and_old_series_are_forgott
                 assert sql.execute("SELECT count(*) FROM history_marks").fetchone() == (marks,)
             assert len(rows(node)) == outcomes
     assert fields(rows(node), "outcome") == [("held",)] and rows(node, "--events") == []
+
+
+def test_a_filter_failure_is_no_drop_a_caveat_is_shown_and_items_are_chosen_by_rule_and_sender(stand, monkeypatch):
+    config, caveat = stand.node(stand.pacs()), "filtered gently, because Angular Step is missing"
+    monkeypatch.setattr("rig.simulation.Derived", partial(Derived, caveat=caveat))
+    with closing(Simulation(config.spool)) as node:
+        node.receive(Image("failed"), Image("gentle"), filtered=True)
+        with node.queues.claim("filter", 0) as item:
+            node.queues.hold(item, Cause.FILTER_FAILED, "it could not be decoded", "")
+        node.run()
+        node.receive(Image("other"), sender="CT2")
+    outcomes = "outcome", "held", "dropped", "not_denoised"
+    assert fields(rows(config, "--series", "failed"), *outcomes) == [("held", 0, 0, 1)]
+    assert "no item matches" in str(invoke(config, "queue", "drop", "--rule", "another", "--yes").exception)
+    assert "1 item dropped" in invoke(config, "queue", "drop", "--rule", "rule", "--sender", "ct1", "--yes").stdout
+    assert fields(rows(config, "--series", "failed"), *outcomes) == [("partial", 0, 0, 1)]
+    assert rows(config, "--series", "gentle")[0]["caveat"] == caveat
+    assert caveat in invoke(config, "history").stdout and len(config.items()) == 1
 
 
 def test_a_resend_under_a_changed_rule_shows_what_was_made_of_it_each_time(stand):

@@ -1,11 +1,12 @@
 """A spool on a real, small filesystem."""
 
 import itertools
+from datetime import date
 
 import pytest
 from pydicom import uid
 
-from rig.catalogue import assert_one_derived_series, ct
+from rig.catalogue import assert_one_derived_series, changed, ct, ct_series
 from rig.cramped import CrampedNode
 from rig.node import CT_RULE
 from rig.processes import until
@@ -132,3 +133,18 @@ def test_a_dead_destination_gets_only_its_share_and_images_for_the_others_are_st
         until(node.drained)
         assert_one_derived_series(research.datasets(), acknowledged)
         assert trial.send(ct(999)) == 0
+
+
+def test_a_bulk_push_leaves_room_for_a_live_study_from_another_sender_or_of_today(stand):
+    pacs = stand.pacs()
+    node = stand.add(CrampedNode, pacs).start()
+    with Scanner(node, calling="ROUTER") as router:
+        priors = (ct(number, f"Prior {number // 10}", size=256) for number in range(400))
+        assert next(filter(None, map(router.send, priors))) == 0xA700
+    assert node.metric("refused_total", reason="sender_full") == 1 and node.metric("received_total") > 40
+    live = ct_series(12, "Live", size=256, StudyInstanceUID="1.2.99")
+    todays = [changed(image, StudyDate=f"{date.today():%Y%m%d}") for image in live[6:]]
+    sent = send(node, live[:6], calling="CT1") | send(node, todays, calling="ROUTER")
+    pacs.start()
+    until(lambda: not node.metric("queue_length"), 120)
+    assert_one_derived_series([image for image in pacs.datasets() if image.StudyInstanceUID == "1.2.99"], sent)

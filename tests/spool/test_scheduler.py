@@ -98,6 +98,15 @@ def test_background_work_delays_a_live_scan_by_no_more_than_the_image_in_hand(si
     assert len(day.stored) == 140 and day.is_in_order()
 
 
+def test_background_work_may_take_a_quarter_of_the_room_counting_its_derived_images(simulate):
+    day = simulate()
+    day.receive(*series("live", 10), filtered=True)
+    assert day.spool.room.takes_background(0) and not day.spool.room.takes_background(-1)
+    day.receive(*series("prior", 10), filtered=True, background=True, comes_from=("pacs",))
+    taken = sum(item.stored.size + item.stored.decoded_bytes for item in day.items() if item.stored.background)
+    assert day.spool.room.takes_background(4 * taken) and not day.spool.room.takes_background(2.9 * taken)
+
+
 @pytest.mark.parametrize("dropped", [1, 7])
 def test_one_dropped_association_costs_a_slice_neither_its_place_nor_an_alarm(simulate, dropped):
     day = simulate(connections=1)

@@ -179,7 +179,8 @@ class Queues:
             path = self._files.path(derived.file)
             self._files.make_durable(path)
             made = fingerprint(path, read_header(path))
-            derived = replace(derived, size=path.stat().st_size, framing=Framing.SOUND)
+            digest = item.stored.digest + made.attributes.to_bytes(8, signed=True)
+            derived = replace(derived, size=path.stat().st_size, framing=Framing.SOUND, digest=digest)
         unneeded = []
         with self._adding() as sql:
             if now := current(sql, item):
