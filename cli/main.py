@@ -24,6 +24,7 @@ _COMMANDS = {
     "demo": (".demo.command", "demo"),
     "denoise": (".denoise", "denoise"),
     "check": (".check", "check"),
+    "fetch": (".fetch.command", "fetch"),
     "history": (".history", "history"),
     "evaluate": (".evaluate", "evaluate"),
     "queue": (".queue", "app"),

@@ -13,6 +13,8 @@ from .config.load import ConfigError, load_config
 from .config.peers import asks_commitment
 from .config.schema import Config
 from .deliver.stage import DeliveryStage
+from .fetch.catch_up import CatchUpStage
+from .fetch.control import Control
 from .housekeeping import Housekeeper
 from .monitor import Monitor, Watched
 from .observe import logs, wording
@@ -52,7 +54,7 @@ class Node:
             config_path and config_path.absolute(), self._listener, self._processors, scp, self.stuck_stages, self._runs
         )
         self.monitor = monitor = Monitor(shared, self._watched)
-        self._fixed: list[Stage] = [*self._processors, scp, self._housekeeper, self._listener, monitor]
+        self._fixed: list[Stage] = [*self._processors, scp, self._housekeeper, self._listener, Control(shared), monitor]
         self._outgoing: dict[str, tuple[DeliveryStage, *tuple[Stage, ...]]] = {}
         self._web = WebServer(listen_on(config.metrics.host, config.metrics.port, "metrics"), monitor.endpoints)
 
@@ -140,8 +142,10 @@ class Node:
         for name, destination in new.destinations.items():
             if name not in outgoing:
                 self._shared.metrics.add_destination(name)
-                scus = [CommitmentScu(name, destination, self._shared)] if asks_commitment(destination) else []
-                outgoing[name] = (DeliveryStage(name, self._shared), *scus)
+                others: list[Stage] = [CatchUpStage(name, self._shared)] if destination.catch_up else []
+                if asks_commitment(destination):
+                    others.append(CommitmentScu(name, destination, self._shared))
+                outgoing[name] = (DeliveryStage(name, self._shared), *others)
                 for stage in outgoing[name]:
                     stage.start()
         self._outgoing = outgoing

@@ -17,6 +17,7 @@ from .observe.contact import Contact
 from .observe.metrics import Metrics
 from .observe.refusals import Refusals
 from .observe.snapshot import CatchUp
+from .retrievals import Retrievals
 from .spool.records import Cause, Item, Stored
 from .spool.spool import Spool
 
@@ -36,6 +37,7 @@ class Shared:
     # Senders that are no destination and yet bring our own output: by AE title, the address and when it last did.
     unknown_returns: dict[str, tuple[str, float]] = field(default_factory=dict)
     catch_up: dict[str, CatchUp] = field(default_factory=dict)  # for each destination that has `catch_up: true`
+    retrievals: Retrievals = field(default_factory=Retrievals)
 
     def spare_bytes(self, share_of_reserve: float = 1) -> float:
         """Free space beyond the reserve, or beyond a share of it. Negative once the disk is that full."""

@@ -111,6 +111,7 @@ class _Destination(Section):
     archive: bool = False
     connections: Annotated[int, Field(ge=1, le=64)] = 4
     paused: bool = False
+    catch_up: bool = False
     sends_from: Annotated[tuple[CallingIdentity, ...], BeforeValidator(one_or_many)] = ()
 
 

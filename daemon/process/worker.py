@@ -76,15 +76,15 @@ class Worker:
         return running[0].pid if running else None
 
     def warm_up(self) -> None:
-        self._call("denoise.pipeline", "warm_up", (), _WARM_UP_TIMEOUT_S)
+        self.call("denoise.pipeline", "warm_up", (), _WARM_UP_TIMEOUT_S)
 
     def denoise(self, source: Path, target: Path, settings: Settings, timeout_s: float) -> Derived | SkipReason:
         return cast(
-            Derived | SkipReason, self._call("denoise.pipeline", "denoise_file", (source, target, settings), timeout_s)
+            Derived | SkipReason, self.call("denoise.pipeline", "denoise_file", (source, target, settings), timeout_s)
         )
 
     def transcode(self, source: Path, target: Path, syntax: str, timeout_s: float) -> None:
-        self._call("dicom.encoding", "transcode", (source, target, syntax), timeout_s)
+        self.call("dicom.encoding", "transcode", (source, target, syntax), timeout_s)
 
     def kill(self) -> None:
         """Safe from any thread. A job in progress raises WorkerLost."""
@@ -112,7 +112,7 @@ class Worker:
             )
         return process, ours
 
-    def _call(self, module: str, function: str, arguments: tuple[object, ...], timeout_s: float) -> object:
+    def call(self, module: str, function: str, arguments: tuple[object, ...], timeout_s: float) -> object:
         """Jobs go by name so that the parent never imports numba."""
         if self._running is None or not self.is_running:
             self.close()

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
+from .. import MB
 from ..commitment.messages import STORAGE_COMMITMENT
 from ..commitment.scp import take_request
 from ..commitment.scu import take_report
@@ -19,7 +20,7 @@ from ..dimse.proxy import read_source
 from ..observe import logs
 from ..stage import Shared
 from .admission import Caller, Refusal, identify
-from .store import CANNOT_UNDERSTAND, NotStored, store
+from .store import CANNOT_UNDERSTAND, Incoming, NotStored, NotWanted, store
 
 _UNRECOGNISED_OPERATION = 0x0211
 _NEXT_IMAGE_S = 0.02
@@ -154,12 +155,18 @@ class Session(threading.Thread):
 
     def _store(self, association: Association, message: Message, caller: Caller) -> None:
         spare, self._spare_file = self._spare_file, None
-        instance = message.command.text("AffectedSOPInstanceUID")
+        instance, context = message.command.text("AffectedSOPInstanceUID"), message.context
+        data = association.data(self._shared.config.limits.object_mb * MB)
+        is_moved = bool(message.command.text("MoveOriginatorApplicationEntityTitle"))
+        incoming = Incoming(
+            context.sop_class, instance, context.syntax, data, caller.origin, caller.address, association, is_moved
+        )
         try:
-            queues = store(self._shared, association, message, caller, spare)
+            queues = store(self._shared, incoming, spare)
         except NotStored as refusal:
             self._counts["refused"] += 1
-            self._refused(refusal.label, str(refusal), instance, calling=caller.origin.calling)
+            if not isinstance(refusal, NotWanted):
+                self._refused(refusal.label, str(refusal), instance, calling=caller.origin.calling)
             association.respond(message, refusal.status, str(refusal))
         except Oversized as error:
             self._counts["refused"] += 1

@@ -1,8 +1,10 @@
-"""One C-STORE: from the socket to the spool."""
+"""One object: from the socket to the spool."""
 
 import hashlib
 import sqlite3
 import time
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from datetime import date, timedelta
 from pathlib import Path
 
@@ -10,18 +12,19 @@ from .. import MB
 from ..denoise.eligibility import SkipReason, is_own_output
 from ..dicom.encoding import file_opening
 from ..dicom.fingerprint import fingerprint
-from ..dicom.header import Damaged, decoded_bytes, read_header
+from ..dicom.header import Damaged, Header, decoded_bytes, read_header
 from ..dicom.values import text
-from ..dimse.association import Association, Message
 from ..observe import logs
+from ..retrievals import Retrieval
 from ..route import Filtering, Origin, Plan, route
 from ..spool.queue.intake import Admitted
 from ..spool.records import Arrival, Stored, framing_of
 from ..stage import Shared
-from .admission import Caller
 
 OUT_OF_RESOURCES, CANNOT_UNDERSTAND = 0xA700, 0xC000
 _WARN_EVERY_S, _MAX_ECHOING_SENDERS = 60, 64
+_WAIT_FOR_ROOM_S = 5  # less than any archive waits for a status
+_MAX_UNCOLLECTED = 16
 
 
 class NotStored(Exception):
@@ -32,22 +35,47 @@ class NotStored(Exception):
         self.status, self.label = status, label
 
 
-def store(
-    shared: Shared, association: Association, request: Message, caller: Caller, path: Path | None
-) -> tuple[str, ...]:
+class NotWanted(NotStored):
+    """It concerns a fetch alone, which asks again or has been given up. The node is in no trouble."""
+
+    def __init__(self, explanation: str) -> None:
+        super().__init__(OUT_OF_RESOURCES, "", explanation)
+
+
+@dataclass(frozen=True)
+class Incoming:
+    sop_class: str
+    sop_instance: str
+    syntax: str
+    data: Iterator[bytes | memoryview]  # the data set
+    origin: Origin
+    address: str
+    transfer: object  # the same for all the objects of one association
+    is_moved: bool  # its sender says that it answers a retrieval
+
+
+def store(shared: Shared, incoming: Incoming, path: Path | None) -> tuple[str, ...]:
     """When this returns, the object is safe, and it gives the queues that have gained an item.
 
     `path` is an empty file in the spool, if one is at hand. Raises NotStored, or DimseError if the transfer broke off.
     """
-    limit = shared.config.limits.object_mb * MB
+    retrieval = None
     try:
         try:
             _require_space(shared)
             path = path or shared.spool.files.new()
-            digest = _write(shared, association, request, path, limit)
-            admitted = admit(shared, path, digest, caller.origin, caller.address, association)
+            digest = _write(shared, incoming, path)
+            header = read_header(path)
+            series, instance = (text(header.attributes, key) for key in ("SeriesInstanceUID", "SOPInstanceUID"))
+            retrieval = shared.retrievals.matching(series, instance, incoming.origin, incoming.is_moved)
+            if retrieval:
+                queues = _take_fetched(shared, retrieval, incoming, path, header, digest)
+            elif shared.retrievals.are_all_we_take:
+                raise NotWanted("the node is not running")
+            else:
+                queues = admit(shared, incoming, path, header, digest, background=False)
             path = None
-            return admitted.queues
+            return queues
         except Damaged as error:
             raise NotStored(CANNOT_UNDERSTAND, "damaged", str(error)) from None
         except (OSError, sqlite3.Error) as error:
@@ -56,8 +84,10 @@ def store(
         finally:
             if path:
                 path.unlink(missing_ok=True)
-    except NotStored:
-        for _ in association.data(limit):  # a sender reads no status until it has sent everything
+    except NotStored as refusal:
+        if retrieval:
+            retrieval.refusal = str(refusal)
+        for _ in incoming.data:  # a sender reads no status until it has sent everything
             pass
         raise
 
@@ -73,12 +103,12 @@ def _require_space(shared: Shared) -> None:
         raise NotStored(OUT_OF_RESOURCES, "disk_full", "the spool's disk is nearly full")
 
 
-def _write(shared: Shared, association: Association, request: Message, path: Path, limit: int) -> bytes:
+def _write(shared: Shared, incoming: Incoming, path: Path) -> bytes:
     digest, unchecked = hashlib.sha256(), 0
-    instance = request.command.text("AffectedSOPInstanceUID")[:66]  # enough for `require_sendable` to refuse it
+    instance = incoming.sop_instance[:66]  # enough for `require_sendable` to refuse it
     with path.open("wb", buffering=MB) as file:  # one write for a whole slice costs the kernel less than several
-        file.write(file_opening(request.context.sop_class, instance, request.context.syntax))
-        for fragment in association.data(limit):
+        file.write(file_opening(incoming.sop_class, instance, incoming.syntax))
+        for fragment in incoming.data:
             file.write(fragment)
             digest.update(fragment)
             if (unchecked := unchecked + len(fragment)) > MB:
@@ -87,18 +117,34 @@ def _write(shared: Shared, association: Association, request: Message, path: Pat
     return digest.digest()[:16]
 
 
+def _take_fetched(
+    shared: Shared, retrieval: Retrieval, incoming: Incoming, path: Path, header: Header, digest: bytes
+) -> tuple[str, ...]:
+    """Holding back the status slows the archive to the pace at which its images leave the spool."""
+    deadline, instance = time.monotonic() + _WAIT_FOR_ROOM_S, text(header.attributes, "SOPInstanceUID")
+    while not (
+        len(retrieval.arrived) < _MAX_UNCOLLECTED if retrieval.is_for_folder else shared.has_room_for_background()
+    ):
+        if retrieval.is_short_of_room or time.monotonic() > deadline:
+            retrieval.is_short_of_room = True
+            raise NotWanted("fetched images have their share of the spool")
+        time.sleep(0.01)
+    if retrieval.is_for_folder:
+        if not shared.retrievals.note_arrival(retrieval, instance, path):
+            raise NotWanted("the fetch has ended")
+        return ()
+    # Under whichever title the archive sends them, its images must not go back to it.
+    origin = replace(incoming.origin, destinations=incoming.origin.destinations | {retrieval.source})
+    queues = admit(shared, replace(incoming, origin=origin), path, header, digest, background=True)
+    shared.retrievals.note_arrival(retrieval, instance, None)
+    return queues
+
+
 def admit(
-    shared: Shared,
-    path: Path,
-    digest: bytes,
-    origin: Origin,
-    address: str,
-    association: object,
-    background: bool = False,
-) -> Admitted:
-    """Take charge of a file in the spool that opens with `file_opening`. Raises Damaged or NotStored."""
-    header = read_header(path)
-    attributes, config = header.attributes, shared.config
+    shared: Shared, incoming: Incoming, path: Path, header: Header, digest: bytes, background: bool
+) -> tuple[str, ...]:
+    """Take charge of its file, which is written. Raises Damaged or NotStored."""
+    attributes, config, origin = header.attributes, shared.config, incoming.origin
     stored = Stored(
         file=path.name,
         sop_class=text(attributes, "SOPClassUID") or text(attributes, "MediaStorageSOPClassUID"),
@@ -113,7 +159,7 @@ def admit(
         received_at=time.time(),
         digest=digest,
         framing=framing_of(header),
-        address=address,
+        address=incoming.address,
         party="".join(f"\\{name}" for name in sorted(origin.destinations)) or origin.calling,
         background=background,
         recent=text(attributes, "StudyDate") >= f"{date.today() - timedelta(days=1):%Y%m%d}",
@@ -126,7 +172,7 @@ def admit(
         origin.destinations,
         from_archive=not origin.destinations.isdisjoint(config.archives),
         is_own_output=is_own_output(attributes),
-        association=association,
+        association=incoming.transfer,
         station=text(attributes, "StationName")[:64],
     )
     admitted = shared.spool.queues.admit(stored, shared.spool.pins.with_database_copy(plan), arrival)
@@ -134,7 +180,7 @@ def admit(
     if isinstance(plan.treatment, SkipReason):
         shared.note_passed(stored, plan.treatment)
     _report_loops(shared, stored, arrival, admitted)
-    return admitted
+    return admitted.queues
 
 
 def _require_share(shared: Shared, stored: Stored, plan: Plan) -> None:

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from needs import missing, program
 from rig.node import Node
+from rig.processes import QUIETSCAN
 
 
 class CrampedNode(Node):
@@ -24,3 +25,8 @@ class CrampedNode(Node):
 
     def drained(self):
         return not self.metric("queue_length") and not list((self.disk / "objects").iterdir())
+
+    def beside(self, *arguments):
+        """A quietscan command that sees the node's spool."""
+        enter = [program("nsenter"), "--target", str(self.process.pid), "--user", "--mount", "--preserve-credentials"]
+        return [*enter, QUIETSCAN, *map(str, arguments), "--config", str(self.config_path)]

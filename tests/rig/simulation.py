@@ -30,8 +30,9 @@ from quietscan.daemon.deliver.stage import DeliveryStage
 from quietscan.daemon.denoise.eligibility import MARKER
 from quietscan.daemon.denoise.job import Derived
 from quietscan.daemon.dicom.encoding import file_opening
+from quietscan.daemon.dicom.header import read_header
 from quietscan.daemon.observe.metrics import Metrics
-from quietscan.daemon.receive.store import admit
+from quietscan.daemon.receive.store import Incoming, admit
 from quietscan.daemon.route import Origin
 from quietscan.daemon.spool.queue.scheduler import Capacity
 from quietscan.daemon.spool.records import FILTER_QUEUE, Selection
@@ -228,7 +229,9 @@ class Simulation:
         self.shared.config, origin = self._config(**rule), Origin(sender, "QUIETSCAN", frozenset(comes_from))
         association = object()
         for image in images:
-            admit(self.shared, *self._file(image), origin, "127.0.0.1", association, background)
+            path, digest = self._file(image)
+            incoming = Incoming("", "", "", iter(()), origin, "127.0.0.1", association, is_moved=background)
+            admit(self.shared, incoming, path, read_header(path), digest, background)
             self.arrived[image.series].append(self.clock.now)
 
     def scan(self, images, start_s=0, every_s=0, **how):

@@ -1,0 +1,1 @@
+"""`quietscan fetch`."""

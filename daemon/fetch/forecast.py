@@ -1,0 +1,104 @@
+"""Whether a rule would filter an image, from what a query tells of it. What the archive leaves out counts in favour."""
+
+import re
+import uuid
+
+from pydicom import Dataset
+from pydicom.datadict import keyword_for_tag
+
+from ..config.peers import Destination, DicomDestination
+from ..config.rules import CALLED, CALLING
+from ..config.schema import Config
+from ..denoise.eligibility import SkipReason, is_own_output
+from ..denoise.table import FILTERS
+from ..dicom.values import text, texts, words
+from ..route import Origin
+from .source import Level
+
+# An archive may fail a query over a key of another level.
+_OF_A_STUDY = re.compile(r"Patient(?!Position|Orientation)|Study|Accession|Referring|Admitting|OtherPatient")
+_OF_A_SERIES = re.compile(
+    r"Series|Modality$|BodyPart|ProtocolName|StationName|Manufacturer|Institution|Performed|Performing|Operators"
+)
+_FOR_ELIGIBILITY = ("SeriesDescription", "SOPClassUID", "ImageType", "DerivationDescription", "CorrectedImage")
+# Where their absence would rule an image out.
+_FAVOURABLE = {
+    "ImageType": ["ORIGINAL", "PRIMARY", "STATIC", "EMISSION"],
+    "ContrastBolusAgent": ["unknown"],
+    "PixelSpacing": ["1", "1"],
+}
+
+
+def origin_of(config: Config, name: str) -> Origin:
+    """As whom a destination's images come when they are fetched."""
+    destination = config.destinations[name]
+    called = config.calling_title(destination) if isinstance(destination, DicomDestination) else config.listen.ae_title
+    return Origin(destination.ae_title or name, called, frozenset([name]))
+
+
+def keys_at(level: Level, config: Config) -> list[str]:
+    """What to ask for, so that the rules and the filters can judge."""
+    in_rules = (condition.keyword for rule in config.rules for condition in rule.match)
+    keywords = {*_FOR_ELIGIBILITY, *in_rules} - {CALLING, CALLED}
+    return sorted(keyword for keyword in keywords if _level_of(keyword) == level)
+
+
+def _level_of(keyword: str) -> Level:
+    return "STUDY" if _OF_A_STUDY.match(keyword) else "SERIES" if _OF_A_SERIES.match(keyword) else "IMAGE"
+
+
+def skip_reason(config: Config, name: str, *answers: Dataset) -> SkipReason | None:
+    """None if it may be filtered. `answers` are those about its study, its series and, if there is one, itself."""
+    told = {
+        keyword_for_tag(tag): values
+        for answer in answers
+        for tag, _ in answer.items()
+        if (values := texts(answer, tag))
+    }
+    known = Dataset()
+    for keyword, values in (_FAVOURABLE | told).items():
+        if keyword in (*_FOR_ELIGIBILITY, *_FAVOURABLE):  # with a part of the rest, a filter might judge wrongly
+            known.add_new(keyword, "LO", values)
+    told |= _titles(config.destinations[name], origin_of(config, name))
+    if is_own_output(known):
+        return SkipReason.OWN_OUTPUT
+    reason = SkipReason.NO_RULE
+    for rule in config.rules:
+        verdicts = [entry.holds(told[entry.keyword]) if told.get(entry.keyword) else None for entry in rule.match]
+        if False in verdicts:
+            continue
+        if rule.filter in FILTERS:
+            adapter = FILTERS[rule.filter]
+            if text(known, "SOPClassUID") not in ("", *adapter.classes):
+                reason = SkipReason.OTHER_CLASS
+            elif skipped := adapter.skip_by_header(known):
+                reason = skipped
+            else:
+                return None
+        elif None not in verdicts and reason is SkipReason.NO_RULE:
+            reason = SkipReason.NO_FILTER
+        if None not in verdicts:
+            break
+    return reason
+
+
+def _titles(destination: Destination, origin: Origin) -> dict[str, list[str]]:
+    """A PACS with several titles may send under any of them."""
+    is_open = isinstance(destination, DicomDestination) and destination.sends_from
+    return {CALLED: [origin.called], CALLING: [] if is_open else [origin.calling]}
+
+
+def looks_derived(study: str, series: Dataset, images: list[Dataset]) -> bool:
+    """Whether it is a node's output, though neither the history nor the archive says so.
+
+    Derived UIDs are version 5 UUIDs, which scanners do not make. An anonymiser may, but then for the study's UID too.
+    """
+    if any(words(image, "ImageType").startswith("ORIGINAL") for image in images):
+        return False
+    is_named_so = "DENOISED" in words(series, "SeriesDescription")
+    return _is_hashed(text(series, "SeriesInstanceUID")) and (is_named_so or not _is_hashed(study))
+
+
+def _is_hashed(uid: str) -> bool:
+    number = re.fullmatch(r"2\.25\.([0-9]{1,39})", uid)
+    return number is not None and int(number[1]) < 1 << 128 and uuid.UUID(int=int(number[1])).version == 5
