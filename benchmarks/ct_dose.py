@@ -1,7 +1,7 @@
 """The noise map against the pairs' true noise, and how much noise each strength removes from real scans."""
 
 import numpy as np
-from ct_scans import WHOLE_NOISE, chest, pairs, parser, print_table, read
+from ct_scans import WHOLE_NOISE, pairs, parser, print_table, read
 from scipy import ndimage
 
 from quietscan.filters.ct import denoise_slice, measures
@@ -29,11 +29,11 @@ def map_table(cases):
 
 def removed_table(data):
     def slices(pattern):
-        return [read(path)[0] for path in sorted((data / "ct").glob(pattern))]
+        return [read(path) for path in sorted((data / "ct").glob(pattern))]
 
     heads, rng = slices("variety/ge/gantry_tilt*"), np.random.default_rng(0)
     groups = {
-        "Routine chest and abdomen, seven patients": [each[3] for each in chest(data).values()],
+        "Routine chest and abdomen, seven patients": slices("chest/*/*")[3::8],
         "Abdomen, B30f, full dose": slices("pairs/L192_B30f*/full/*"),
         "Abdomen, B30f, quarter dose": slices("pairs/L192_B30f*/low/*"),
         "Large patient, B30f, full dose": slices("pairs/L143_B30f*/full/*"),
@@ -41,12 +41,12 @@ def removed_table(data):
         "Sharp kernel, D45f, full dose": slices("pairs/*D45f*/full/*"),
         "Sharp kernel, D45f, quarter dose": slices("pairs/*D45f*/low/*"),
         "Head, routine dose": heads,
-        "Head, 9 HU of noise added": [hu + 9 * fbp_noise(hu.shape, Kernel(0.25), rng) for hu in heads],
+        "Head, 9 HU of noise added": [(hu + 9 * fbp_noise(hu.shape, Kernel(0.25), rng), mm) for hu, mm in heads],
         "Catphan rods": slices("phantoms/catphan_rods/*"),
     }
     rows = []
     for name, group in groups.items():
-        results = [[denoise_slice(hu, strength=strength) for hu in group] for strength in STRENGTHS]
+        results = [[denoise_slice(hu, strength=strength, pixel_mm=mm) for hu, mm in group] for strength in STRENGTHS]
         removed = (np.mean([1 - each.noise_after_hu / each.noise_before_hu for each in row]) for row in results)
         before_hu = np.mean([each.noise_before_hu for each in results[0]])
         rows.append([name, f"{before_hu:.1f}", *(f"{share:.0%}" for share in removed)])

@@ -48,11 +48,11 @@ def kept_table(cases, with_peers):
         for finding in findings.FINDINGS:
             hu, noise_scale = (full, WHOLE_NOISE / 2) if finding in AT_FULL_DOSE else (low, WHOLE_NOISE)
             added = findings.insert_findings(full, spacing_mm, finding, rng, most=200 if with_peers else 20)
-            filters = OURS
+            filters = {name: partial(denoise, pixel_mm=spacing_mm) for name, denoise in OURS.items()}
             if with_peers:
                 crop = richest_crop(full, finding.tissue_hu)
                 added = whole_findings_in(added, crop)
-                filters = OURS | peers(noise_scale * (low - full), crop)
+                filters |= peers(noise_scale * (low - full), crop)
             for name, denoise in filters.items() if added.any() else ():
                 key = name, hu is full, finding.tissue_hu
                 if key not in plain:
@@ -74,8 +74,8 @@ def whole_findings_in(added, crop, margin=6):
 
 
 def worst_bone_shift_hu(cases, denoise):
-    bones = ((low, ndimage.gaussian_filter(low, 1) > 400) for low, _, _ in cases)
-    return max(((denoise(low) - low)[bone].mean() for low, bone in bones if bone.sum() > 500), key=abs)
+    bones = ((low, ndimage.gaussian_filter(low, 1) > 400, mm) for low, _, mm in cases)
+    return max(((denoise(low, pixel_mm=mm) - low)[bone].mean() for low, bone, mm in bones if bone.sum() > 500), key=abs)
 
 
 def scored(hu, added, spacing_mm):
@@ -90,7 +90,7 @@ def calcium_table(cases):
         found = []
         for low, full, spacing_mm in cases:
             added = findings.insert_findings(full, spacing_mm, finding, rng, most=30)
-            images = low, low + added, full + added, lc_nlm(low + added)
+            images = low, low + added, full + added, lc_nlm(low + added, pixel_mm=spacing_mm)
             found.append([scored(image, added, spacing_mm) for image in images])
         found = np.hstack(found)
         name = f"{finding.width_mm} mm, +{finding.contrast_hu} HU ({found.shape[1]})"

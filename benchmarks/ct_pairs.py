@@ -43,11 +43,11 @@ def cells(rows):
 
 
 def score(cases, denoise):
-    """The table cells for one filter that is told nothing."""
+    """The table cells for one filter that is told only the pixel spacing."""
     rows = []
     for low, full, spacing_mm in cases:
         layers = lesion_layers(full, spacing_mm)
-        rows.append(figures(low, full, layers, denoise(low), denoise(low + sum(layers))))
+        rows.append(figures(low, full, layers, *denoise(np.array([low, low + sum(layers)]), pixel_mm=spacing_mm)))
     return cells(rows)
 
 
@@ -76,7 +76,9 @@ def main():
         rows = [["adaptive, medium", *score(cases[::2], lc_nlm)], *peers(cases[::2])]
     else:
         filters = {f"adaptive, {name}": partial(lc_nlm, strength=name) for name in ("low", "medium", "high")}
-        rows = [[name, *score(cases, denoise)] for name, denoise in ({"None": np.copy} | filters).items()]
+        rows = [
+            [name, *score(cases, denoise)] for name, denoise in ({"None": lambda hu, pixel_mm: hu} | filters).items()
+        ]
     print_table(["Filter", *HEADINGS], rows)
 
 

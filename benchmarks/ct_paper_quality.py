@@ -3,7 +3,7 @@
 from functools import partial
 
 import numpy as np
-from ct_scans import chest, pairs, parser, print_table, unpadded
+from ct_scans import as_site, chest, pairs, parser, print_table
 from scipy import ndimage
 
 from quietscan.filters.ct import lc_nlm, measures
@@ -56,7 +56,7 @@ def main():
     arguments.add_argument("--flann", type=int, metavar="N", help="compare the searches, on every Nth pair (slow)")
     options = arguments.parse_args()
     cases, slices = list(pairs(options.data)), [hu for patient in chest(options.data).values() for hu in patient]
-    databases = {"built-in": None, "from ct/chest": build_database(unpadded(slices), "paper")}
+    databases = {"built-in": None, "from ct/chest": build_database(as_site(slices), "paper")}
     if options.flann:
         some = cases[:: options.flann]
         rows = [[f"{len(some)} pairs, {name}", *against_flann(each, some)] for name, each in databases.items()]

@@ -3,7 +3,7 @@
 from collections import defaultdict
 
 import numpy as np
-from ct_scans import bm3d_told_spectrum, chest, parser, print_table, scikit_nlm, timed, unpadded
+from ct_scans import as_site, bm3d_told_spectrum, chest, parser, print_table, scikit_nlm, timed, unpadded
 from numpy.lib.stride_tricks import sliding_window_view
 from pyflann_ibeis import FLANN
 
@@ -34,7 +34,7 @@ def pdb_nlm(hu, patches, sigma_hu):
 
 def results(noisy, noise, others):
     """Each filter's name, result and CPU time."""
-    database = build_database(unpadded(others), "paper")
+    database = build_database(as_site(others), "paper")
     lc_nlm(noisy[:8, :8], method="paper", database=database)  # builds the trees, which is not timed
     yield "None", noisy, 0.0
     image, total_s = noisy, 0.0

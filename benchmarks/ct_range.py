@@ -9,7 +9,7 @@ from quietscan.filters.ct.phantom.scanner import Kernel, fbp_noise
 
 LEVELS_HU = (3, 10, 30, 100, 200)
 TEXTURES = {
-    "head kernel, small pixels": Kernel(0.16),
+    "very smooth": Kernel(0.16),
     "standard": Kernel(0.35),
     "sharp": Kernel(0.55, 2.5, 0.6),
     "iterative-like": Kernel(0.3, ramp=0.6),
@@ -24,7 +24,7 @@ def main():
         clean = kernel.blur(anatomy) if kernel.cutoff < 0.2 else anatomy
         body, noise, row = clean > -950, fbp_noise(clean.shape, kernel, rng, views=720), [name]
         for level_hu in LEVELS_HU:
-            result = denoise_slice(clean + level_hu * noise)
+            result = denoise_slice(clean + level_hu * noise, pixel_mm=0.7)
             row.append(
                 f"{np.sqrt(np.mean((result.hu - clean)[body] ** 2)) / level_hu:.2f} ({result.noise_before_hu:.3g})"
             )

@@ -43,6 +43,11 @@ def unpadded(slices):
     return ((hu, np.zeros(hu.shape, bool)) for hu in slices)
 
 
+def as_site(slices):
+    """For `build_database`. The public scans' pixels are all near the size that it assumes."""
+    return ((*each, None) for each in unpadded(slices))
+
+
 def scikit_nlm(hu, sigma_hu, patch_distance=6):
     from skimage.restoration import denoise_nl_means
 

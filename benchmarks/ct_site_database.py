@@ -4,7 +4,7 @@ from functools import partial
 
 import numpy as np
 from ct_pairs import HEADINGS, score
-from ct_scans import chest, pairs, parser, print_table, timed, unpadded
+from ct_scans import as_site, chest, pairs, parser, print_table, timed
 
 from quietscan.filters.ct import lc_nlm, measures
 from quietscan.filters.ct.measures.findings import CALCIFICATION, Kept, findings_kept
@@ -25,13 +25,16 @@ def main():
         f"Built from {len(site)} slices; tried on {len(held_out)} of other patients, and {len(quarter_dose)} pairs.\n"
     )
 
-    built, seconds = timed(build_database, unpadded(site), "adaptive")
+    built, seconds = timed(build_database, as_site(site), "adaptive")
     rows = []
-    for name, database in (("Built in", None), (f"The site's, built in {seconds:.0f} s", built)):
+    for name, database in (("Built in", None), (f"The site's, built in {seconds:.1f} s", built)):
         denoise = partial(lc_nlm, database=database)
         psnr_db = np.mean([measures.psnr_db(denoise(noisy), reference) for noisy, reference in held_out])
         rng = np.random.default_rng(0)
-        kept = [findings_kept(denoise, low, mm, rng, [CALCIFICATION])[CALCIFICATION] for low, _, mm in quarter_dose]
+        kept = [
+            findings_kept(partial(denoise, pixel_mm=mm), low, mm, rng, [CALCIFICATION])[CALCIFICATION]
+            for low, _, mm in quarter_dose
+        ]
         rows.append([name, f"{psnr_db:.2f}", *score(quarter_dose, denoise), f"{sum(kept, Kept()).share:.2f}"])
     print_table(["Database", "Chest PSNR, dB", *HEADINGS, "Calcification"], rows)
 

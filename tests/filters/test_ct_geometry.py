@@ -42,6 +42,7 @@ def test_nor_does_a_real_one(factors):
         low, full = pydicom.dcmread(path), pydicom.dcmread(path.parent.with_name("full") / path.name)
         noisy, truth = (averaged(hounsfield(image), *factors) for image in (low, full))
         assert error_left(noisy, truth, np.multiply(low.PixelSpacing, factors)) <= 1 + 1e-6, path
+        assert error_left(noisy, truth, None) <= 1.01, path
 
 
 @pytest.mark.parametrize("zoom", [1.5, 2, 4, (1, 3)], ids=str)

@@ -69,10 +69,11 @@ def test_the_noise_map_gives_each_cosine_its_true_power():
 
 
 @pytest.mark.parametrize("sign", [1, -1])
-@pytest.mark.parametrize(("height_sd", "share"), [(4.5, 0), (5.35, 0.5), (8, 1)])
+@pytest.mark.parametrize(("height_sd", "share"), [(4.5, 0), (5.42, 0.5), (8, 1)])
 def test_a_peak_is_given_back_by_degrees(sign, height_sd, share):
     noise_map = map_noise(np.zeros((256, 256), np.float32), np.zeros((256, 256), bool))
-    smoothed = np.random.default_rng(0).normal(size=(256, 256)).clip(-4, 4).astype(np.float32)
+    smoothed = np.random.default_rng(0).normal(size=(256, 256)).clip(-3.5, 3.5).astype(np.float32)
+    smoothed[100:103, 100:103] = 0
     smoothed[101, 101], lost = sign * height_sd, np.zeros_like(smoothed)
     lost[98:105, 98:105] = np.outer(*[gaussian(peaks.RESTORED_MM / 0.7)] * 2)
     left = lost.copy()

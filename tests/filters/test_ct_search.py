@@ -22,12 +22,13 @@ def test_findings_are_found_and_kept_and_noise_makes_no_spots(noise_hu, peak, pi
     def power(frequency):
         return frequency * np.exp(-((frequency / peak) ** 2) / 2)
 
-    trial = ct_search(noise_hu, power, pixel_mm, np.random.default_rng(0), level_hu=35, skull=is_head)
+    side, rng = max(round(140 / pixel_mm / 32) * 32, 256), np.random.default_rng(0)
+    trial = ct_search(noise_hu, power, pixel_mm, rng, level_hu=35, skull=is_head, side=side, slices=6000 // side)
     results = np.array([lc_nlm(half, pixel_mm=pixel_mm) for half in trial.raw])
     figures = trial.figures(results)
     assert figures.false_spots <= 1
     assert figures.found > trial.figures().found + 0.02
-    assert figures.worst_tenth_kept >= 0.72
+    assert figures.worst_tenth_kept >= 0.76
     assert results[0][:, trial.inside].std() < 0.53 * noise_hu
 
 

@@ -13,6 +13,7 @@ QUIET_SHARES = {0.1: 0.08, 0.32: 0.25}  # a size in SDs: the share of Gaussian n
 EXCESS, FINE_EXCESS = (1.1, 1.45), (1.35, 1.75)  # over those shares. The map of small pixels is rougher.
 FLATTEST, STEP_SD = 0.04, (0.7, 1.5)  # noise alone makes the means of neighbouring blocks span about 0.4 of its SD
 ONE_SIDED = (40, 70)  # the strongest direction's power over the weakest's. Streaks between the shoulders reach 30.
+FLAT_SHARE = (0.2, 0.35)  # this one rises
 SPACING = 5  # of the pixels that are sampled along a row
 
 
@@ -43,6 +44,12 @@ def _has_every_direction(noise_map: NoiseMap) -> float:
     """From 1 down to 0 if nearly all that was measured runs one way, as lines and the steps between thick slices do."""
     by_direction = noise_map.typical.sum(axis=0)
     return float(np.interp(by_direction.max() / by_direction.min(), ONE_SIDED, [1, 0]))
+
+
+def tissue_is_mostly_flat(noise_map: NoiseMap) -> float:
+    """From 1 down to 0 if little of the tissue holds noise alone. Then the pixels may be large."""
+    flatness = noise_map.flatness[noise_map.block_hu > SOFT_TISSUE_HU[0]]
+    return float(np.interp(flatness.mean(), FLAT_SHARE, [0, 1])) if len(flatness) else 1.0
 
 
 def tissue_is_flat_somewhere(noise_map: NoiseMap) -> float:

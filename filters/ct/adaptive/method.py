@@ -6,7 +6,7 @@ from ..arrays import Floats, Mask, Spacing
 from ..database import Database
 from .blur import blur
 from .bone import spare_bone
-from .confidence import confidence
+from .confidence import confidence, tissue_is_mostly_flat
 from .head import headness
 from .matches import TREES, detail_of, matched_estimate
 from .network import network_estimate
@@ -19,6 +19,7 @@ from .wiener import removable, wiener_noise
 # How many times the noise's power an estimate must have for a coefficient to be half kept. Matches follow some of the
 # noise, and a slice that is its own estimate has all of it.
 MATCHED_MARGIN, OWN_MARGIN = 2.0, 8.0
+SMALL_MATRIX = 256  # with fewer pixels a side, a slice is either a part of one or has large pixels
 
 # glibc keeps freed memory only up to twice the largest block that it has seen freed. Without this one, which is never
 # touched, every slice would fault its working arrays in afresh, and take half as long again.
@@ -35,6 +36,8 @@ def denoise(
     working_map = map_noise(working, resized(padding, grid.shape)) if grid else noise_map
     head = headness(working, working_map, working_mm, spacing is None, named_head)
     trust = min(confidence(working, working_map), confidence(hu, noise_map, is_fine=True) if grid else 1)
+    if spacing is None and min(hu.shape) < SMALL_MATRIX:
+        trust *= tissue_is_mostly_flat(noise_map)
     shares = trust * shares_removed(working_map, head, strength)
     noise = _noise_in(working, working_map, working_mm, shares, database)
     if grid:

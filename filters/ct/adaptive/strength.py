@@ -15,7 +15,7 @@ from .noise_map import DIRECTIONS, NoiseMap, by_block
 # The noise SD of a body scan. The range is wide, so that the share changes little between neighbouring slices.
 ROUTINE_HU, NOISY_HU = 9.5, 21.0
 # A head is routinely scanned with this much less noise, and its findings are faint, so it gets less of the share.
-HEAD_NOISE, HEAD_SHARE = 1 / 2.6, 0.78
+HEAD_NOISE, HEAD_SHARE = 1 / 2.6, 0.76
 # Lung is read in a wide window, where noise matters less and fine detail more. HU: the factor on the share.
 BY_TISSUE = {-980: 1.0, -930: 0.62, -600: 0.62, -300: 1.0}
 
