@@ -114,7 +114,7 @@ def plain_network(patch_hu, sigma_hu, texture, weights):
 
 
 def test_an_old_network_equals_its_plain_twin():
-    weights = dict(load_database(Path(__file__).with_name("ct_format_1") / "site.npz", "adaptive").arrays)
+    weights = dict(load_database(Path(__file__).with_name("format_1") / "site.npz", "adaptive").arrays)
     weights["offsets"] = np.random.default_rng(0).standard_normal(weights["offsets"].shape, np.float32)
     textures = network._textures(NOISE_MAP).reshape(-1, *NOISE_MAP.sigma_hu.shape)
 

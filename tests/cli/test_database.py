@@ -29,7 +29,7 @@ def test_a_built_database_is_used_by_denoise_and_makes_another_series(scans, tmp
 
 def test_an_old_network_is_labelled_as_one(tmp_path):
     write(ct(), tmp_path / "low.dcm")
-    old = ROOT / "tests/filters/ct_format_1/site.npz"
+    old = ROOT / "tests/filters/ct/format_1/site.npz"
     assert quietscan("denoise", tmp_path / "low.dcm", tmp_path / "out", "--database", old).returncode == 0
     result = pydicom.dcmread(tmp_path / "out")
     for label in (result.DerivationDescription, result.ImageComments):

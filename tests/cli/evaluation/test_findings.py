@@ -67,7 +67,7 @@ def test_a_finding_that_the_noise_hides_is_reported_and_a_visible_one_is_judged(
     ],
     ids=["static", "gated", "dynamic", "tomo"],
 )
-def test_nm_findings_are_whole_without_a_filter_and_lost_to_a_blur(run, nm_filter, tmp_path, study, names):
+def test_findings_are_whole_without_a_filter_and_lost_to_a_blur(run, nm_filter, tmp_path, study, names):
     scan = write(study, tmp_path / "a.dcm")
     (entry,) = run(scan).figures["nm"]
     assert list(kept(entry).values()) == pytest.approx([1] * names) and entry["result"]["medium"] == "pass"

@@ -1,7 +1,7 @@
 """One identity always means the same pixels: a filter's output and databases change only with its ALGORITHM_VERSION.
 
 Each recording holds simulated inputs, what the filter made of them, and the digests of its built-in databases.
-After raising a version, make its recording with `PYTHONPATH=tests python tests/pixels/test_algorithm_versions.py`.
+After raising a version, make its recording by running this file with `PYTHONPATH=tests`.
 """
 
 import itertools

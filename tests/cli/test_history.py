@@ -157,7 +157,7 @@ def test_what_was_waiting_before_there_was_a_history_has_its_row_when_it_is_deli
     write(ct(1, size=16), node.spool / "objects/ct.dcm")
     write(other(2, size=16), node.spool / "objects/ot.dcm")
     with closing(sqlite3.connect(node.spool / "spool.db")) as sql:
-        sql.executescript((ROOT / "tests/node/spool_format_1.sql").read_text())
+        sql.executescript((ROOT / "tests/daemon/spool/spool_format_1.sql").read_text())
     node.start().settle()
     found = fields(
         rows(node), "modality", "outcome", "received", "originals_delivered", "derived_delivered", "strength"

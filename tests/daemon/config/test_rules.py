@@ -84,7 +84,7 @@ def test_the_paper_method_draws_a_warning_for_ct_only():
 
 
 def test_an_adaptive_database_in_format_1_draws_a_warning():
-    databases = {"old": Path(__file__).parents[1] / "filters/ct_format_1/site.npz", "new": built_in_path("adaptive")}
+    databases = {"old": Path(__file__).parents[2] / "filters/ct/format_1/site.npz", "new": built_in_path("adaptive")}
     rules = (
         {"name": name, "match": {"StationName": name}, "filter": "lc-nlm", "database": str(path)}
         for name, path in databases.items()

@@ -17,7 +17,7 @@ from quietscan.filters.ct.phantom import simulated_chest
 from quietscan.filters.ct.sampling import site
 from quietscan.filters.ct.sampling.adaptive import simulated_adaptive_database
 
-OLD = Path(__file__).with_name("ct_format_1")
+OLD = Path(__file__).with_name("format_1")
 # Format 1, spelled out, so that no change to the code can change it too.
 FORMAT_1 = {
     "paper": {"patches": (10, 5, 5)},

@@ -1,4 +1,4 @@
-"""What the default method promises of any input. test_nm_findings.py has what it keeps."""
+"""What the default method promises of any input. test_findings.py has what it keeps."""
 
 from functools import partial
 
