@@ -135,6 +135,14 @@ groups:
           summary: "Derived images are coming back to {{ $labels.instance }} from a sender that is no destination."
           runbook: docs/runbook.md#quietscanoutputreturning
 
+      - alert: QuietscanSenderRepeating
+        # The problem lapses between a delayed copy's delivery and its return.
+        expr: max_over_time(quietscan_problem{problem="sender_repeating"}[10m]) == 1
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.sender }} keeps sending {{ $labels.instance }} the same images. If it is a destination under another name, list it in sends_from."
+          runbook: docs/runbook.md#quietscansenderrepeating
+
       - alert: QuietscanCommitmentUnanswered
         expr: quietscan_problem{problem="commitment_unanswered"} == 1
         for: 2h

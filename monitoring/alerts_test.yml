@@ -225,6 +225,19 @@ tests:
 
   - interval: 1m
     input_series:
+      - {series: 'quietscan_problem{instance="a",problem="sender_repeating",sender="ROUTER"}', values: _x10 1 stale}
+    alert_rule_test:
+      - {alertname: QuietscanSenderRepeating, eval_time: 21m, exp_alerts: []}
+      - alertname: QuietscanSenderRepeating
+        eval_time: 15m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: a, problem: sender_repeating, sender: ROUTER}
+            exp_annotations:
+              summary: "ROUTER keeps sending a the same images. If it is a destination under another name, list it in sends_from."
+              runbook: docs/runbook.md#quietscansenderrepeating
+
+  - interval: 1m
+    input_series:
       - {series: 'quietscan_problem{instance="a",problem="commitment_unanswered"}', values: 0x9 1x130}
     alert_rule_test:
       - {alertname: QuietscanCommitmentUnanswered, eval_time: 129m, exp_alerts: []}

@@ -81,7 +81,7 @@ def _workers(now: Snapshot) -> Iterator[Problem]:
         yield Problem(Kind.FILTER_STALLED, Level.CRITICAL, summary, failing.cause, failing.failing_since, listing)
     elif jobs and time.time() - min(jobs) > SLOW_S:
         summary = f"a worker has spent {age(min(jobs))} on one object{waiting}"
-        yield Problem(Kind.SLOW, Level.NOTICE, summary, "it is still computing", min(jobs))
+        yield Problem(Kind.SLOW, Level.NOTICE, summary, "it is still computing", min(jobs), subject=FILTER_QUEUE)
     if now.trends.worker_restarts > MAX_WORKER_RESTARTS:
         cause = f"{now.trends.worker_restarts} were replaced in half an hour"
         yield Problem(Kind.WORKERS_CRASHING, Level.WARNING, "workers keep dying or hanging", cause, command=_LOG)
@@ -102,8 +102,8 @@ def _delivery(now: Snapshot, destination: DestinationState) -> Iterator[Problem]
         summary = f"{name} is {destination.fault}{waiting}"
         yield Problem(Kind.DESTINATION_DOWN, level, summary, cause, since, command(now, *words), name)
     elif slowest_s > SLOW_S:
-        cause = f"it takes {duration(slowest_s)} or more over one object"
-        yield Problem(Kind.SLOW, Level.NOTICE, f"{name} is slow{waiting}", cause, contact.busy_since, party=name)
+        cause = f"it has taken {duration(slowest_s)} over one object"
+        yield Problem(Kind.SLOW, Level.NOTICE, f"{name} is slow{waiting}", cause, contact.busy_since, subject=name)
     elif contact.checked_at is None:
         yield Problem(Kind.STARTING, Level.NOTICE, f"{name} is being checked{waiting}")
 
@@ -165,8 +165,8 @@ def _queues(now: Snapshot, known: list[Problem]) -> Iterator[Problem]:
             summary = f"an image has waited {duration(queue.oldest_s)} in queue {name}"
             cause = queue.failure or "the queue is getting no shorter"
             yield Problem(Kind.QUEUE_STALLED, Level.CRITICAL, summary, cause, queue.oldest_at, listing, name)
-        elif queue.oldest_s > BACKLOG_AFTER_S and name not in explained and queue.waiting > queue.failing:
-            summary = f"queue {name} has a backlog of {counted(queue.waiting, 'image')}"
+        elif queue.oldest_s > BACKLOG_AFTER_S and name not in explained and queue.due > queue.failing:
+            summary = f"queue {name} has a backlog of {counted(queue.due, 'image')}"
             cause = f"it is draining, with about {duration(now.drains[name])} to go" if name in now.drains else ""
             yield Problem(Kind.BACKLOG, Level.NOTICE, summary, cause, queue.oldest_at, subject=name)
         if queue.failing_at and time.time() - queue.failing_at > SLOW_S and name not in explained:
@@ -193,6 +193,12 @@ def _refusals(now: Snapshot, known: list[Problem]) -> Iterator[Problem]:
 
 
 def _senders(now: Snapshot) -> Iterator[Problem]:
+    for entry in now.spool.repeating:
+        who = " at ".join(filter(None, (entry.sender, entry.address)))
+        summary = f"{who} keeps sending the same images, so the next copies of {entry.images:,} are delayed"
+        cause = "if it is a destination under another name, list it in that destination's sends_from; none is lost"
+        listing = command(now, "queue", "list", "--sender", entry.sender)
+        yield Problem(Kind.SENDER_REPEATING, Level.WARNING, summary, cause, entry.since, listing, entry.sender, who)
     for calling, (address, at) in now.unknown_returns.items():
         if time.time() - at < RETURNS_S:
             summary = f"derived images are coming back from {calling} at {address}"

@@ -1,4 +1,4 @@
-"""The Prometheus metrics. Every label takes its values from the code or the configuration, never from a peer."""
+"""The Prometheus metrics. No label's value comes from a peer, except the titles of a few repeating senders."""
 
 import platform
 import time
@@ -38,11 +38,13 @@ _SUBJECTS = {  # the label that names a problem's subject
     Kind.PAUSED: "destination",
     Kind.CATCH_UP_FAILING: "destination",
     Kind.CATCHING_UP: "destination",
+    Kind.SLOW: "queue",
     Kind.BACKLOG: "queue",
     Kind.QUEUE_STALLED: "queue",
     Kind.ITEMS_FAILING: "queue",
     Kind.ITEMS_HELD: "queue",
     Kind.REFUSING: "reason",
+    Kind.SENDER_REPEATING: "sender",
 }
 _KINDS = ("original", "derived")
 _SECONDS = (0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 15, 60, 300, 1800, 14400)
@@ -167,6 +169,7 @@ def _problems(verdict: Verdict) -> GaugeMetricFamily:
         "destination": [destination.name for destination in verdict.facts.destinations],
         "queue": [queue.name for queue in verdict.facts.spool.queues],
         "reason": REFUSALS,
+        "sender": {entry.sender for entry in verdict.facts.spool.repeating} or [""],
     }
     family = _gauge("problem", "1 while the status page shows this problem.")
     for kind in Kind:

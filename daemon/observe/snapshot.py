@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
+from ..spool.queue.overview import Repeating
 from ..spool.records import Tally
 from .contact import ContactState
 from .refusals import Refused
@@ -52,10 +53,17 @@ class QueueState:
     name: str
     waiting: int = 0
     held: int = 0
-    oldest_at: float | None = None  # of the waiting items
+    oldest_at: float | None = None  # of the waiting items, leaving out the next two kinds
+    background: int = 0  # waiting items that were fetched
+    delayed: int = 0  # and those that wait on purpose, such as repeats
     failing: int = 0  # waiting items whose last try failed
     failure: str = ""  # the reason of the oldest of them
     failing_at: float | None = None  # and when it was queued
+
+    @property
+    def due(self) -> int:
+        """The waiting items that should be going now."""
+        return max(self.waiting - self.background - self.delayed, 0)
 
     @property
     def oldest_s(self) -> float:
@@ -72,6 +80,7 @@ class SpoolState:
     commitment_requests: int = 0
     over_their_share: tuple[str, ...] = ()  # destinations whose new images are refused
     queues: tuple[QueueState, ...] = ()
+    repeating: tuple[Repeating, ...] = ()  # the senders with the most images first
 
     def queue(self, name: str) -> QueueState:
         return next((queue for queue in self.queues if queue.name == name), QueueState(name))
@@ -144,5 +153,6 @@ def queue_states(
     for name in dict.fromkeys([*configured, *(tally.queue for tally in tallies)]):
         waiting, held = found.get((name, "waiting")), found.get((name, "held"))
         counts = waiting.count if waiting else 0, held.count if held else 0
-        states.append(QueueState(name, *counts, waiting.oldest_at if waiting else None, *failures.get(name, ())))
+        kinds = (waiting.oldest_at, waiting.background, waiting.delayed) if waiting else (None, 0, 0)
+        states.append(QueueState(name, *counts, *kinds, *failures.get(name, ())))
     return tuple(states)

@@ -12,6 +12,7 @@ from ..spool.spool import Spool
 from .snapshot import SpoolState, queue_states
 
 PATIENCE_S = 5
+_MAX_REPEATING = 10  # their titles are metric labels
 _Answer = TypeVar("_Answer")
 
 
@@ -62,12 +63,15 @@ class SpoolWatch:
         spool = self._spool
         if self._identify_database() != self._database_id:  # what we commit now, the next start would not find
             raise SpoolFault("spool.db has been replaced under the running node; restart it")
+        states = queue_states(queues, spool.overview.tallies(), spool.overview.failing())
+        repeating = spool.overview.repeating() if any(queue.delayed for queue in states) else []
         return SpoolState(
             free_bytes=spool.files.free_bytes(),
             reserve_bytes=spool.files.reserve_bytes(min_free_mb),
             commitment_requests=spool.commitments.open_requests(),
             over_their_share=self._over_their_share(),
-            queues=queue_states(queues, spool.overview.tallies(), spool.overview.failing()),
+            queues=states,
+            repeating=tuple(sorted(repeating, key=lambda entry: -entry.images)[:_MAX_REPEATING]),
         )
 
     def _write(self, doubt_database: bool) -> None:

@@ -59,7 +59,7 @@ class Backlogs:
         seen, drains = {}, {}
         for queue in queues:
             if queue.oldest_s > BACKLOG_AFTER_S:
-                latest = _Length(now, queue.waiting)
+                latest = _Length(now, queue.due)
                 first, low = self._seen.get(queue.name, (latest, latest))
                 if queue.name in blocked:
                     first = low = latest

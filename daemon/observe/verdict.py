@@ -36,6 +36,7 @@ class Kind(StrEnum):
     ITEMS_HELD = "items_held"
     REFUSING = "refusing"
     OUTPUT_RETURNING = "output_returning"
+    SENDER_REPEATING = "sender_repeating"
     CATCH_UP_FAILING = "catch_up_failing"
     BAD_CONFIG = "bad_config"
     ERRORS = "errors"
@@ -56,7 +57,7 @@ class Problem:
     cause: str = ""
     since: float | None = None  # None leaves it to the monitor, which knows when it first saw the problem
     command: str = ""  # what to type next
-    subject: str = ""  # a destination, a queue or a reason for refusing: never a peer's own text
+    subject: str = ""  # a metric label: a destination, a queue, a reason for refusing, or a repeating sender
     party: str = ""  # tells apart problems of one kind and subject; it is no label, so it may be a sender's title
 
     @property

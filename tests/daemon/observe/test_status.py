@@ -72,7 +72,12 @@ def troubled(tmp_path_factory):
     node = stand.node(
         destinations=destinations,
         senders=[{"ae_title": "*CT1*", "address": HOST}],
-        rules=[CT_RULE | busy, NM_RULE | busy, {"name": "rest", "match": {}, "to": "fussy one"}],
+        rules=[
+            {"name": "loop", "match": {"CallingAETitle": "LOOPY*"}, "to": "idle"},
+            CT_RULE | busy,
+            NM_RULE | busy,
+            {"name": "rest", "match": {}, "to": "fussy one"},
+        ],
     )
     try:
         node.start().ready()
@@ -81,6 +86,9 @@ def troubled(tmp_path_factory):
         for image in [*ct_series(6, "Zzyzx follow-up", **PATIENT), tomo(**PATIENT), leaky, *versions]:
             send(node, [image], calling="<b>CT1</b>")
             until(lambda: not node.metric("queue_length", queue="fussy one", state="waiting"))
+        for _ in range(12):
+            send(node, [other(3)], calling="LOOPY-CT1")
+            until(lambda: not [item for item in node.items(queue="idle") if not item.delay])
         with pytest.raises(DimseError):
             Scanner(node, calling="CT9")
         until(lambda: node.metric("problem", problem="destination_down", destination="hung"))
@@ -99,7 +107,8 @@ def troubled(tmp_path_factory):
         ("destination_down", {"destination": "cloud"}, r"cloud is down\n.*500"),
         ("commitment_failing", {"destination": "forgetful"}, r"forgetful has not committed 14 images\n.*0110"),
         ("refusing", {"reason": "unknown_sender"}, r"CT9 at 127.0.0.1 was refused once\n.*no entry in senders"),
-        ("slow", {}, r"slow is slow, with \d+ images waiting\n.*takes [67] s"),
+        ("slow", {"queue": "slow"}, r"slow is slow, with \d+ images waiting\n.*taken [67] s"),
+        ("sender_repeating", {"sender": "LOOPY-CT1"}, r"LOOPY-CT1 at 127.0.0.1 keeps sending .*\n.*sends_from"),
         ("items_held", {"queue": "fussy one"}, r"3 items held in queue fussy one\n"),
         ("paused", {"destination": "resting"}, r"resting is paused, with 14 images waiting\n"),
     ],
@@ -161,7 +170,7 @@ def test_a_phone_shows_everything_and_keeps_its_place_and_a_wall_shows_the_state
 def test_held_items_are_grouped_with_a_command_that_works_and_superseded_ones_are_marked(troubled, browser):
     articles = "[...document.querySelectorAll('article')].map(article => article.innerText)"
     current, superseded = browser.show(troubled).value(articles)
-    assert current.startswith("2 items in queue fussy one: refused") and "superseded" not in current
+    assert current.startswith("2 items in queue fussy one: refused series #") and "superseded" not in current
     assert superseded.startswith("1 item in queue fussy one: refused superseded")
     retry = quietscan(*shlex.split(current.splitlines()[-1])[1:])
     assert retry.stdout.startswith("2 items will be tried again") and " queue drop " in superseded.splitlines()[-1]

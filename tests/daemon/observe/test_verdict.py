@@ -3,10 +3,13 @@
 import html
 import json
 import re
+import shlex
+import threading
 import time
 
-from rig.catalogue import ct, other
-from rig.processes import until
+from rig.archive import Archive, accepting
+from rig.catalogue import ct, ct_series, other
+from rig.processes import quietscan, until
 from rig.scripted import Scanner, send
 from rig.tuned import TunedNode
 
@@ -34,7 +37,7 @@ def test_problems_keep_their_dates_across_reloads_and_restarts_and_every_exit_is
     assert dates() == first and re.search(r"Reloaded at .*\s.*destinations.down.timeout_s: \d+ to 20", node.get("/")[1])
     assert node.stop() == 0
     node.start()
-    assert dates() == first and node.metric("unclean_start") == 0 and re.search(r"Up for \d+ s", node.get("/")[1])
+    assert dates() == first and node.metric("unclean_start") == 0 and re.search(r"· up \d+ s", node.get("/")[1])
     assert node.metric("problem", problem="node_crashing") == 0
     node.kill()
     node.start()
@@ -57,4 +60,33 @@ def test_an_image_refused_for_want_of_room_stays_a_problem_until_that_image_gets
     assert summary.startswith("SCANNER at 127.0.0.1 was refused 2 times") and "yet to send 1 image again" in rest
     assert node.metric("verdict") == 2 and node.metric("problem", problem="refusing", reason="disk_full") == 1
     send(node, [ct(2)])
+    until(lambda: node.metric("verdict") == 0)
+
+
+def test_an_archive_that_answers_but_does_not_store_fails_check_and_the_pages_command_ends_its_retry_after(stand):
+    archive = stand.keep(Archive(lambda dataset: (503, b"", ("Retry-After", "600"))))
+    node = stand.node(destinations={"cloud": {"url": archive.url}}, rules=[]).start()
+    send(node, [other()])
+    words = until(lambda: banner(node).get("cloud is not storing, with 1 image waiting"))
+    assert "HTTP 503" in words and "asked us to wait another" in words and node.metric("verdict") == 3
+    done = node.run("check")
+    assert done.returncode == 1 and re.search("^cloud .*: STORES FAIL.*HTTP 503", done.stdout, re.M)
+    archive.answer = accepting
+    assert quietscan(*shlex.split(re.search("<code>quietscan(.*)</code>", words)[1])).returncode == 0
+    until(lambda: node.metric("verdict") == 0)
+
+
+def test_a_backlog_that_drains_after_an_outage_is_a_notice_and_no_new_alarm(stand):
+    is_full, turns = threading.Event(), threading.Semaphore(3)
+    pacs = stand.pacs(lambda event: 0xA700 if is_full.is_set() else 0 * turns.acquire(timeout=30)).start()
+    waits = {"observe.health.STALLED_AFTER_S": 1, "observe.health.SLOW_S": 1, "observe.trends.BACKLOG_AFTER_S": 0.1}
+    is_full.set()
+    node = stand.add(TunedNode, pacs, constants=waits | {"observe.health.BACKLOG_AFTER_S": 0.1}, rules=[]).start()
+    send(node.ready(), ct_series(8, size=8))
+    until(lambda: "pacs is not storing, with 8 images waiting" in banner(node))
+    until(lambda: node.metric("problem", problem="queue_stalled"))
+    is_full.clear()
+    words = until(lambda: banner(node).get("queue pacs has a backlog of 5 images"))
+    assert "it is draining, with about" in words and node.metric("verdict") == 1
+    turns.release(5)
     until(lambda: node.metric("verdict") == 0)
