@@ -118,6 +118,7 @@ class Monitor(Stage):
         watched, metrics = self._watched, self.shared.metrics
         spare_bytes = spool.free_bytes - spool.reserve_bytes
         workers = list(map(self._worker, watched.processors))
+        needed = {processor: since for processor in watched.processors if (since := processor.needed_since)}
         destinations = [self._destination(name, stage, spool) for name, stage in watched.deliveries.items()]
         blocked = {entry.name for entry in destinations if entry.paused or entry.fault}
         blocked |= {
@@ -129,7 +130,9 @@ class Monitor(Stage):
             config_path=watched.config_path,
             run=watched.run,
             is_stopping=watched.is_stopping,
-            has_been_warm=all(processor.has_been_warm for processor in watched.processors),
+            has_started=all(processor.has_started for processor in watched.processors),
+            needs_workers=bool(needed),
+            warming_since=min((since for one, since in needed.items() if not one.has_been_warm), default=None),
             stuck_stages=watched.stuck_stages(),
             reload=watched.reload,
             associations=watched.listener.open_associations,

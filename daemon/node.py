@@ -23,6 +23,7 @@ from .observe.runs import Runs
 from .observe.snapshot import Reload
 from .observe.web import WebServer
 from .process.stage import Processor
+from .process.standby import Standby
 from .process.worker import default_workers
 from .receive.listener import Listener, listen_on
 from .spool.records import FILTER_QUEUE
@@ -54,7 +55,8 @@ class Node:
             config_path and config_path.absolute(), self._listener, self._processors, scp, self.stuck_stages, self._runs
         )
         self.monitor = monitor = Monitor(shared, self._watched)
-        self._fixed: list[Stage] = [*self._processors, scp, self._housekeeper, self._listener, Control(shared), monitor]
+        self._fixed: list[Stage] = [*self._processors, Standby(self._processors, shared), scp, self._housekeeper]
+        self._fixed += [self._listener, Control(shared), monitor]
         self._outgoing: dict[str, tuple[DeliveryStage, *tuple[Stage, ...]]] = {}
         self._web = WebServer(listen_on(config.metrics.host, config.metrics.port, "metrics"), monitor.endpoints)
 
@@ -69,7 +71,7 @@ class Node:
 
     @property
     def is_warm(self) -> bool:
-        return all(processor.has_been_warm for processor in self._processors)
+        return all(processor.has_started for processor in self._processors)
 
     def stuck_stages(self) -> list[str]:
         return [stage.name for stage in self._stages() if not stage.is_healthy and not stage.stopping.is_set()]

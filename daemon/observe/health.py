@@ -68,15 +68,15 @@ def _workers(now: Snapshot) -> Iterator[Problem]:
     failing = next((worker.contact for worker in now.workers if worker.contact.cause), None)
     frozen = [worker.contact.busy_since or 0 for worker in now.workers if worker.is_frozen]
     jobs = [began for worker in now.workers if (began := worker.contact.busy_since)]
-    if not now.has_been_warm and not failing and time.time() - now.run.started_at < WARM_UP_S:
-        yield Problem(Kind.STARTING, Level.NOTICE, f"the workers are warming up{waiting}", since=now.run.started_at)
-    elif not now.warm_workers:
+    if now.warming_since and not failing and time.time() - now.warming_since < WARM_UP_S:
+        yield Problem(Kind.STARTING, Level.NOTICE, f"the workers are warming up{waiting}", since=now.warming_since)
+    elif now.needs_workers and not now.warm_workers:
         cause, since = (failing.cause, failing.failing_since) if failing else ("none is warm yet", None)
         yield Problem(Kind.WORKERS_MISSING, Level.CRITICAL, f"no worker is running{waiting}", cause, since, _LOG)
     elif frozen:
         cause = "it uses no CPU, and will be replaced after limits.filter_timeout_s"
         yield Problem(Kind.FILTER_STALLED, Level.CRITICAL, f"a worker is frozen{waiting}", cause, min(frozen))
-    elif failing and (waiting or not now.has_been_warm):
+    elif failing and (waiting or now.warming_since):
         summary, listing = f"filtering is failing{waiting}", command(now, "queue", "list", "--queue", FILTER_QUEUE)
         yield Problem(Kind.FILTER_STALLED, Level.CRITICAL, summary, failing.cause, failing.failing_since, listing)
     elif jobs and time.time() - min(jobs) > SLOW_S:
@@ -158,7 +158,7 @@ def _queues(now: Snapshot, known: list[Problem]) -> Iterator[Problem]:
     explained |= {commitment_queue(entry.subject) for entry in known if entry.kind == Kind.COMMITMENT_FAILING}
     explained |= {FILTER_QUEUE for entry in known if entry.kind in (Kind.FILTER_STALLED, Kind.WORKERS_MISSING)}
     untried = {entry.name for entry in now.destinations if entry.delivery.checked_at is None and not entry.fault}
-    untried |= set() if now.has_been_warm or FILTER_QUEUE in explained else {FILTER_QUEUE}
+    untried |= {FILTER_QUEUE} - explained if now.warming_since or not now.needs_workers else set()
     for queue in now.spool.queues:
         name, listing = queue.name, command(now, "queue", "list", "--queue", queue.name)
         if queue.oldest_s > STALLED_AFTER_S and name not in {*paused, *untried, *now.drains}:

@@ -116,7 +116,9 @@ class Snapshot:
     config_path: Path | None
     run: Run
     is_stopping: bool
-    has_been_warm: bool
+    has_started: bool  # the workers have been warm, or none was needed
+    needs_workers: bool
+    warming_since: float | None  # while any worker has yet to be warm for the first time
     stuck_stages: list[str]
     reload: Reload | None  # the latest
     associations: int
@@ -139,7 +141,8 @@ class Snapshot:
             return "the node is stopping"
         if self.spool.fault:
             return self.spool.fault
-        if not self.has_been_warm or not self.warm_workers:
+        is_first_start = self.warming_since and not any(worker.contact.cause for worker in self.workers)
+        if not self.has_started or (self.needs_workers and not self.warm_workers and not is_first_start):
             return "the workers are warming up"
         return "the spool's disk is nearly full" if self.spool.free_bytes < self.spool.reserve_bytes else ""
 

@@ -16,16 +16,22 @@ MAX_ATTEMPTS = 3
 _SHARE_OF_RESERVE = 0.25  # derived images may use the rest; this much stays free for the database
 _NO_ROOM = "there is no room in the spool for a derived image"
 _AWAIT_ROOM_S = 5
+_LONG_JOB_S = 1
 
 
 class Processor(Stage):
+    """Its worker starts once a rule or a waiting item needs a filter, and then stays."""
+
     def __init__(self, number: int, shared: Shared) -> None:
         super().__init__(f"filter-{number}", shared)
+        self.needed_since: float | None = None
         self.has_been_warm = False
+        self.has_started = False  # it has been warm, or has found that no worker is needed
         self.contact = Contact()
         self._worker = Worker()
         self._release_at, self._should_pause = 0.0, False
         self._warm = False
+        self._job_bytes = 0
 
     @property
     def is_warm(self) -> bool:
@@ -35,6 +41,12 @@ class Processor(Stage):
     def worker_pid(self) -> int | None:
         return self._worker.pid
 
+    @property
+    def long_job_bytes(self) -> int:
+        """The decoded size of the object in hand, once the worker has been a while on it. Else zero."""
+        began = self.contact.state.busy_since
+        return self._job_bytes if began and time.time() - began > _LONG_JOB_S else 0
+
     def stop(self) -> None:
         super().stop()
         self._worker.kill()
@@ -43,13 +55,18 @@ class Processor(Stage):
         self._worker.close()
 
     def step(self) -> None:
-        if not self.is_warm:
-            self._warm_up()
-            return
         queues = self.shared.spool.queues
         if time.monotonic() > self._release_at:
-            queues.release_held(FILTER_QUEUE, Cause.NO_ROOM, self._room_bytes())
             self._release_at = time.monotonic() + _AWAIT_ROOM_S
+            queues.release_held(FILTER_QUEUE, Cause.NO_ROOM, self._room_bytes())
+        if not (self.needed_since or self._is_needed()):
+            self.has_started = True
+            self.stopping.wait(POLL_S)
+            return
+        if not self.is_warm:
+            self.needed_since = self.needed_since or time.time()
+            self._warm_up()
+            return
         with queues.claim(FILTER_QUEUE, POLL_S) as item:
             if item and self.is_warm:
                 self._process(item)
@@ -58,6 +75,10 @@ class Processor(Stage):
             self.stopping.wait(POLL_S)
         elif not item and self.contact.state.cause and not queues.has_waiting(FILTER_QUEUE):
             self.contact.succeeded()  # the item that failed has been held, dropped or done by another worker
+
+    def _is_needed(self) -> bool:
+        has_filter = any(rule.settings for rule in self.shared.config.rules)
+        return has_filter or self.shared.spool.queues.has_work(FILTER_QUEUE)
 
     def _room_bytes(self) -> float:
         return self.shared.spare_bytes(_SHARE_OF_RESERVE)
@@ -75,7 +96,7 @@ class Processor(Stage):
                 self.contact.failed(f"a worker cannot start: {error}")
                 self.stopping.wait(5 if isinstance(error, JobFailed) else 0.5)
         else:
-            self._warm = self.has_been_warm = True
+            self._warm = self.has_been_warm = self.has_started = True
             self.contact.succeeded()
 
     def _process(self, item: Item) -> None:
@@ -102,6 +123,7 @@ class Processor(Stage):
         settings = spool.pins.for_worker(item.filtering.settings)
         timeout_s = job_timeout_s(item.stored.decoded_bytes, shared.config.limits.filter_timeout_s)
         started, target, kept = time.monotonic(), spool.files.new(), False
+        self._job_bytes = item.stored.decoded_bytes
         try:
             with self.waiting_on_another(), self.contact.attempt():
                 result = self._worker.denoise(spool.files.path(item.stored.file), target, settings, timeout_s)
