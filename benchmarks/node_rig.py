@@ -12,8 +12,10 @@ from pydicom.uid import generate_uid
 
 sys.path.append(str(Path(__file__).resolve().parent.parent / "tests"))
 
+from rig.node import Node
 from rig.stand import Stand
 
+Node.spawned = True
 DATA = Path("../shared/data")
 
 

@@ -52,7 +52,7 @@ def test_success_is_sent_only_after_the_file_its_name_and_its_row_are_synced(sta
 
 
 def test_a_worker_that_is_stuck_dies_with_the_node(stand):
-    node = stand.node(stand.pacs()).start().ready()
+    node = stand.node(stand.pacs(), spawned=True).start().ready()
     (worker,) = node.workers()
     worker.send_signal(signal.SIGSTOP)
     node.kill()

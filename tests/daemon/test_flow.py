@@ -23,7 +23,7 @@ from rig.tuned import TunedNode
 def test_a_real_series_and_spect_arrive_with_one_derived_series_each(stand, kind):
     series, spect = shared("data/ct/series"), shared("data/nm/counts/tomo_cardiac.dcm")
     pacs = getattr(stand, kind)().start()
-    node = stand.node(pacs, workers=2).start().ready()
+    node = stand.node(pacs, workers=2, spawned=True).start().ready()
     storescu(node, series, spect)
     assert node.settle(120) == []
     sent = {dataset.SOPInstanceUID: dataset for dataset in map(pydicom.dcmread, [*series.iterdir(), spect])}

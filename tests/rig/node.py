@@ -2,8 +2,10 @@
 
 import http.client
 import json
+import os
 import signal
 from contextlib import closing
+from pathlib import Path
 
 import psutil
 import yaml
@@ -11,6 +13,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from quietscan.daemon.spool.records import Selection
 from quietscan.daemon.spool.spool import Spool
+from rig.forks import Forked
 from rig.processes import HOST, QUIETSCAN, Server, free_port, quietscan, until
 
 CT_RULE = {"name": "ct", "match": {"Modality": "CT"}, "filter": "lc-nlm"}
@@ -29,10 +32,13 @@ def fetch(port, path, method="GET", body=None, headers=None):
 
 
 class Node(Server):
-    ae_title = "QUIETSCAN"
+    """It is forked, unless it is `spawned` or another program runs it."""
 
-    def __init__(self, folder, pacs=None, listen=None, **settings):
+    ae_title, prelude, spawned = "QUIETSCAN", "", False
+
+    def __init__(self, folder, pacs=None, listen=None, spawned=False, **settings):
         super().__init__(folder)
+        self.spawned |= spawned
         self.web_port, self.config_path = free_port(), folder / "config.yaml"
         self.config = {
             "listen": {"port": self.port, **(listen or {})},
@@ -61,6 +67,12 @@ class Node(Server):
 
     def command(self):
         return [QUIETSCAN, "run", "--config", self.config_path]
+
+    def begin(self, command, environment, log):
+        if self.spawned or command[0] != QUIETSCAN:
+            return super().begin(command, environment, log)
+        with Path(os.devnull).open() as nothing:
+            return Forked(command[1:], (nothing, log, log), environment, prelude=self.prelude)
 
     def is_up(self):
         return self.get("/healthz")[0] == 200

@@ -5,8 +5,12 @@ import os
 import socket
 import subprocess
 import sys
+import tempfile
 import time
+from contextlib import ExitStack
 from pathlib import Path
+
+from rig.forks import Forked
 
 HOST = "127.0.0.1"
 QUIETSCAN = str(Path(sys.executable).with_name("quietscan"))
@@ -39,8 +43,20 @@ def is_listening(port):
         return probe.connect_ex((HOST, port)) == 0
 
 
-def quietscan(*arguments, **options):
-    return subprocess.run([QUIETSCAN, *map(str, arguments)], capture_output=True, text=True, timeout=300, **options)
+def quietscan(*arguments, spawned=False, input="", **options):
+    """Run a command, which is forked unless `spawned`. The options are `cwd` and `env`."""
+    command = [QUIETSCAN, *map(str, arguments)]
+    if spawned:
+        return subprocess.run(command, input=input, capture_output=True, text=True, timeout=300, **options)
+    with ExitStack() as stack:
+        streams = [stack.enter_context(tempfile.TemporaryFile("w+")) for _ in range(3)]
+        os.pwrite(streams[0].fileno(), input.encode(), 0)
+        process = Forked(arguments, streams, **options)
+        stack.callback(process.kill)
+        process.wait(300)
+        for stream in streams:
+            stream.seek(0)
+        return subprocess.CompletedProcess(command, process.returncode, streams[1].read(), streams[2].read())
 
 
 class Server:
@@ -59,8 +75,10 @@ class Server:
 
     def launch(self):
         with (self.folder / "log").open("ab") as log:
-            command, environment = list(map(str, self.command())), os.environ | self.environment
-            self.process = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=log, stderr=log, env=environment)
+            self.process = self.begin(list(map(str, self.command())), os.environ | self.environment, log)
+
+    def begin(self, command, environment, log):
+        return subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=log, stderr=log, env=environment)
 
     def start(self):
         self.launch()

@@ -1,8 +1,17 @@
 """A node with one of its built-in waits changed, for a test that would otherwise race it or sit it out."""
 
-import sys
-
 from rig.node import Node
+
+# Every module is loaded by then, so a constant is changed in those that have imported it too.
+_TUNE = """
+import sys
+for name, value in {!r}.items():
+    home, _, constant = name.rpartition(".")
+    old = getattr(sys.modules["quietscan.daemon." + home], constant)
+    for module in [module for key, module in sys.modules.items() if key.startswith("quietscan.daemon.")]:
+        if vars(module).get(constant) is old:
+            setattr(module, constant, value)
+"""
 
 
 class TunedNode(Node):
@@ -12,12 +21,4 @@ class TunedNode(Node):
         `patch` is code that runs in the node's process before it starts.
         """
         super().__init__(*arguments, **settings)
-        self.constants, self.patch = constants, patch
-
-    def command(self):
-        lines = ["import sys", "from quietscan.cli.main import main"]
-        for name, value in self.constants.items():
-            module, _, constant = name.rpartition(".")
-            lines += [f"import quietscan.daemon.{module} as module", f"assert module.{constant}"]
-            lines += [f"module.{constant} = {value!r}"]
-        return [sys.executable, "-c", "\n".join([*lines, self.patch, "sys.exit(main())"]), *super().command()[1:]]
+        self.prelude = _TUNE.format(constants) + patch
