@@ -156,6 +156,7 @@ def queue_states(
     for name in dict.fromkeys([*configured, *(tally.queue for tally in tallies)]):
         waiting, held = found.get((name, "waiting")), found.get((name, "held"))
         counts = waiting.count if waiting else 0, held.count if held else 0
-        kinds = (waiting.oldest_at, waiting.background, waiting.delayed) if waiting else (None, 0, 0)
-        states.append(QueueState(name, *counts, *kinds, *failures.get(name, ())))
+        oldest_at = waiting.oldest_at if waiting else None
+        background, delayed = (waiting.background, waiting.delayed) if waiting else (0, 0)
+        states.append(QueueState(name, *counts, oldest_at, background, delayed, *failures.get(name, ())))
     return tuple(states)

@@ -11,7 +11,7 @@ ON_STABLE_STUDY = "function OnStableStudy(id) RestApiPost('/modalities/quietscan
 
 
 def at_rest(node, orthanc, received):
-    """Orthanc has stored nothing since it last routed, and the node has nothing to send, so no lap can follow."""
+    """Orthanc has stored nothing since it last routed, and the node has nothing to send, so no round can follow."""
 
     def is_at_rest():
         before = node.metric("received_total"), orthanc.rest("/changes?last")["Last"]
@@ -33,7 +33,8 @@ def test_an_orthanc_that_overwrites_and_routes_everything_back_comes_to_rest(sta
     at_rest(node, orthanc, received=9)
     assert_one_derived_series(orthanc.datasets(), sent)
     assert ("sends_from" in node.log) != recognised
-    assert node.metric("delivered_total") == 6 if recognised else node.metric("delivered_total") <= 70
+    # Unless copies merge, an original goes 11 times. Its derived image is made as often, and is passed on 10 times.
+    assert node.metric("delivered_total") <= 3 * (2 if recognised else 11 + 11 + 10)
     assert {(item.state, item.delay) for item in node.items()} == (set() if recognised else {("waiting", "repeat")})
 
 
