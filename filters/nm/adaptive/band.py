@@ -14,8 +14,8 @@ from .spectra import gaussian, inverse, transform
 
 # A site chooses fine pixels for a small organ close to the collimator, where the camera's resolution is at its best.
 _PIXEL_MM, _FINDING_MM = (1.6, 2.2), (5.0, 10.0)
-_NARROWEST_FWHM, _WIDEST_FWHM = 1.4, 4.6  # in pixels
-_FINDINGS_ACROSS_A_FIELD = 56  # of a large camera, without zoom
+_NARROWEST_FWHM, _WIDEST_FWHM = 1.4, 4.7  # in pixels
+_FINDINGS_ACROSS_A_FIELD = 55  # of a large camera, without zoom
 # In pixels. A camera's image is seldom sharper, so this band is safe however frames are combined or reconstructed.
 GENTLE_FWHM = 1.8
 _DOUBLINGS = 3

@@ -6,7 +6,7 @@ from scipy import fft
 from ..acquisition import Acquisition, Dynamic, Gated, Spect, Unordered
 from ..frames import Floats, Singles
 from . import planar
-from .band import GENTLE_FWHM
+from .band import GENTLE_FWHM, Band
 from .blocks import SIDE
 from .conservation import keep_positive, keep_regions
 from .field import field_of_view
@@ -15,8 +15,11 @@ from .smoothing import MARGIN
 from .spect import filter_views
 from .strength import Tuning
 
-_SUMMED_GATES = 0.7  # of the smallest finding's width: the sum has the counts to show finer ones than a gate
-_GATED_VIEWS = 1.9  # the same, in one gate of a SPECT
+# The width of the band's spot, as a multiple of what it is in a planar image.
+_SUMMED_GATES = 0.7  # the sum has the counts to show finer findings than a gate
+_VIEWS = 2.2  # the search in the reconstruction keeps the rest
+_GATED_VIEWS = 1.95  # only the sum of the gates is searched
+_NARROWEST_IN_VIEWS = 2.0  # pixels: coarser views need no wider band, since the search works as well in them
 
 
 def filter_stack(counts: Floats, acquisition: Acquisition | None, fwhm: float, tuning: Tuning) -> Floats:
@@ -60,21 +63,23 @@ def _padded(length: int) -> int:
 def _estimate(
     counts: Singles, live: Singles, width: int, acquisition: Acquisition | None, fwhm: float, tuning: Tuning
 ) -> Singles:
+    spot = tuning.widening * fwhm
     if isinstance(acquisition, Spect):
         orbit = Orbit(np.asarray(acquisition.angles_deg, np.float64), width)
         gates = counts.reshape(-1, len(orbit.angles_deg), *live.shape)
-        summed = filter_views(gates.sum(axis=0), live, orbit, fwhm, tuning)
+        band = Band(_VIEWS * tuning.widening * max(fwhm, _NARROWEST_IN_VIEWS), tuning.spect_floor)
+        summed = filter_views(gates.sum(axis=0), live, orbit, band, fwhm)
         if len(gates) == 1:
             return summed
-        estimates = np.empty_like(gates)
+        estimates, band = np.empty_like(gates), Band(_GATED_VIEWS * spot, tuning.frame_floor)
         for view, view_sum in enumerate(summed):
-            estimates[:, view] = planar.filter_gates(gates[:, view], view_sum, live, _GATED_VIEWS * fwhm, tuning)
+            estimates[:, view] = planar.filter_gates(gates[:, view], view_sum, live, band)
         return estimates.reshape(counts.shape)
     if isinstance(acquisition, Gated):
-        summed = planar.filter_image(counts.sum(axis=0), live, _SUMMED_GATES * fwhm, tuning)
-        return planar.filter_gates(counts, summed, live, fwhm, tuning)
+        summed = planar.filter_image(counts.sum(axis=0), live, Band(_SUMMED_GATES * spot, tuning.image_floor))
+        return planar.filter_gates(counts, summed, live, Band(spot, tuning.frame_floor))
     if isinstance(acquisition, Dynamic):
-        return planar.filter_dynamic(counts, live, fwhm, tuning)
-    if acquisition is not None or len(counts) > 1:
-        fwhm = min(fwhm, GENTLE_FWHM)
-    return np.stack([planar.filter_image(frame, live, fwhm, tuning) for frame in counts])
+        return planar.filter_dynamic(counts, live, Band(spot, tuning.frame_floor))
+    if isinstance(acquisition, Unordered) or len(counts) > 1:
+        spot = tuning.widening * min(fwhm, GENTLE_FWHM)
+    return np.stack([planar.filter_image(frame, live, Band(spot, tuning.image_floor)) for frame in counts])

@@ -13,17 +13,18 @@ from .lesions import centred, lost_masks
 from .orbit import Orbit, sinogram
 from .planar import with_findings
 from .prediction import predict
-from .strength import Tuning
 
-_BAND = 2.2  # its width, as a multiple of the smallest finding's
 _FIT_ITERATIONS = 3
 
 
-def filter_views(views: Singles, live: Singles, orbit: Orbit, fwhm: float, tuning: Tuning) -> Singles:
-    """Views are predicted one by one, since mixing neighbouring views turns noise into rings."""
+def filter_views(views: Singles, live: Singles, orbit: Orbit, band: Band, fwhm: float) -> Singles:
+    """Lesions `fwhm` pixels wide and wider are searched for.
+
+    Views are predicted one by one, since mixing neighbouring views turns noise into rings.
+    """
     estimates = np.stack([predict(view, live, 1) for view in views])
     orbit = centred(views, estimates, orbit)
-    masks, band = lost_masks(views, estimates, orbit, fwhm), Band(tuning.widening * _BAND * fwhm, tuning.spect_floor)
+    masks = lost_masks(views, estimates, orbit, fwhm)
     for view, estimate in zip(views, estimates, strict=True):
         estimate[:] = with_findings(estimate, view, live, band)
     _restore(views, estimates, live, masks, orbit)

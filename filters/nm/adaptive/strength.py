@@ -6,15 +6,15 @@ Strength = Literal["low", "medium", "high"]
 
 
 class Tuning(NamedTuple):
-    # The model takes the noise's variance to be this many times what it is. Below 1, it keeps more faint structure.
-    noise_factor: float
-    widening: float  # multiplies the width of the smallest finding that is protected
-    floor: float  # the share that is returned of whatever else was removed
-    spect_floor: float  # higher, since a reconstruction amplifies the finest detail
+    widening: float  # the width of the band's spot, as a multiple of the smallest finding's
+    # Of what is removed above the band, these shares are returned.
+    image_floor: float
+    frame_floor: float  # lower: in a short frame or a gate, single counts would show as specks
+    spect_floor: float  # higher, since a SPECT's band is narrow
 
 
 TUNINGS: dict[Strength, Tuning] = {
-    "low": Tuning(0.4, 1.08, 0.4, 0.6),
-    "medium": Tuning(0.4, 1.08, 0.08, 0.35),
-    "high": Tuning(1.0, 1.3, 0.0, 0.2),
+    "low": Tuning(1.05, 0.4, 0.35, 0.6),
+    "medium": Tuning(1.05, 0.08, 0.0, 0.35),
+    "high": Tuning(1.3, 0.08, 0.0, 0.2),
 }
