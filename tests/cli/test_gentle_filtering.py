@@ -5,6 +5,7 @@ from typer.testing import CliRunner
 
 from quietscan.cli.main import program
 from rig.catalogue import tomo, write
+from rig.scripted import send
 
 WHY = "filtered gently, because Collimator Type is not PARA"
 
@@ -13,7 +14,7 @@ def invoke(*arguments):
     return CliRunner().invoke(program(arguments[0]), list(map(str, arguments))).output
 
 
-def test_check_denoise_and_the_image_all_say_why(stand, tmp_path):
+def test_check_denoise_the_history_and_the_image_all_say_why(stand, tmp_path):
     fan_beam, folder = tomo(views=12, size=16), tmp_path / "scans"
     fan_beam.DetectorInformationSequence[0].CollimatorType = "FANB"
     folder.mkdir()
@@ -25,6 +26,9 @@ def test_check_denoise_and_the_image_all_say_why(stand, tmp_path):
     assert pydicom.dcmread(tmp_path / "out/fan.dcm").DerivationDescription.endswith(WHY)
     assert "gently" not in pydicom.dcmread(tmp_path / "out/parallel.dcm").DerivationDescription
 
-    node = stand.node(stand.pacs())
+    node = stand.node(stand.pacs().start()).start()
     said = invoke("check", "--no-echo", folder, "--config", node.config_path)
     assert WHY in said and said.count("gently") == 1
+    send(node, [fan_beam])
+    node.settle()
+    assert WHY in invoke("history", "--config", node.config_path)
