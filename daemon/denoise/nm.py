@@ -1,5 +1,6 @@
 """The adapter for AAR."""
 
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -21,13 +22,20 @@ if TYPE_CHECKING:
 
 
 def filtered_counts(
-    dataset: Dataset, counts: NDArray[Any], method: Method, strength: Strength = "medium"
+    dataset: Dataset,
+    counts: NDArray[Any],
+    method: Method,
+    strength: Strength = "medium",
+    stacks: Sequence[Stack] | None = None,
 ) -> NDArray[Any]:
-    """The whole counts that go into the derived image, for frames laid out as in `dataset`."""
+    """The whole counts that go into the derived image, for frames laid out as in `dataset`.
+
+    Give `stacks` for frames that were acquired as `dataset` says, but are laid out otherwise. They must cover them all.
+    """
     from quietscan.filters.nm import Spect, aar, whole_counts
 
     frames, maximum, pixel_mm = np.empty_like(counts), stored_range(dataset)[1], pixel_spacing_mm(dataset)
-    for stack in read_layout(dataset):
+    for stack in stacks or read_layout(dataset):
         acquisition = _acquisition(dataset, stack)
         is_spect = isinstance(acquisition, Spect)
         filtered = aar(
