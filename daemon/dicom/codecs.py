@@ -19,12 +19,12 @@ from pydicom import uid
 from .errors import Damaged
 from .fragments import START_OF_JPEG, START_OF_JPEG_2000, starts_frame
 from .jpeg import JPEG_LS_FRAME, Frame, Shape, from_jpeg, from_jpeg_2000, with_size_swapped
+from .lossless_jpeg import CLEARLY_SMOOTHER, roughness
 
 __all__ = ["Frame", "decode", "encode"]
 
 _DECODERS_ERRORS = (RuntimeError, ValueError, LookupError, struct.error)  # imagecodecs raises kinds of the first two
 _RLE_HEADER = struct.Struct("<16L")
-_CLEARLY_SMOOTHER = 0.8
 
 
 def decode(stream: bytes, shape: Shape, bits_allocated: int, is_rle: bool) -> Frame:
@@ -71,18 +71,11 @@ def _from_swapped(frame: Frame, stream: bytes, shape: Shape) -> Frame:
     if stream.startswith(START_OF_JPEG):
         with suppress(Damaged, *_DECODERS_ERRORS):
             readings.append(from_jpeg(with_size_swapped(stream), shape))
-    roughness = list(map(_roughness, readings))
-    best, runner_up = np.argsort(roughness).tolist()[:2]
-    if best == 0 or roughness[best] > _CLEARLY_SMOOTHER * roughness[runner_up]:
+    steps = [roughness(reading.samples, reading.precision) for reading in readings]
+    best, runner_up = np.argsort(steps).tolist()[:2]
+    if best == 0 or steps[best] > CLEARLY_SMOOTHER * steps[runner_up]:
         raise Damaged("a compressed frame is not of the size that its header gives")
     return readings[int(best)]
-
-
-def _roughness(frame: Frame) -> float:
-    """The mean step from one row to the next, modulo the range, since the samples may be signed."""
-    samples, levels = frame.samples.astype(np.int64), 1 << frame.precision
-    steps = (np.roll(samples, 1, axis=0) - samples) % levels
-    return float(np.minimum(steps, levels - steps).mean())
 
 
 def _from_rle(stream: bytes, shape: Shape, bits_allocated: int) -> Frame:

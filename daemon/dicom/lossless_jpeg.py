@@ -1,4 +1,4 @@
-"""Proving that a lossless JPEG scan (T.81 annex H) was decoded in step, and reading those of the Cornell encoder.
+"""Proving that a lossless JPEG scan (T.81 annex H) was decoded in step, and reading those of two faulty encoders.
 
 libjpeg returns an image whatever the scan holds. But the image says how many bits it takes to code, and a decoder that
 lost its way ends elsewhere than the scan does.
@@ -27,6 +27,8 @@ _PREDICTORS: dict[int, Callable[..., NDArray[np.int32]]] = {
 }
 _HALF, _LAST_CATEGORY = 1 << 15, 16
 _CATEGORIES = np.frexp(np.arange(1 << 16).astype(np.int16).astype(float))[1]  # of each difference, modulo 2 ** 16
+_HALVING_PREDICTORS = (5, 6, 7)  # modulo 2 ** 16, the others do not depend on the samples' sign
+CLEARLY_SMOOTHER = 0.8
 _SPARE_BYTES = 2  # some encoders flush more than they need, or pad to an even length with anything
 
 
@@ -87,7 +89,34 @@ def verified(samples: NDArray[Any], scan: Scan) -> NDArray[Any]:
             return theirs
     if fit == _Fit.NONE:
         raise ValueError
+    if scan.predictor in _HALVING_PREDICTORS and not scan.point_transform and samples.max() >= _HALF:
+        cuts = range(rows_in_interval, len(samples), rows_in_interval)
+        parts = zip(np.split(samples, cuts), np.split(differences, cuts), strict=True)
+        signed = np.concatenate([_predicted_as_signed(*part, scan.predictor) for part in parts])
+        if roughness(signed, scan.precision) < CLEARLY_SMOOTHER * roughness(samples, scan.precision):
+            return signed
     return samples
+
+
+def roughness(samples: NDArray[Any], precision: int) -> float:
+    """The mean step from one row to the next, modulo the range, since the samples may be signed."""
+    wide, levels = samples.astype(np.int64), 1 << precision
+    steps = (np.roll(wide, 1, axis=0) - wide) % levels
+    return float(np.minimum(steps, levels - steps).mean())
+
+
+def _predicted_as_signed(samples: NDArray[Any], differences: NDArray[np.uint16], predictor: int) -> NDArray[np.uint16]:
+    """The image as an encoder meant it that predicted from signed samples; DCMTK calls that the predictor 6 overflow.
+
+    Both readings stay in step, but the wrong one jumps by half the range wherever the samples change sign.
+    """
+    (rows, columns), steps = samples.shape, differences.ravel()
+    values = samples.astype(np.int16).astype(np.int32).ravel()  # the first row and column are the same either way
+    for diagonal in range(2, rows + columns - 1):  # each needs only the two before it
+        at = np.arange(max(1, diagonal - columns + 1), min(rows, diagonal)) * (columns - 1) + diagonal
+        predicted = _PREDICTORS[predictor](values[at - 1], values[at - columns], values[at - columns - 1])
+        values[at] = (predicted + steps[at]).astype(np.int16)
+    return values.astype(np.uint16).reshape(samples.shape)
 
 
 def _if_cornells(scan: Scan, shape: tuple[int, ...], standard_fit: _Fit) -> NDArray[np.uint16] | None:

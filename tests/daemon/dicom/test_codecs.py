@@ -217,6 +217,18 @@ def test_cornells_lossless_jpeg_is_read_rightly_or_refused():
                 decoded(lossless_jpeg(values, cornell=True, **options), values.shape)
 
 
+@pytest.mark.parametrize("predictor", [5, 6, 7])
+def test_lossless_jpeg_that_was_predicted_from_signed_samples_is_read_rightly(tmp_path, predictor):
+    hu = noisy_hu()[8:56]
+    for restart_rows in (5, 0):
+        stream = lossless_jpeg(hu, predictor, restart_rows=restart_rows)
+        assert np.array_equal(decoded(stream, hu.shape), hu.view("<u2"))
+    if predictor == 6:
+        source = write(with_streams(ct(Rows=48), uid.JPEGLossless, [stream]), tmp_path / "source.dcm")
+        subprocess.run([program("dcmdjpeg"), "+w6", source, tmp_path / "theirs.dcm"], check=True)
+        assert load(tmp_path / "theirs.dcm").PixelData == hu.tobytes()
+
+
 @pytest.mark.parametrize(("name", "options"), [("cornell", ["+wc"]), ("size_swapped", [])])
 def test_jpeg_from_the_field_is_transcoded_as_dcmtk_decodes_it(tmp_path, name, options):
     source = FIELD / f"other_images/ct_jpeg_{name}.dcm"
