@@ -81,6 +81,19 @@ class StowChannel:
         if status in (401, 403, 407, 429) or (status >= 500 and status != 501):
             raise Unreachable(status_line(status))
 
+    def probe_store(self) -> None:
+        """Raises Unreachable if a store of nothing shows that no image would be stored.
+
+        A server may well answer OPTIONS for any URL, and to anyone. It may also fail over an empty request, which
+        shows nothing.
+        """
+        try:
+            status = self._post(None).status
+        except Unavailable:
+            return
+        if status in (403, *_ABOUT_ANY_IMAGE):
+            raise Unreachable(status_line(status))
+
     def send(self, instance: OutgoingInstance) -> int:
         if self._was_refused(instance.sop_class, instance.syntax):
             self._require_other_syntax(instance)

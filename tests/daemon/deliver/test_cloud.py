@@ -120,6 +120,15 @@ def test_403_fails_the_probe_unless_only_options_is_forbidden(stand):
         channel.probe()
 
 
+@pytest.mark.parametrize("status", [302, 401, 403, 404, 500, None])
+def test_check_tries_a_store_since_a_server_may_answer_options_to_anyone(stand, status):
+    archive = stand.keep(Archive(accepting, guard=lambda request: request.command == "POST" and status))
+    done = stand.node(destinations={"cloud": {"url": archive.url}}).run("check")
+    is_barred = status not in (500, None)  # an empty request may upset a server that stores images well
+    assert done.returncode == is_barred
+    assert (f"UNAVAILABLE: HTTP {status}" if is_barred else ": answers") in done.stdout
+
+
 def test_an_xml_receipt_counts_and_googles_409_is_a_refusal(stand, image):
     archive = stand.keep(Archive(lambda dataset: (200, XML.format("00081199", dataset.SOPInstanceUID, "").encode())))
     with channel_to(archive) as channel:
