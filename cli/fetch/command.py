@@ -60,7 +60,7 @@ def fetch(
         try:
             history = stack.enter_context(closing(Spool.visit(loaded.spool.path))).history
         except SpoolError:
-            if missing:
+            if missing and loaded.spool.path.exists():  # a node that has never run lacks everything
                 raise
             history = None
         archive = stack.enter_context(closing(Archive(loaded, name, history)))

@@ -13,6 +13,7 @@ from pathlib import Path
 from quietscan.daemon.config.peers import DicomDestination
 from quietscan.daemon.config.schema import Config, SpoolSection
 from quietscan.daemon.denoise.eligibility import SkipReason
+from quietscan.daemon.denoise.table import FILTERS, filter_for
 from quietscan.daemon.dicom.header import read_header
 from quietscan.daemon.dicom.values import text
 from quietscan.daemon.fetch.control import Control
@@ -39,8 +40,10 @@ class Folder:
 
     def save(self, file: Path) -> None:
         """A file appears whole or not at all, so that an interrupted run leaves none that passes for an image."""
-        attributes = read_header(file).attributes
-        if reason := skip_reason(self._config, self._source, attributes):
+        header = read_header(file)
+        attributes, name = header.attributes, filter_for(header.attributes)
+        unfit = FILTERS[name].skip_reason(header) if name else SkipReason.OTHER_CLASS
+        if reason := unfit or skip_reason(self._config, self._source, attributes):
             self.passed_over.append(reason)
             return
         study, series, instance = (text(attributes, f"{level}InstanceUID") for level in ("Study", "Series", "SOP"))
@@ -82,5 +85,6 @@ def stand_in(config: Config, source: str) -> Iterator[Path]:
         for stage in stages:
             stage.start()
             stack.callback(stage.join)
+        for stage in stages:
             stack.callback(stage.stop)
         yield root

@@ -2,6 +2,7 @@
 
 import csv
 import io
+import json
 import re
 import unicodedata
 from dataclasses import dataclass
@@ -50,10 +51,11 @@ def read_list(path: Path) -> list[Wanted]:
         content = file.read(_MAX_BYTES + 1)
     if len(content) > _MAX_BYTES:
         raise CommandError(f"{path}: larger than {_MAX_BYTES // MB} MB; is it the list?")
-    if b"\0" in content:
-        raise CommandError(f"{path}: not UTF-8 text; save it as CSV")
-    try:  # the other columns may be in any encoding
-        tables = [_rows(content.decode("utf-8-sig", "replace"), delimiter) for delimiter in ",;\t|"]
+    words = content.decode(json.detect_encoding(content), "replace")  # the other columns may be in any encoding
+    if "\0" in words:
+        raise CommandError(f"{path}: not text; save it as CSV")
+    try:
+        tables = [_rows(words, delimiter) for delimiter in ",;\t|"]
     except csv.Error as error:
         raise CommandError(f"{path}: {error}; save it as CSV") from None
     listed = _from_column(path, tables) or _from_lines(path, tables)

@@ -4,7 +4,6 @@ import re
 import uuid
 
 from pydicom import Dataset
-from pydicom.datadict import keyword_for_tag
 
 from ..config.peers import Destination, DicomDestination
 from ..config.rules import CALLED, CALLING
@@ -38,9 +37,12 @@ def origin_of(config: Config, name: str) -> Origin:
 
 def keys_at(level: Level, config: Config) -> list[str]:
     """What to ask for, so that the rules and the filters can judge."""
+    return sorted(keyword for keyword in _keywords(config) if _level_of(keyword) == level)
+
+
+def _keywords(config: Config) -> set[str]:
     in_rules = (condition.keyword for rule in config.rules for condition in rule.match)
-    keywords = {*_FOR_ELIGIBILITY, *in_rules} - {CALLING, CALLED}
-    return sorted(keyword for keyword in keywords if _level_of(keyword) == level)
+    return {*_FOR_ELIGIBILITY, *in_rules} - {CALLING, CALLED}
 
 
 def _level_of(keyword: str) -> Level:
@@ -49,12 +51,8 @@ def _level_of(keyword: str) -> Level:
 
 def skip_reason(config: Config, name: str, *answers: Dataset) -> SkipReason | None:
     """None if it may be filtered. `answers` are those about its study, its series and, if there is one, itself."""
-    told = {
-        keyword_for_tag(tag): values
-        for answer in answers
-        for tag, _ in answer.items()
-        if (values := texts(answer, tag))
-    }
+    keywords = _keywords(config).union(_FAVOURABLE)
+    told = {keyword: values for answer in answers for keyword in keywords if (values := texts(answer, keyword))}
     known = Dataset()
     for keyword, values in (_FAVOURABLE | told).items():
         if keyword in (*_FOR_ELIGIBILITY, *_FAVOURABLE):  # with a part of the rest, a filter might judge wrongly

@@ -92,6 +92,7 @@ def test_dcmqrscp_fills_a_folder_with_no_node_and_then_feeds_one(stand, tmp_path
     archive.know(node)
     wanted = scan("A1", 3) + scan("A2", 2, date="20200301")
     send(archive.start(), wanted + scan("A1", 1, "Scout", ImageType=SCOUT))
+    assert "Would fetch 2 series, 4 images" in fetch(node, "--since", "today", "--missing", "--dry-run").text
     assert "the node is not running" in fetch(node, "--accession", "A1").text
     done = fetch(node, "--since", "2020-01", "--into", tmp_path / "scans")
     assert "Saved 2 series, 5 images" in done.text and "it is a localizer" in done.text and done.status == 0

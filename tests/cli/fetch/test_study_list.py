@@ -20,6 +20,7 @@ def listed(tmp_path, content):
         b"\xef\xbb\xbfA1 \r\n\r\n\xc2\xa00042\r\n",
         b"A1;;\r0042;;\r;;\r",
         b'# lung study\n"A1"\n="0042"\n',
+        "Name\tAccession\r\nMüller\tA1\r\nDoe\t0042\r\n".encode("utf-16"),  # Excel's "Unicode Text"
         b"Accession Number\nA1\n'0042\n",
         b'sep=;\r\nAccession numbers;;\r\n;;\r\nName;Acc. No.;Dose\r\n"M\xfcller; J";A1;1,5\r\nDoe, J;0042;2\r\n',
         b"MRN\tACCESSION_NUMBER\tStudy UID\n7\tA1\t1.2\nMRN\tACCESSION_NUMBER\tStudy UID\n8\t0042\t1.3\n",
