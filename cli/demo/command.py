@@ -24,7 +24,7 @@ from quietscan.daemon.denoise.table import filter_for
 from quietscan.daemon.dicom.ct_slices import slices
 from quietscan.daemon.dicom.encoding import load, stored_frames
 from quietscan.daemon.dicom.header import Header
-from quietscan.daemon.dicom.values import integer, items, text
+from quietscan.daemon.dicom.values import frame_macros, integer, items, text
 from quietscan.daemon.dimse.negotiate import Peer
 from quietscan.daemon.node import Node
 from quietscan.daemon.observe import logs
@@ -169,7 +169,8 @@ def _report(
         )
         if derived:
             after = load(path)
-            before = load(originals[text(items(after, "SourceImageSequence")[0], "ReferencedSOPInstanceUID")])
+            (source,) = items(frame_macros(after, "DerivationImageSequence")[0], "SourceImageSequence")
+            before = load(originals[text(source, "ReferencedSOPInstanceUID")])
             rows[modality] = _panels(before, after)
     for line in sorted(lines):
         say(line)
