@@ -2,11 +2,11 @@
 
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
 from pathlib import Path
 from typing import Annotated
 
 import typer
+from pydicom.uid import CTImageStorage
 
 from quietscan.daemon.config.advice import warnings_about
 from quietscan.daemon.config.load import load_config
@@ -15,8 +15,10 @@ from quietscan.daemon.config.rules import wildcard_matches
 from quietscan.daemon.config.schema import Config
 from quietscan.daemon.deliver.channel import Unavailable
 from quietscan.daemon.deliver.stage import open_channel
-from quietscan.daemon.denoise.job import Derived
-from quietscan.daemon.dicom.header import Damaged, decoded_bytes
+from quietscan.daemon.deliver.stow import StowChannel
+from quietscan.daemon.denoise.eligibility import SkipReason
+from quietscan.daemon.denoise.job import Derived, Settings
+from quietscan.daemon.dicom.header import Damaged, Header, decoded_bytes
 from quietscan.daemon.dicom.values import text
 from quietscan.daemon.dimse.proxy import plain_address
 from quietscan.daemon.observe.control import NoAnswer, ask
@@ -27,6 +29,9 @@ from quietscan.daemon.route import Filtering, Origin, route
 
 from .folders import files_in, object_header
 from .terminal import DEFAULT_CONFIG, CommandError, ConfigOption, counted, say
+from .workers import on_all_cores
+
+_ALIKE = ("SOPClassUID", "SeriesInstanceUID", "Rows", "Columns", "PixelSpacing")
 
 
 def check(
@@ -45,9 +50,9 @@ def check(
         say(f"WARNING: {warning}")
     has_trouble = echo and not _echo_all(loaded, config)
     origin = _origin(loaded, calling, called or loaded.listen.ae_title, address)
-    with closing(Worker()) as worker:
-        for path in (path for source in files or () for path in files_in(source)):
-            explanation, is_trouble = _explain(path, loaded, origin, worker)
+    paths, trials = [path for source in files or () for path in files_in(source)], _Trials()
+    with on_all_cores(lambda path, worker: _explain(path, loaded, origin, trials, worker), paths) as explained:
+        for path, (explanation, is_trouble) in zip(paths, explained, strict=True):
             say(f"{path}: {explanation}")
             has_trouble |= is_trouble
     if has_trouble:
@@ -80,6 +85,8 @@ def _echo(destination: Destination, config: Config) -> str:
     channel = open_channel(destination, config)
     try:
         channel.probe()
+        if isinstance(channel, StowChannel):
+            channel.probe_store()
     except Unavailable as error:
         return f"UNAVAILABLE: {error}; check that it is running and that these settings are right"
     finally:
@@ -110,8 +117,28 @@ def _may_call_as(destination: Destination, calling: str) -> bool:
     return has_title(destination, calling) or any(calling and wildcard_matches(title, calling) for title in others)
 
 
-def _explain(path: Path, config: Config, origin: Origin, worker: Worker) -> tuple[str, bool]:
-    """What would happen, and whether that is trouble. The filter really runs, since only that tells for sure."""
+class _Trials:
+    """Runs the filter, since only that tells for sure. Of a CT series' like slices, the rest need only be decoded."""
+
+    def __init__(self) -> None:
+        self._derived: dict[object, Derived] = {}
+
+    def run(self, path: Path, header: Header, settings: Settings, worker: Worker) -> Derived | SkipReason:
+        """Raises JobFailed or WorkerLost."""
+        timeout_s = job_timeout_s(decoded_bytes(header.attributes))
+        kind = settings, *(text(header.attributes, keyword) for keyword in _ALIKE)
+        if derived := self._derived.get(kind):
+            reason = worker.call("denoise.trial", "decode_if_eligible", (path, settings.filter), timeout_s)
+            return reason if isinstance(reason, SkipReason) else derived
+        with tempfile.TemporaryDirectory(prefix="quietscan-check-") as scratch:
+            result = worker.denoise(path, Path(scratch, "derived.dcm"), settings, timeout_s)
+        if isinstance(result, Derived) and text(header.attributes, "SOPClassUID") == CTImageStorage:
+            self._derived[kind] = result
+        return result
+
+
+def _explain(path: Path, config: Config, origin: Origin, trials: _Trials, worker: Worker) -> tuple[str, bool]:
+    """What would happen, and whether that is trouble."""
     try:
         header = object_header(path)
         if header is None:
@@ -119,13 +146,14 @@ def _explain(path: Path, config: Config, origin: Origin, worker: Worker) -> tupl
         require_sendable(*(text(header.attributes, keyword) for keyword in ("SOPClassUID", "SOPInstanceUID")))
     except Damaged as error:
         return f"would be refused: {error}", True
+    except OSError as error:
+        return f"cannot be read: {error.strerror}", True
     plan = route(header, origin, config.rules, config.destinations)
     rule, outcome, original_to = f'rule "{plan.rule}": ' if plan.rule else "", plan.treatment, plan.original_to
     if isinstance(outcome, Filtering):
-        settings, timeout_s = outcome.settings, job_timeout_s(decoded_bytes(header.attributes))
+        settings = outcome.settings
         try:
-            with tempfile.TemporaryDirectory(prefix="quietscan-check-") as scratch:
-                result = worker.denoise(path, Path(scratch, "derived.dcm"), settings, timeout_s)
+            result = trials.run(path, header, settings, worker)
         except (JobFailed, WorkerLost) as error:
             return f"{rule}would be held ({error}); original to {_listed(original_to + outcome.fallback_to)}", True
         if isinstance(result, Derived):

@@ -2,26 +2,24 @@
 
 import filecmp
 import shutil
-import threading
 import uuid
 from collections import Counter
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from quietscan.daemon.config.rules import check_database
 from quietscan.daemon.denoise.ct import ADAPTER as CT
 from quietscan.daemon.denoise.eligibility import SkipReason, is_own_output
 from quietscan.daemon.denoise.job import Derived, Method, Settings, Strength
 from quietscan.daemon.denoise.table import FILTERS, filter_for
 from quietscan.daemon.dicom.header import Damaged, NotDicom, decoded_bytes, read_header
-from quietscan.daemon.process.worker import JobFailed, Worker, WorkerLost, default_workers, job_timeout_s
+from quietscan.daemon.process.worker import JobFailed, Worker, WorkerLost, job_timeout_s
 
 from .folders import files_in, object_header
 from .terminal import CommandError, counted, progress_bar, say, warn
+from .workers import on_all_cores
 
 _DENOISED, _SKIPPED, _FAILED = "denoised", "skipped: not a DICOM image or report", "failed"
 
@@ -31,6 +29,8 @@ DatabaseOption = Annotated[Path | None, typer.Option(help="A CT patch database f
 def checked_database(path: Path | None, method: Method) -> str | None:
     if path is None:
         return None
+    from quietscan.daemon.config.rules import check_database  # brings in pydantic, a quarter of the start-up
+
     try:
         check_database(path, method)
     except ValueError as error:
@@ -75,23 +75,15 @@ def _pair_up(source: Path, target: Path, into_folder: bool) -> list[tuple[Path, 
 
 
 def _process_all(pairs: list[tuple[Path, Path]], settings: Settings) -> Counter[str]:
-    workers: dict[int, Worker] = {}
-
-    def process(pair: tuple[Path, Path]) -> str:
+    def process(pair: tuple[Path, Path], worker: Worker) -> str:
         try:
-            return _process(*pair, settings, workers.setdefault(threading.get_ident(), Worker()))
+            return _process(*pair, settings, worker)
         except (CommandError, Damaged, OSError) as error:
             warn(f"{pair[0]}: not written: {error}")
             return _FAILED
 
-    pool = ThreadPoolExecutor(default_workers())
-    try:
-        with progress_bar() as progress:
-            return Counter(progress.track(pool.map(process, pairs), len(pairs), description="Denoising"))
-    finally:
-        pool.shutdown(cancel_futures=True)
-        for worker in workers.values():
-            worker.close()
+    with on_all_cores(process, pairs) as outcomes, progress_bar() as progress:
+        return Counter(progress.track(outcomes, len(pairs), description="Denoising"))
 
 
 def _process(source: Path, target: Path, settings: Settings, worker: Worker) -> str:

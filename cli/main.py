@@ -10,10 +10,7 @@ from typing import Annotated
 import typer
 
 from quietscan.daemon import VERSION
-from quietscan.daemon.config.load import ConfigError
 from quietscan.daemon.dicom.values import silence_pydicom
-from quietscan.daemon.spool.records import SpoolError
-from quietscan.daemon.spool.store.database import damaged
 
 from .terminal import CommandError, say, warn
 
@@ -29,6 +26,7 @@ _COMMANDS = {
     "evaluate": (".evaluate", "evaluate"),
     "queue": (".queue", "app"),
     "database": (".database", "app"),
+    "sample": (".samples", "sample"),
 }
 
 
@@ -37,7 +35,8 @@ def program(first_argument: str = "") -> typer.Typer:
     help_options = {"help_option_names": ["-h", "--help"]}
     app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, context_settings=help_options)
     app.callback()(_quietscan)
-    for name in [first_argument] if first_argument in _COMMANDS else _COMMANDS:
+    names = [first_argument] if first_argument in _COMMANDS else [] if first_argument == "--version" else _COMMANDS
+    for name in names:
         module, attribute = _COMMANDS[name]
         command = getattr(import_module(module, __package__), attribute)
         if isinstance(command, typer.Typer):
@@ -62,16 +61,27 @@ def _quietscan(
 
 def main() -> None:
     try:
+        gc.disable()  # the imports live to the end, so looking through them for garbage is wasted time
         app = program(*sys.argv[1:2])
-        gc.freeze()  # the imports live to the end, and collecting them there would take longer than a look-up
+        gc.freeze()
+        gc.enable()
         app()
-    except (CommandError, ConfigError, SpoolError) as error:
-        for line in str(error).splitlines():
+    except Exception as error:
+        for line in _explained(error).splitlines():
             warn(line)
         sys.exit(1)
-    except sqlite3.DatabaseError as error:
-        warn(str(damaged(Path("spool.db"), error)))
-        sys.exit(1)
-    except OSError as error:
-        warn(f"{error.filename}: {error.strerror}" if error.filename else str(error))
-        sys.exit(1)
+
+
+def _explained(error: Exception) -> str:
+    """Raises it again if it is a bug. The imports are here since not every command needs them."""
+    from quietscan.daemon.config.load import ConfigError
+    from quietscan.daemon.spool.records import SpoolError
+    from quietscan.daemon.spool.store.database import damaged
+
+    if isinstance(error, CommandError | ConfigError | SpoolError):
+        return str(error)
+    if isinstance(error, sqlite3.DatabaseError):
+        return str(damaged(Path("spool.db"), error))
+    if isinstance(error, OSError):
+        return f"{error.filename}: {error.strerror}" if error.filename else str(error)
+    raise error

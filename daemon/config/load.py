@@ -29,7 +29,7 @@ class ConfigError(Exception):
     """One line for each mistake."""
 
 
-class _TextLoader(yaml.SafeLoader):
+class TextLoader(yaml.SafeLoader):
     """Leaves every value as the text that was typed, so `NO`, `0123` and `1.20` survive. The schema gives types."""
 
     yaml_implicit_resolvers: ClassVar[dict[Any, Any]] = {}  # type: ignore[misc]
@@ -44,8 +44,8 @@ class _TextLoader(yaml.SafeLoader):
         return super().construct_mapping(node, deep)
 
 
-_TextLoader.add_implicit_resolver("tag:yaml.org,2002:null", re.compile(r"^$"), [""])
-_TextLoader.add_implicit_resolver("tag:yaml.org,2002:merge", re.compile(r"^<<$"), ["<"])
+TextLoader.add_implicit_resolver("tag:yaml.org,2002:null", re.compile(r"^$"), [""])
+TextLoader.add_implicit_resolver("tag:yaml.org,2002:merge", re.compile(r"^<<$"), ["<"])
 
 
 def load_config(path: Path, check_databases: bool = True) -> Config:
@@ -58,7 +58,7 @@ def load_config(path: Path, check_databases: bool = True) -> Config:
     if len(content) > MAX_CONFIG_BYTES:
         raise ConfigError(f"{path}: larger than {MAX_CONFIG_BYTES // MB} MB; is it the configuration file?")
     try:
-        written = yaml.load(content, _TextLoader)
+        written = yaml.load(content, TextLoader)
     except yaml.MarkedYAMLError as error:
         line = f"line {error.problem_mark.line + 1}: " if error.problem_mark else ""
         raise ConfigError(f"{path}: {line}{error.problem}; {_syntax_fix(error, content)}") from None

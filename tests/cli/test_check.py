@@ -5,11 +5,13 @@ import subprocess
 from pathlib import Path
 
 import pytest
+from pydicom import uid
+from pydicom.encaps import encapsulate, generate_frames
 
 from needs import ROOT, program
 from quietscan.daemon.config.advice import warnings_about
 from quietscan.daemon.config.load import load_config
-from rig.catalogue import ct, other, tomo, write_all
+from rig.catalogue import changed, compressed, ct, ct_series, other, tomo, write_all
 from rig.node import CT_RULE, NM_RULE
 from rig.processes import QUIETSCAN, quietscan
 
@@ -30,6 +32,21 @@ def test_it_echoes_each_destination_and_explains_each_file(stand):
         "passed through unchanged to pacs, viewer, because no rule matches it",
     ]
     assert node.run("check", "--no-echo").returncode == 0 and not node.spool.exists()
+
+
+def test_every_slice_of_a_series_is_judged_and_decoded_though_one_is_filtered(stand):
+    images = ct_series(8)
+    changed(images[5], RescaleType="MGML")
+    changed(images[7], PixelSpacing=None)
+    compressed(images[6], uid.JPEGLosslessSV1)
+    images[6].PixelData = encapsulate([next(generate_frames(images[6].PixelData))[:-500]])
+    images[6]["PixelData"].is_undefined_length = True
+    done = stand.node(stand.pacs()).run("check", "--no-echo", write_all(images, stand.folder / "files"))
+    *sound, other_units, damaged, gentle = (line.partition('rule "ct": ')[2] for line in done.stdout.splitlines()[1:])
+    assert sound == ["denoised by lc-nlm (adaptive, medium) to pacs; original to pacs"] * 5
+    assert "not Hounsfield units" in other_units
+    assert damaged.startswith("would be held (a compressed frame")
+    assert "Pixel Spacing is missing" in gentle
 
 
 def test_it_knows_who_would_be_rejected(stand):

@@ -90,7 +90,7 @@ def test_an_adaptive_database_in_format_1_draws_a_warning():
         for name, path in databases.items()
     )
     (warning,) = warnings_about(config_of(*rules))
-    assert warning.startswith(f'rule "old": {databases["old"]} is in format 1')
+    assert warning.startswith(f'rule "old": {databases["old"]} holds the neural network')
 
 
 @pytest.mark.parametrize(
