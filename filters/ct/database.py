@@ -74,14 +74,16 @@ class Database:
                 digest.update(part.astype("<f4").data)
         return digest.hexdigest()
 
-    def save(self, path: Path) -> None:
+    def save(self, path: Path, compression: int = zipfile.ZIP_DEFLATED) -> None:
         """Write the file whole or not at all."""
         unfinished = path.with_name(f".{path.name}.unfinished")
         version = next(n for n, layout in LAYOUTS[self.method].items() if layout.keys() == self.arrays.keys())
         contents: dict[str, Any] = {"format_version": version, "method": self.method, **self.arrays}
         try:
-            with unfinished.open("wb") as file:
-                np.savez_compressed(file, **contents)
+            with zipfile.ZipFile(unfinished, "w", compression) as archive:
+                for name, array in contents.items():
+                    with archive.open(f"{name}.npy", "w") as member:
+                        np.save(member, array, allow_pickle=False)
             unfinished.replace(path)
         finally:
             unfinished.unlink(missing_ok=True)

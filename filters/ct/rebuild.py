@@ -1,6 +1,7 @@
 """Rebuild the built-in databases from simulated scans: `python -m quietscan.filters.ct.rebuild`."""
 
 import argparse
+import zipfile
 from pathlib import Path
 
 from .database import METHODS, built_in_path
@@ -20,7 +21,8 @@ def main() -> None:
             arguments.into.mkdir(parents=True, exist_ok=True)
             path = arguments.into / f"{method}.npz"
         database = simulated_database(PATCH_SIZE) if method == "paper" else simulated_adaptive_database()
-        database.save(path)
+        # The paper's is large. The default's must open in a Python that was built without LZMA.
+        database.save(path, zipfile.ZIP_LZMA if method == "paper" else zipfile.ZIP_DEFLATED)
         print(f"{path}: {database.digest}")
 
 

@@ -69,8 +69,8 @@ def test_an_old_network_is_under_the_same_safeguards():
     assert np.array_equal(lc_nlm(trial.raw[0, 0], database=database, pixel_mm=3), trial.raw[0, 0])
 
 
-def test_the_built_in_databases_fit_in_6_mb():
-    assert sum(built_in_path(method).stat().st_size for method in METHODS) < 6e6
+def test_the_built_in_databases_fit_in_5_mb():
+    assert sum(built_in_path(method).stat().st_size for method in METHODS) < 5e6
 
 
 def test_the_result_comes_from_the_databases_patches():
