@@ -15,7 +15,7 @@ settings.load_profile("seeded")
 def pytest_sessionstart(session):
     """Compile the kernels once, rather than in the first few nodes at the same time."""
     silence_pydicom()
-    if not hasattr(session.config, "workerinput"):
+    if session.config.option.numprocesses and not hasattr(session.config, "workerinput"):
         worker = Worker()
         worker.warm_up()
         worker.close()

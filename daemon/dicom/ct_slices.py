@@ -43,13 +43,15 @@ class Slice:
 
     def restored(self, hu: NDArray[Any]) -> NDArray[Any]:
         """Stored values for a filtered slice. Padding stays as it was, and no other pixel turns into padding."""
-        exact = (hu.astype(np.float64) - self.intercept) / self.slope  # in float32, the intercept would tip a half
-        values = np.clip(np.rint(exact), *self.limits)
+        exact = np.subtract(hu, self.intercept, dtype=np.float64)  # in float32, the intercept would tip a half
+        exact /= self.slope
+        values: NDArray[Any] = np.rint(exact, out=exact).clip(*self.limits, out=exact).astype(self.stored.dtype)
         if self.declared_padding:
             first, last = self.declared_padding
-            inside = (values >= first) & (values <= last)
+            inside = (values >= first) & (values <= last) & ~self.padding
             values[inside] = np.where(self.stored[inside] > last, last + 1, first - 1)
-        return np.where(self.padding, self.stored, values.astype(self.stored.dtype))
+        np.copyto(values, self.stored, where=self.padding)
+        return values
 
 
 def _padding_value(dataset: Dataset, keyword: str) -> int | None:

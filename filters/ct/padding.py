@@ -18,11 +18,14 @@ def undeclared_padding(hu: Floats) -> Mask:
     impossible: Mask = hu <= HIGHEST_PADDING_HU
     if not impossible.any():
         return impossible
-    columns, width = np.arange(hu.shape[1]), hu.shape[1]
-    first, last = impossible.argmin(axis=1), width - 1 - impossible[:, ::-1].argmin(axis=1)
-    found: Mask = (columns < first[:, None]) | (columns > last[:, None]) | impossible.all(axis=1, keepdims=True)
-    lowest = hu == np.nanmin(hu)
-    return found | lowest if np.count_nonzero(lowest) >= _FEWEST_ENCLOSED_PIXELS else found
+    found: Mask = hu == np.nanmin(hu)
+    if (count := np.count_nonzero(found)) < _FEWEST_ENCLOSED_PIXELS:
+        found[:] = False
+    elif count == np.count_nonzero(impossible):  # as in most slices
+        return found
+    for ends in (np.s_[:], np.s_[:, ::-1]):
+        found[ends] |= np.logical_and.accumulate(impossible[ends], axis=1)
+    return found
 
 
 def fill_padding(hu: Floats, padding: Mask) -> Floats:
