@@ -48,7 +48,8 @@ _OF_A_HEARTBEAT = (
     "NominalCardiacTriggerDelayTime",
 )
 _CALCIUM_KERNEL = "SA36"  # Siemens, for Agatston scores at any tube voltage
-_SCORING_SLICE_MM = (2.4, 3.1)
+_SCORING_SLICE_MM = (1.9, 3.1)
+_ONLY_CALCIUM = any_word("CALCIUM(?! (SUPP|REMOV|SUB))")  # spectral CT can also take it out of a diagnostic image
 
 # PERF alone is as often a perforation, and CTP404 is a module of a phantom.
 _PERFUSION = any_word(
@@ -57,7 +58,11 @@ _PERFUSION = any_word(
 _REPEATED_IN_PLACE = any_word("STATIONARY", "CINE", "SHUTTLE", "DYNAMIC", "JOG")
 _DENSITOMETRY = any_word("QCT", "BMD", "[A-Z]*DENSITOMETR[A-Z]*", "BONE (MINERAL|DENSITY)", "OSTEO CT|^OSTEO")
 _ATTENUATION = any_word(
-    "CT AC(?! (JOINT|JT))", "AC CT", "(ATTENUATION|ATTEN|ATTN|ATT) COR[A-Z]*", "(MU|ATTENUATION) MAP"
+    "CT AC(?! (JOINT|JT))",
+    "AC CT",
+    "CT FOR AC(?! (JOINT|JT))",
+    "(ATTENUATION|ATTEN|ATTN|ATT) COR[A-Z]*",
+    "(MU|ATTENUATION) MAP",
 )
 _SPECTRAL_BASE = any_word("SBI", "SPP")  # Philips and Siemens: what a workstation computes spectral results from
 # RT also means right, so it counts only before a part of the body that has no side.
@@ -112,7 +117,7 @@ def _is_calcium_scoring(technique: Technique) -> bool:
     if not _SCORING_SLICE_MM[0] <= (technique.number("SliceThickness") or 0) <= _SCORING_SLICE_MM[1]:
         return False
     calibrated = technique.number("CalciumScoringMassFactorPatient") and not _LUNG.search(protocol)
-    return bool(named or calibrated) or _is_gated(technique)
+    return bool(named or calibrated or _ONLY_CALCIUM.search(series)) or _is_gated(technique)
 
 
 def _is_gated(technique: Technique) -> bool:

@@ -8,6 +8,8 @@ from pydicom.tag import Tag
 
 from .values import header_number, items, text
 
+_NO_AGENT = ("", "-", "0", "N", "NO", "NON", "NONE", "NO CONTRAST", "NA", "N/A", "WITHOUT", "W/O", "NATIV", "NATIVE")
+
 
 class Technique:
     """An object's attributes, from its functional groups and its top level alike.
@@ -48,7 +50,7 @@ class Technique:
 
     @property
     def has_contrast(self) -> bool:
-        if self.words("ContrastBolusAgent") not in ("", "NO", "NON", "NONE", "NO CONTRAST", "NA", "N/A"):
+        if self.words("ContrastBolusAgent") not in _NO_AGENT:
             return True
         administered = self.words("ContrastBolusAgentAdministered")
         return "YES" in administered if administered else bool(items(self._dataset, "ContrastBolusAgentSequence"))

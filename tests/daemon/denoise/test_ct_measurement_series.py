@@ -33,7 +33,7 @@ def passed_through(tmp_path, description, **attributes):
         *("Smart Prep Series", "SmartPrep", "locator", "tracker", "SureStart", "S&V", "Real Prep", "Bolus Tracking"),
         *("CA SCR", "Cardiac Ca Scr", "Perfusion 5.0 H20f", "DynMulti4D 5.0", "VPCT", "CTP 80kV", "Brain Perf"),
         *("QCT L1-L3", "Osteo 10.0 S80s", "BMD spine", "CTAC 3.75", "AC_CT_WB 5.0", "CT Atten Cor", "kV CBCT"),
-        *("4DCT Lung 50%", "Thorax_4D_CT"),
+        *("CT for AC", "4DCT Lung 50%", "Thorax_4D_CT"),
         *("RT Planning 2.0", "RT_Thorax 3.0 B31f", "CT Sim pelvis", "Radiotherapy planning", "DynaCT Head Nat Fill"),
     ],
 )
@@ -85,6 +85,9 @@ def test_diagnostic_series_are_filtered(tmp_path, description):
         ("", {"ScanOptions": SIEMENS_GATING, "SliceThickness": 0.75}, False),
         ("", {"ScanOptions": SIEMENS_GATING, "SliceThickness": 3, "ContrastBolusAgent": "Iomeron"}, False),
         ("", {"ScanOptions": ["XOP", "DSEQ", "A4TP00000"], "SliceThickness": 3}, False),
+        ("", {"ScanOptions": SIEMENS_GATING, "SliceThickness": 2, "ContrastBolusAgent": "w/o"}, True),
+        ("Calcium 2.5mm", {"SliceThickness": 2.5}, True),
+        ("Calcium suppressed", {"SliceThickness": 2.5}, False),
         ("", {"HeartRate": 62, "SliceThickness": 2.5}, True),
         ("Chest non-gated ASIR 40%", {"SliceThickness": 2.5}, False),
         ("5mm", {"ProtocolName": "Stroke perfusion", "ScanOptions": "CINE MODE"}, True),
