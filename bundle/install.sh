@@ -17,4 +17,4 @@ umask 022
 PIP_CONFIG_FILE=/dev/null "$target/bin/python" "$(echo "$here"/wheels/pip-*.whl)/pip" --isolated install --quiet \
   --disable-pip-version-check --no-index --no-deps --force-reinstall --require-hashes \
   --find-links "$here/wheels" --requirement "$here/requirements.txt"
-echo "Installed $target/bin/quietscan. To go on, see $here/docs/operations.md."
+echo "Installed $target/bin/quietscan. To go on, see $here/docs/deployment.md."

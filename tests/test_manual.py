@@ -32,7 +32,8 @@ def test_every_configuration_example_loads(tmp_path):
             (tmp_path / f"node.{'pem' if kind == 'certificate' else 'key'}").symlink_to(path)
     shipped = yaml.safe_load((ROOT / "config.yaml").read_text())
     examples = [yaml.safe_load(block) for path in PAGES for block in blocks("yaml", path.read_text())]
-    assert len(examples) >= 7 and shipped in examples
+    assert len(examples) >= 7
+    assert shipped in examples
     for example in examples:
         for rule in example.get("rules", ()):
             rule.pop("database", None)  # its own test builds one
@@ -73,7 +74,8 @@ def test_the_library_examples_run():
     for path in PAGES:
         for block in blocks("python", path.read_text()):
             exec(block, names.setdefault(path.name, {}))
-    assert names["commands.md"]["hu"].std() < 20 and names["commands.md"]["counts"].shape == (60, 64, 64)
+    assert names["commands.md"]["hu"].std() < names["commands.md"]["volume"].std()
+    assert names["commands.md"]["counts"].shape == (60, 64, 64)
 
 
 @pytest.mark.parametrize("path", PAGES, ids=lambda path: path.name)
@@ -93,14 +95,22 @@ def is_decoded(syntax):
         return False
 
 
+def listed_syntaxes(statement):
+    """Each one's rank, and whether it is decoded. The table gives only the ends of the UIDs."""
+    listed = {}
+    for rank, decoded, names in re.findall(r"^\| (\d) \| (yes|no) \| (.*)", statement, re.M):
+        fragmentable = re.findall("`(.*?)`", re.sub("^.*?(?=MPEG2)|(?<=fragmentable).*", "", names))
+        ends = re.findall("`(.*?)`", names) + [f"{end}.1" for end in fragmentable if "fragmentable" in names]
+        listed |= {ImplicitVRLittleEndian + end: (int(rank), decoded == "yes") for end in ends or [""]}
+    return listed
+
+
 def test_the_conformance_statements_tables_are_what_a_running_node_accepts(stand):
     statement, node = page("conformance.md"), stand.node(stand.pacs()).start()
-    services, syntaxes = rows("Network services", statement), rows("Transfer syntaxes", statement)
-    assert syntaxes == [
-        [syntax, syntax.name, str(number), "yes" if is_decoded(syntax) else "no"]
-        for number, rank in enumerate(SYNTAX_RANKS, start=1)
-        for syntax in rank
-    ]
+    services, syntaxes = rows("Network services", statement), listed_syntaxes(statement)
+    assert syntaxes == {
+        syntax: (number, is_decoded(syntax)) for number, rank in enumerate(SYNTAX_RANKS, start=1) for syntax in rank
+    }
     assert rows("What is filtered", statement) == [
         *([sop_class, sop_class.name, name] for name, adapter in FILTERS.items() for sop_class in adapter.classes),
         *([reason, reason.explanation] for reason in SkipReason),
@@ -114,7 +124,7 @@ def test_the_conformance_statements_tables_are_what_a_running_node_accepts(stand
         with Scanner(node, classes, syntax) as scanner:
             return {sop_class for sop_class in classes if scanner.association.context(sop_class, syntax)}
 
-    assert {s for s in AllTransferSyntaxes if accepted([CTImageStorage], s)} == {row[0] for row in syntaxes}
+    assert {s for s in AllTransferSyntaxes if accepted([CTImageStorage], s)} == syntaxes.keys()
     classes = sorted({row[0] for row in services} | {entry.abstract_syntax for entry in AllStoragePresentationContexts})
     taken = accepted(classes[:100], ImplicitVRLittleEndian) | accepted(classes[100:], ImplicitVRLittleEndian)
     assert set(classes) - taken == {row[0] for row in services if row[-1] == "if configured"}
