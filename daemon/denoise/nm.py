@@ -79,7 +79,7 @@ def _acquisition(dataset: Dataset, stack: Stack) -> "Acquisition | None":
     if stack.angles_deg is not None:
         return Spect(stack.angles_deg)
     if stack.kind == "dynamic":
-        return Dynamic(stack.phases)
+        return Dynamic()
     return Gated() if stack.kind == "gated" else None
 
 

@@ -11,9 +11,9 @@ _LARGEST_SIDE = 256  # of a volume, several of which are held at once
 
 @dataclass(frozen=True)
 class Dynamic:
-    """Frames in order of time. `phases` has a number for each frame, and a change in it starts a new phase.
+    """Frames in order of time, of any lengths.
 
-    Give it where frames differ in length: the phase's number, or the frame's duration.
+    `phases`, a number for each frame, is accepted but not needed: frames are weighed by their counts.
     """
 
     phases: ArrayLike | None = None

@@ -19,7 +19,9 @@ from .strength import Tuning
 _SUMMED_GATES = 0.7  # the sum has the counts to show finer findings than a gate
 _VIEWS = 2.2  # the search in the reconstruction keeps the rest
 _GATED_VIEWS = 1.95  # only the sum of the gates is searched
-_NARROWEST_IN_VIEWS = 2.0  # pixels: coarser views need no wider band, since the search works as well in them
+# Of a SPECT's smallest lesion, in pixels. Coarse views need no wider band, since the search works as well in them.
+# Fine ones are chosen for a brain or a child, where the orbit is close and lesions are sharp.
+_NARROWEST_IN_VIEWS, _WIDEST_IN_VIEWS = 2.0, 2.6
 
 
 def filter_stack(counts: Floats, acquisition: Acquisition | None, fwhm: float, tuning: Tuning) -> Floats:
@@ -63,18 +65,10 @@ def _padded(length: int) -> int:
 def _estimate(
     counts: Singles, live: Singles, width: int, acquisition: Acquisition | None, fwhm: float, tuning: Tuning
 ) -> Singles:
-    spot = tuning.widening * fwhm
     if isinstance(acquisition, Spect):
         orbit = Orbit(np.asarray(acquisition.angles_deg, np.float64), width)
-        gates = counts.reshape(-1, len(orbit.angles_deg), *live.shape)
-        band = Band(_VIEWS * tuning.widening * max(fwhm, _NARROWEST_IN_VIEWS), tuning.spect_floor)
-        summed = filter_views(gates.sum(axis=0), live, orbit, band, fwhm)
-        if len(gates) == 1:
-            return summed
-        estimates, band = np.empty_like(gates), Band(_GATED_VIEWS * spot, tuning.frame_floor)
-        for view, view_sum in enumerate(summed):
-            estimates[:, view] = planar.filter_gates(gates[:, view], view_sum, live, band)
-        return estimates.reshape(counts.shape)
+        return _estimate_spect(counts, live, orbit, min(fwhm, _WIDEST_IN_VIEWS), tuning)
+    spot = tuning.widening * fwhm
     if isinstance(acquisition, Gated):
         summed = planar.filter_image(counts.sum(axis=0), live, Band(_SUMMED_GATES * spot, tuning.image_floor))
         return planar.filter_gates(counts, summed, live, Band(spot, tuning.frame_floor))
@@ -83,3 +77,16 @@ def _estimate(
     if isinstance(acquisition, Unordered) or len(counts) > 1:
         spot = tuning.widening * min(fwhm, GENTLE_FWHM)
     return np.stack([planar.filter_image(frame, live, Band(spot, tuning.image_floor)) for frame in counts])
+
+
+def _estimate_spect(counts: Singles, live: Singles, orbit: Orbit, fwhm: float, tuning: Tuning) -> Singles:
+    """The sum of the gates is filtered as a SPECT, and then the gates of each view beside that sum."""
+    gates = counts.reshape(-1, len(orbit.angles_deg), *live.shape)
+    band = Band(_VIEWS * tuning.widening * max(fwhm, _NARROWEST_IN_VIEWS), tuning.spect_floor)
+    summed = filter_views(gates.sum(axis=0), live, orbit, band, fwhm)
+    if len(gates) == 1:
+        return summed
+    estimates, band = np.empty_like(gates), Band(_GATED_VIEWS * tuning.widening * fwhm, tuning.frame_floor)
+    for view, view_sum in enumerate(summed):
+        estimates[:, view] = planar.filter_gates(gates[:, view], view_sum, live, band)
+    return estimates.reshape(counts.shape)

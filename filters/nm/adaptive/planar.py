@@ -11,14 +11,14 @@ from .conservation import keep_positive, keep_regions, outliers
 from .prediction import predict
 
 _FADING = np.float32(7 / 8)  # of the past, in each frame
-# The model takes the noise's variance to be this many times what it is. It then smooths bright edges more, and a spot
-# is not half predicted, but stands out whole as an outlier. With more, a single image could end worse than it began.
-_IMAGE_NOISE_FACTOR, _CHANGE_NOISE_FACTOR = 1.5, 3.0
+# The model of a change takes the noise's variance to be this many times what it is, so that a brief focus is not half
+# predicted, but stands out whole as an outlier.
+_CHANGE_NOISE_FACTOR = 3.0
 _TINY = np.float32(1e-6)
 
 
 def filter_image(counts: Singles, live: Singles, band: Band) -> Singles:
-    return with_findings(predict(counts, live, _IMAGE_NOISE_FACTOR), counts, live, band)
+    return with_findings(predict(counts, live), counts, live, band)
 
 
 def filter_dynamic(counts: Singles, live: Singles, band: Band) -> Singles:
@@ -29,7 +29,7 @@ def filter_dynamic(counts: Singles, live: Singles, band: Band) -> Singles:
     estimates, recent, owed = np.empty_like(counts), np.zeros_like(live), np.zeros_like(live)
     for frame, estimate in zip(counts, estimates, strict=True):
         recent = _FADING * recent + frame
-        signed = _filter_beside(frame, predict(recent, live, 1), live, band) + _FADING * owed
+        signed = _filter_beside(frame, predict(recent, live), live, band) + _FADING * owed
         estimate[:] = signed
         keep_positive(estimate, live)
         owed = signed - estimate  # sparse counts ring below zero, and merely clipping that would blur their sum
@@ -55,5 +55,5 @@ def _filter_beside(counts: Singles, reference: Singles, live: Singles, band: Ban
     """Only how the frame differs from the reference is predicted, so what stands still stays sharp without noise."""
     expected = np.maximum(reference, 0)
     keep_regions(expected, counts, live)
-    prediction = expected + predict(counts - expected, live, _CHANGE_NOISE_FACTOR, variance=expected)
+    prediction = expected + predict(counts - expected, live, expected, _CHANGE_NOISE_FACTOR)
     return with_findings(prediction, counts, live, band)

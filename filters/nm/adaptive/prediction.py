@@ -36,7 +36,7 @@ _RELATIVE_RIDGE = 4e-6  # keeps a system definite though its sums were taken in 
 _BATCH = 128
 
 
-def predict(image: Singles, live: Singles, noise_factor: float, variance: Singles | None = None) -> Singles:
+def predict(image: Singles, live: Singles, variance: Singles | None = None, noise_factor: float = 1) -> Singles:
     """Fit the model to the pilot around each block, and apply it to the image.
 
     Counts are their own variance. An image of signed values, such as a difference between gates, needs `variance`.

@@ -22,7 +22,7 @@ def filter_views(views: Singles, live: Singles, orbit: Orbit, band: Band, fwhm: 
 
     Views are predicted one by one, since mixing neighbouring views turns noise into rings.
     """
-    estimates = np.stack([predict(view, live, 1) for view in views])
+    estimates = np.stack([predict(view, live) for view in views])
     orbit = centred(views, estimates, orbit)
     masks = lost_masks(views, estimates, orbit, fwhm)
     for view, estimate in zip(views, estimates, strict=True):

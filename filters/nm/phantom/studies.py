@@ -106,7 +106,7 @@ def dynamic(
         summed = np.sum([scaled_to(z, spot, expected[run].sum(axis=0)) for spot in own], axis=0)
         change[run] += summed * seconds[run] / seconds[run].sum()
         findings[name] = Finding(_summing(run), np.max(own, axis=0))
-    return Study(expected, change, Dynamic(durations_s), 460 / side, findings, _as_is)
+    return Study(expected, change, Dynamic(), 460 / side, findings, _as_is)
 
 
 def weak_kidney(side: int = 96) -> Mask:

@@ -22,9 +22,9 @@ SCENES = {
     "bars": (COLUMNS // 2 % 2 + 0.2, 0.45),
     "checks": ((ROWS + COLUMNS) % 2 + 0.1, 0.45),
     "line": ((abs(ROWS - 0.6 * COLUMNS - 5) < 0.6) + 0.01, 1),
-    "points": (ndimage.gaussian_filter(POINTS, 1), 1.001),
+    "points": (ndimage.gaussian_filter(POINTS, 1), 1),
     "single pixels": (POINTS, 1.001),
-    "every pixel different": (np.random.default_rng(0).random((64, 64)), 1.02),
+    "every pixel different": (np.random.default_rng(0).random((64, 64)), 1.001),
 }
 
 

@@ -90,7 +90,7 @@ def test_the_prediction_solves_its_normal_equations():
     signal = (sums[:-1] / (sums[-1] + 1e-9)).reshape(products.shape).transpose(2, 3, 0, 1)
     coefficients = np.linalg.solve(signal + noise, -responses[:, point.argmax()]).transpose(2, 0, 1)
     expected = COUNTS + plain_blend(differences(COUNTS, LIVE), coefficients)
-    np.testing.assert_allclose(prediction.predict(COUNTS, LIVE, 1), expected, atol=0.02)
+    np.testing.assert_allclose(prediction.predict(COUNTS, LIVE), expected, atol=0.02)
 
 
 @pytest.mark.parametrize("offset", [0, -2.6])
@@ -109,7 +109,8 @@ def test_the_projector_interpolates_linearly_and_its_back_projection_is_the_tran
 def test_an_orbit_is_cut_into_sectors_of_neighbouring_views(step_deg, count):
     angles_deg = np.random.default_rng(0).permutation(300.0 + step_deg * np.arange(12))
     sectors = Orbit(angles_deg, 8).sectors()
-    assert len(sectors) == count and sorted(np.concatenate(sectors)) == list(range(12))
+    assert len(sectors) == count
+    assert sorted(np.concatenate(sectors)) == list(range(12))
     assert all(np.all(np.diff(angles_deg[sector]) % 360 == abs(step_deg)) for sector in sectors)
 
 

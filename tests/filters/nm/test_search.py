@@ -39,10 +39,11 @@ def test_single_frames_of_a_dynamic_study():
     assert_safe(trial, lambda frames, strength: written(frames, Dynamic(), 4.4, strength), (0.85, 0.78, 0.66))
 
 
-@pytest.mark.parametrize(("views", "arc_deg"), [(48, 360), (24, -180)])
-def test_spect_with_attenuation_and_depth_blur(views, arc_deg):
+@pytest.mark.parametrize(("views", "arc_deg", "pixel_mm"), [(48, 360, 4.8), (24, -180, 4.8), (24, 180, 2.4)])
+def test_spect_with_attenuation_and_depth_blur(views, arc_deg, pixel_mm):
+    """With the finer pixels, the patient is a small child, and the camera's blur is half as wide."""
     angles_deg = np.arange(views) * arc_deg / views
-    camera = Camera(angles_deg, 48, 4.8, (80, 105), attenuation_per_cm=0.2, blur_fwhm_mm=(7, 14))
+    camera = Camera(angles_deg, 48, pixel_mm, (17 * pixel_mm, 22 * pixel_mm), 0.2, (1.5 * pixel_mm, 3 * pixel_mm))
     sinogram = camera.project(np.repeat([1.0 * camera.body()], 17, axis=0))[:, 8]
     sinogram *= 1500 / views / sinogram.max()
     trial = spect_search(
@@ -57,6 +58,6 @@ def test_spect_with_attenuation_and_depth_blur(views, arc_deg):
     )
 
     def filter_half(scans, strength):
-        return [written(scan, Spect(angles_deg), 4.8, strength) for scan in scans]
+        return [written(scan, Spect(angles_deg), pixel_mm, strength) for scan in scans]
 
     assert_safe(trial, filter_half, (0.87, 0.85, 0.75))
