@@ -9,8 +9,10 @@ from .values import items, number, numbers, text, words
 # The FWHM in mm of a small lesion close to each kind of collimator. A pinhole's is as its magnified image shows it.
 _COLLIMATORS_MM = {r"UHR|ULTRA ?HI|PINH": 5.0, r"HR|HI(GH)? ?RES": 7.0}
 _NEAR_MM = 6.0
-_NEAR_ORGANS = re.compile(r"THYROID|NECK|HAND|WRIST|FINGER|FOOT|FEET|ANKLE|BREAST")
-_CHILD_AGE = re.compile(r"\d+[DWM]|0*(\d|1[01])Y")
+_NEAR_ORGANS = re.compile(r"THYRO|TIROID|SCHILDDR|NECK|HAND|WRIST|FINGER|FOOT|FEET(?!.?FIRST)|ANKLE|BREAST")
+# Many cameras leave Body Part Examined empty, or fill it with a default.
+_NAMING_THE_ORGAN = ("BodyPartExamined", "StudyDescription", "SeriesDescription", "ProtocolName")
+_CHILD_YEARS = 12
 _CLOSE_ZOOM = 1.5
 
 
@@ -29,9 +31,17 @@ def planar_resolution_mm(dataset: Dataset) -> float | None:
     names = " ".join(words(head, keyword) for head in detectors for keyword in ("CollimatorGridName", "CollimatorType"))
     widths_mm = [width_mm for pattern, width_mm in _COLLIMATORS_MM.items() if re.search(pattern, names)]
     if (
-        _NEAR_ORGANS.search(words(dataset, "BodyPartExamined"))
-        or _CHILD_AGE.fullmatch(text(dataset, "PatientAge"))
+        any(_NEAR_ORGANS.search(words(dataset, keyword)) for keyword in _NAMING_THE_ORGAN)
+        or _is_child(dataset)
         or any((number(head, "ZoomFactor") or 1) >= _CLOSE_ZOOM for head in detectors)
     ):
         widths_mm.append(_NEAR_MM)
     return min(widths_mm, default=None)
+
+
+def _is_child(dataset: Dataset) -> bool:
+    """By Patient's Age, which is optional, or else by the years of the birth and the study."""
+    if age := re.fullmatch(r"(\d+)([DWMY])", words(dataset, "PatientAge")):
+        return age[2] != "Y" or int(age[1]) < _CHILD_YEARS
+    born, studied = (re.match(r"\d{4}", text(dataset, keyword)) for keyword in ("PatientBirthDate", "StudyDate"))
+    return bool(born and studied and int(studied[0]) - int(born[0]) <= _CHILD_YEARS)

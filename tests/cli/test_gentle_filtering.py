@@ -22,13 +22,15 @@ def test_check_denoise_the_history_and_the_image_all_say_why(stand, tmp_path):
     write(tomo(views=12, size=16), folder / "parallel.dcm")
 
     said = invoke("denoise", folder, tmp_path / "out")
-    assert f"fan.dcm: {WHY}" in said and said.count("gently") == 1
+    assert f"fan.dcm: {WHY}" in said
+    assert said.count("gently") == 1
     assert pydicom.dcmread(tmp_path / "out/fan.dcm").DerivationDescription.endswith(WHY)
     assert "gently" not in pydicom.dcmread(tmp_path / "out/parallel.dcm").DerivationDescription
 
     node = stand.node(stand.pacs().start()).start()
     said = invoke("check", "--no-echo", folder, "--config", node.config_path)
-    assert WHY in said and said.count("gently") == 1
+    assert WHY in said
+    assert said.count("gently") == 1
     send(node, [fan_beam])
     node.settle()
     assert WHY in invoke("history", "--config", node.config_path)

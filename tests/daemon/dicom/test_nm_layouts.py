@@ -49,7 +49,8 @@ def two_heads(counts=None):
 def filtered(folder, dataset, **settings):
     denoise_file(write(dataset, folder / "in.dcm"), folder / "out.dcm", Settings("aar", **settings))
     result = pydicom.dcmread(folder / "out.dcm")
-    assert result.NumberOfFrames == dataset.NumberOfFrames and "RescaleSlope" not in result
+    assert result.NumberOfFrames == dataset.NumberOfFrames
+    assert "RescaleSlope" not in result
     return result
 
 
@@ -82,7 +83,8 @@ def test_saturated_8_bit_frames_keep_their_counts_and_empty_frames_stay_empty(tm
     counts = np.random.default_rng(2).poisson(250, (4, 32, 32)).clip(0, 255).astype(np.uint8)
     counts[2] = 0
     result = pixels(filtered(tmp_path, nm_layout("TOMO", counts, EnergyWindow=1, Detector=1, AngularView=4)))
-    assert np.array_equal(result.sum(axis=(1, 2)), counts.sum(axis=(1, 2))) and result[[0, 1, 3]].min() > 190
+    assert np.array_equal(result.sum(axis=(1, 2)), counts.sum(axis=(1, 2)))
+    assert result[[0, 1, 3]].min() > 190
 
 
 def test_each_strength_is_a_series_of_its_own_but_not_for_the_published_method(tmp_path):
@@ -117,7 +119,8 @@ def test_frames_stand_alone_when_their_vectors_cannot_be_trusted(vectors):
     dataset = nm_layout("TOMO", np.zeros((6, 4, 4), np.uint16), EnergyWindow=1, Detector=2, AngularView=3)
     stacks = read_layout(changed(dataset, **vectors))
     assert sorted((stack.kind, stack.frames.item()) for stack in stacks) == [("unknown", frame) for frame in range(6)]
-    assert caveat(dataset).startswith("filtered gently, because ") and " Vector " in caveat(dataset)
+    assert caveat(dataset).startswith("filtered gently, because ")
+    assert " Vector " in caveat(dataset)
 
 
 def test_a_dynamic_study_is_timed_by_its_phases():
@@ -141,19 +144,31 @@ def test_the_orbit_follows_the_step_the_direction_and_each_heads_start():
     np.testing.assert_allclose(read_layout(dataset)[0].angles_deg, expected)
 
 
-def oriented(dataset, column_z=-1):
-    """As the standard advises: the heads have an orientation, and no Start Angle."""
-    for head in dataset.DetectorInformationSequence:
-        radians = np.radians(float(head.StartAngle))
-        row = np.round(-column_z * np.array([-np.cos(radians), np.sin(radians), 0]), 6)
-        changed(head, StartAngle=None, ImageOrientationPatient=[*row, 0, 0, column_z])
-    return dataset
+@pytest.mark.parametrize("head_at_top", [True, False])
+@pytest.mark.parametrize("position", ["HFS", "HFP", "HFDL", "HFDR", "FFS", "FFP", "FFDL", "FFDR"])
+def test_heads_without_a_start_angle_are_placed_by_their_orientation_however_the_patient_lies(position, head_at_top):
+    """The gantry always moves alike. The header describes that in the patient's frame, as the standard requires."""
+    floor = np.array({"S": (0, 1, 0), "P": (0, -1, 0), "DL": (1, 0, 0), "DR": (-1, 0, 0)}[position[2:]])
+    inwards = np.array([0, 0, 1 if position.startswith("HF") else -1])
+    gantry = np.radians(30 + 7.5 * np.arange(24))[:, None]
+    towards_camera = np.cos(gantry) * floor + np.sin(gantry) * np.cross(floor, inwards)
+    column = np.array([0, 0, -1]) if head_at_top else -inwards  # or as the detector has it
+    rows = np.cross(towards_camera, column)
+    true_deg = np.degrees(np.arctan2(towards_camera[:, 0], towards_camera[:, 1])) % 360
+
+    dataset = changed(two_heads(), PatientPosition=position)
+    direction = "CC" if (true_deg[1] - true_deg[0]) % 360 < 180 else "CW"
+    changed(dataset.RotationInformationSequence[0], StartAngle=round(true_deg[0]), RotationDirection=direction)
+    for head, row in zip(dataset.DetectorInformationSequence, rows[::12], strict=True):
+        changed(head, StartAngle=None, ImageOrientationPatient=[*row.round(6), *column.astype(float)])
+    np.testing.assert_allclose(np.exp(1j * np.radians(read_layout(dataset)[0].angles_deg - true_deg)), 1, atol=1e-5)
 
 
-@pytest.mark.parametrize("column_z", [-1, 1])
-def test_heads_without_a_start_angle_are_placed_by_their_orientation(column_z):
-    angles_deg = read_layout(oriented(two_heads(), column_z))[0].angles_deg
-    np.testing.assert_allclose(np.exp(1j * np.radians(angles_deg - 45 + 7.5 * np.arange(24))), 1, atol=1e-5)
+def test_an_orientation_that_contradicts_the_rotations_start_angle_is_not_believed():
+    dataset = two_heads()
+    for head, row in zip(dataset.DetectorInformationSequence, [(1, 0, 0), (0, 1, 0)], strict=True):
+        changed(head, StartAngle=None, ImageOrientationPatient=[*row, 0, 0, -1])
+    assert "no head's Image Orientation (Patient) agrees" in caveat(dataset)
 
 
 @pytest.mark.parametrize("name", ["counts/whole_body_bone", "variety/tomo_no_pixels"])
@@ -222,7 +237,10 @@ def test_an_orbit_that_is_missing_contradictory_or_not_parallel_is_filtered_gent
         ({}, {"ZoomFactor": [2, 2]}, 6),
         ({"PatientAge": "004Y"}, {"CollimatorGridName": "LEHR"}, 6),
         ({"PatientAge": "018M"}, {}, 6),
+        ({"PatientBirthDate": "20190301", "StudyDate": "20240101"}, {}, 6),
+        ({"PatientBirthDate": "19590301", "StudyDate": "20240101", "ProtocolName": "Bone feet first"}, {}, None),
         ({"BodyPartExamined": "THYROID"}, {}, 6),
+        ({"BodyPartExamined": "CHEST", "StudyDescription": "Parathyroid scan"}, {}, 6),
     ],
 )
 def test_a_header_that_suggests_fine_detail_widens_the_band(attributes, head, resolution_mm):
