@@ -1,6 +1,7 @@
 """The filter's front door: check the input and hand it to one of the two methods."""
 
-from numbers import Real
+from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any, Literal
 
 import numpy as np
@@ -25,7 +26,7 @@ def aar(
     method: Method = "adaptive",
     strength: Strength = "medium",
     acquisition: Acquisition | None = None,
-    pixel_mm: float | None = None,
+    pixel_mm: float | Sequence[float] | None = None,
     resolution_mm: float | None = None,
     region: Region = PaperSettings.region,
     block_size: int = PaperSettings.block_size,
@@ -42,8 +43,8 @@ def aar(
     - `strength`: "low" leaves more of the noise. "high" is smoother, and can weaken faint findings.
     - `acquisition`: what the stack is: `Dynamic`, `Gated`, `Spect` or `Unordered`. Without it, a stack of several
       frames is filtered gently, as `Unordered`.
-    - `pixel_mm`: the pixel spacing, which sets the band of frequencies that is left alone for the sake of findings.
-      Without it, the frame is taken to span a whole large camera. Give it for a padded or tiled image.
+    - `pixel_mm`: the pixel spacing, as one length or a pair. It sets the band of frequencies that is left alone for
+      findings. Without it, the frame is taken to span a whole large camera. Give it for a padded or tiled image.
     - `resolution_mm`: the camera's FWHM at the organ. It matters only where it is under 10 mm, and widens the band.
 
     `method="paper"` is the published filter, frame by frame. It keeps none of those promises, and ignores the options
@@ -87,10 +88,15 @@ def _as_frames(counts: NDArray[Any], acquisition: Acquisition | None) -> Floats:
     return stack
 
 
-def _length(value: float | None, name: str) -> float | None:
-    if value is not None and not (isinstance(value, Real) and 0 < value < np.inf):
-        raise ValueError(f"{name} must be one number of millimetres above 0, not {value!r}")
-    return None if value is None else float(value)
+def _length(value: float | Sequence[float] | None, name: str) -> float | None:
+    """Of a pair, the longer."""
+    if value is None:
+        return None
+    with suppress(TypeError, ValueError):
+        lengths = np.broadcast_to(np.asarray(value, np.float64), 2)
+        if 0 < lengths.min() <= lengths.max() < np.inf:
+            return float(lengths.max())
+    raise ValueError(f"{name} must be one or two lengths in millimetres, above 0, not {value!r}")
 
 
 def _check_each(values: ArrayLike, name: str, count: int, noun: str) -> None:

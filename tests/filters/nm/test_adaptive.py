@@ -12,6 +12,7 @@ from scipy import ndimage
 from quietscan.filters.nm import Dynamic, Gated, Spect, Unordered, aar
 from quietscan.filters.nm.adaptive.band import Band
 from quietscan.filters.nm.phantom import expected_counts, simulated_spect
+from rig.catalogue import tomo
 
 ROWS, COLUMNS = np.indices((64, 64))
 POINTS = 1.0 * ((ROWS % 16 == 8) & (COLUMNS % 16 == 8))
@@ -151,6 +152,11 @@ def test_neither_type_nor_layout_changes_the_result_and_the_input_is_left_alone(
     np.testing.assert_array_equal(aar(given_counts), aar(counts))
 
 
+def test_the_spacing_may_be_given_as_dicom_gives_it():
+    counts = simulated_spect(views=1)
+    np.testing.assert_array_equal(aar(counts, pixel_mm=tomo(PixelSpacing=[2, 3]).PixelSpacing), aar(counts, pixel_mm=3))
+
+
 def test_a_stack_of_one_is_a_frame():
     counts = simulated_spect(views=1)
     np.testing.assert_array_equal(aar(counts)[0], aar(counts[0]))
@@ -169,8 +175,8 @@ def test_a_stack_of_one_is_a_frame():
         (np.ones((0, 4)), {}, "at least one pixel"),
         ([[1]], {"method": "best"}, "adaptive"),
         ([[1]], {"strength": "most"}, "medium"),
-        ([[1]], {"pixel_mm": 0}, "pixel_mm must be one number"),
-        ([[1]], {"pixel_mm": [2.4, 2.4]}, "pixel_mm must be one number"),
+        ([[1]], {"pixel_mm": 0}, "pixel_mm must be one or two lengths"),
+        ([[1]], {"pixel_mm": [2.4, 2.4, 2.4]}, "pixel_mm must be one or two lengths"),
         ([[1]], {"resolution_mm": np.nan}, "resolution_mm"),
         ([[1]], {"acquisition": "spect"}, "Spect"),
         (np.ones((3, 4, 4)), {"acquisition": Spect([0, 6])}, "each view, 3 in all"),
