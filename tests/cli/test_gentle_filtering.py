@@ -1,17 +1,17 @@
 """Whoever meets a study that was filtered gently is told so, and which attribute is at fault."""
 
 import pydicom
-from typer.testing import CliRunner
 
-from quietscan.cli.main import program
 from rig.catalogue import tomo, write
+from rig.processes import quietscan
 from rig.scripted import send
 
 WHY = "filtered gently, because Collimator Type is not PARA"
 
 
 def invoke(*arguments):
-    return CliRunner().invoke(program(arguments[0]), list(map(str, arguments))).output
+    result = quietscan(*arguments)
+    return result.stdout + result.stderr
 
 
 def test_check_denoise_the_history_and_the_image_all_say_why(stand, tmp_path):
