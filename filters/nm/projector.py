@@ -48,6 +48,7 @@ def disc(side: int, radius: float) -> Mask:
 
 
 # A sinogram has a spare bin at each end here, for the share of a voxel that falls off the detector.
+# The kernels index whole arrays, since taking a row of one costs more than the arithmetic on it.
 
 
 @kernel()
@@ -58,11 +59,10 @@ def _spread(volume: Singles, voxels: Floats, views: Floats, sinogram: Singles) -
             if 0 <= place < sinogram.shape[1] - 1:
                 left = int(place)
                 share = np.float32(place - left)
-                source, first, second = volume[voxel], sinogram[view, left], sinogram[view, left + 1]
-                for index in range(len(source)):
-                    first[index] += source[index] - share * source[index]
-                for index in range(len(source)):
-                    second[index] += share * source[index]
+                for index in range(volume.shape[1]):
+                    sinogram[view, left, index] += volume[voxel, index] - share * volume[voxel, index]
+                for index in range(volume.shape[1]):
+                    sinogram[view, left + 1, index] += share * volume[voxel, index]
 
 
 @kernel()
@@ -73,6 +73,6 @@ def _gather(sinogram: Singles, voxels: Floats, views: Floats, volume: Singles) -
             if 0 <= place < sinogram.shape[1] - 1:
                 left = int(place)
                 share = np.float32(place - left)
-                target, first, second = volume[voxel], sinogram[view, left], sinogram[view, left + 1]
-                for index in range(len(target)):
-                    target[index] += first[index] + share * (second[index] - first[index])
+                for index in range(volume.shape[1]):
+                    first, second = sinogram[view, left, index], sinogram[view, left + 1, index]
+                    volume[voxel, index] += first + share * (second - first)

@@ -38,7 +38,7 @@ def lost_masks(counts: Singles, estimate: Singles, orbit: Orbit, fwhm: float) ->
 
 def centred(counts: Singles, estimate: Singles, orbit: Orbit) -> Orbit:
     """The orbit with its axis moved to where the residual comes into focus, if that is clearly off the middle."""
-    residual = _in_noise_sds(counts, estimate, orbit.bins, _FOCUSING_SD)
+    residual = _in_noise_sds(counts, estimate, orbit.bins, _FOCUSING_SD)[..., ::2]  # neighbouring slices are alike
 
     def focus(candidate: Orbit) -> float:
         summed = candidate.projector(np.arange(len(residual)), orbit.field).back(residual)
@@ -46,7 +46,7 @@ def centred(counts: Singles, estimate: Singles, orbit: Orbit) -> Orbit:
 
     scores = {candidate: focus(candidate) for candidate in (replace(orbit, offset=offset) for offset in _OFFSETS)}
     best = max(scores, key=scores.__getitem__)
-    return best if scores[best] > 1.2 * focus(orbit) + 5 else orbit
+    return best if scores[best] > 1.2 * focus(orbit) + 2.5 else orbit
 
 
 def _in_noise_sds(counts: Singles, estimate: Singles, bins: int, sd: float) -> Singles:

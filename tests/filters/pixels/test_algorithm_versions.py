@@ -26,10 +26,10 @@ DATASETS = {
     "noisy body": lambda hu: ct_image(hu, "Body", 1),
     "routine body": lambda hu: ct_image(hu, "Body", 1),
     "routine head": lambda hu: changed(ct_image(hu, "Head", 1), BodyPartExamined="HEAD"),
-    "static": lambda counts: nm_layout("STATIC", counts, Detector=1),
+    "static": lambda counts: changed(nm_layout("STATIC", counts, Detector=1), PixelSpacing=[2.4, 2.4]),
     "dynamic": lambda counts: nm_layout("DYNAMIC", counts, Phase=1, TimeSlice=len(counts)),
-    "gated": lambda counts: nm_layout("GATED", counts, TimeSlot=len(counts)),
-    "spect": lambda counts: tomo_image(counts, "Tomo"),
+    "gated": lambda counts: changed(nm_layout("GATED", counts, TimeSlot=len(counts)), PixelSpacing=[4, 4]),
+    "spect": lambda counts: changed(tomo_image(counts, "Tomo"), PixelSpacing=[3.3, 3.3]),
 }
 
 
