@@ -15,7 +15,7 @@ from .orbit import Orbit, sinogram
 from .spectra import frequencies, gaussian, inverse, transform
 
 # As multiples of the smallest finding's FWHM: the SD of a lesion, and the width of the band that restores it.
-_SCALES = ((0.9, 1.5), (0.5, 0.45))
+_SCALES = ((0.75, 1.3), (0.35, 0.45))
 _LIMIT_SD = 3.9  # where restoring starts
 _HALF_ORBIT_LIMIT_SD = 4.1
 _SURROUNDINGS = 3.0  # contrast is judged against a blur this many times as wide as the lesion

@@ -39,18 +39,24 @@ def test_single_frames_of_a_dynamic_study():
     assert_safe(trial, lambda frames, strength: written(frames, Dynamic(), 4.4, strength), (0.85, 0.78, 0.66))
 
 
-@pytest.mark.parametrize(("views", "arc_deg", "pixel_mm"), [(48, 360, 4.8), (24, -180, 4.8), (24, 180, 2.4)])
-def test_spect_with_attenuation_and_depth_blur(views, arc_deg, pixel_mm):
-    """With the finer pixels, the patient is a small child, and the camera's blur is half as wide."""
+@pytest.mark.parametrize(
+    ("views", "arc_deg", "pixel_mm", "fwhm"),
+    [(24, -180, 4.8, 2), (36, 360, 4.8, 1.1), (24, 180, 2.4, 2)],
+    ids=["a half turn", "lesions a pixel wide", "a small child"],
+)
+def test_spect_with_attenuation_and_depth_blur(views, arc_deg, pixel_mm, fwhm):
+    """`fwhm` is a lesion's, in pixels. The patient and the blur scale with the pixels too."""
     angles_deg = np.arange(views) * arc_deg / views
-    camera = Camera(angles_deg, 48, pixel_mm, (17 * pixel_mm, 22 * pixel_mm), 0.2, (1.5 * pixel_mm, 3 * pixel_mm))
+    camera = Camera(
+        angles_deg, 48, pixel_mm, (17 * pixel_mm, 22 * pixel_mm), 0.2, (0.75 * fwhm * pixel_mm, 1.5 * fwhm * pixel_mm)
+    )
     sinogram = camera.project(np.repeat([1.0 * camera.body()], 17, axis=0))[:, 8]
     sinogram *= 1500 / views / sinogram.max()
     trial = spect_search(
         sinogram,
         angles_deg,
         camera.body(0.85),
-        2,
+        fwhm,
         np.random.default_rng(0),
         rows=48,
         scans=2,
