@@ -22,7 +22,7 @@ from quietscan.filters.search import SearchTrial
 
 Filter = Callable[[np.ndarray], np.ndarray]
 
-SEED = 7  # not one that the filter was tuned on
+SEED = 21  # not one that the filter was tuned on
 
 
 @dataclass(frozen=True)
@@ -143,9 +143,14 @@ def main() -> None:
             "Bone scan, 3.3 mm pixels": partial(skeleton, 3.3, 40),
             "Bone scan, 1.2 mm pixels, 5 mm spots": partial(skeleton, 1.2, fwhm_mm=5, images=16),
             "Bone scan, 6 mm spots that the header does not suggest": partial(skeleton, fwhm_mm=6),
+            "Bone scan, filtered gently": lambda: replace(skeleton(), acquisition=Unordered()),
             "Dynamic, 2 counts a pixel": partial(dynamic, counts=2),
             "Dynamic, 6.6 mm pixels": partial(dynamic, 6.6, 15, 14),
             "SPECT, a blur of 5 to 9 mm": partial(spect, blur_fwhm_mm=(5, 9), lesion_mm=4),
+            "SPECT, a child, 2.4 mm pixels": partial(
+                spect, pixel_mm=2.4, lesion_mm=3, counts=600, bins=72, body_mm=(60, 75), blur_fwhm_mm=(4, 7)
+            ),
+            "SPECT, 20 mm lesions": partial(spect, lesion_mm=20),
             "SPECT, 96 views of 3.3 mm pixels": partial(spect, 96, pixel_mm=3.3),
             "SPECT, 32 views over 180°, 6.6 mm pixels": partial(spect, 32, -180, 6.6),
             "SPECT, a fifth of the counts": partial(spect, counts=300),
