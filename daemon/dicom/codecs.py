@@ -2,7 +2,7 @@
 
 imagecodecs is called directly, and not as a plugin of pydicom's. That would choose the codec by the syntax, misread a
 signed JPEG-LS stream with unused bits, and accept an RLE segment that is too long. A plugin would also need all the
-checks in `jpeg`, since libjpeg turns half a frame into a whole one.
+checks in `jpeg`, since libjpeg turns half a frame into a whole one, and the Cornell encoder's into rubbish.
 """
 
 import struct

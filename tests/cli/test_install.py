@@ -9,15 +9,21 @@ import sys
 import sysconfig
 import zipfile
 
-import numpy as np
-from PIL import Image
-
 from needs import ROOT
 
 PACKAGES = ("cli", "daemon", "filters")
+# Every command, both databases, and a few kernels: compiling them all would take most of a minute.
+FIRST_USE = """
+import numpy as np
+from quietscan.cli.main import program
+from quietscan.filters.ct import estimate_noise, load_database
+
+program(), load_database(None, "adaptive"), load_database(None, "paper")
+assert 15 < estimate_noise(np.random.default_rng(0).normal(40, 20, (128, 128))) < 25
+"""
 
 
-def test_the_demo_runs_from_an_installed_wheel(tmp_path):
+def test_a_bundle_installs_with_no_index_and_its_wheel_is_complete(tmp_path):
     source, pip = tmp_path / "source", [sys.executable, "-m", "pip", "--quiet"]
     for folder in PACKAGES:  # a copy, so that the build leaves nothing in the checkout and takes nothing stale from it
         shutil.copytree(ROOT / folder, source / folder, ignore=shutil.ignore_patterns("__pycache__", ".*"))
@@ -51,10 +57,10 @@ def test_the_demo_runs_from_an_installed_wheel(tmp_path):
         name: value for name, value in os.environ.items() if name not in ("NUMBA_CACHE_DIR", "XDG_CACHE_HOME")
     }
     environment |= {"HOME": str(tmp_path / "nonexistent"), "TMPDIR": str(tmp_path / "tmp")}
-    command = [tmp_path / "env/bin/quietscan", "demo"]
-    done = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True, timeout=400)
+    options = {"cwd": tmp_path, "env": environment, "capture_output": True, "text": True}
+    done = subprocess.run([tmp_path / "env/bin/quietscan", "sample", "unit"], **options)
+    assert f"ExecStart={tmp_path}/env/bin/quietscan run" in done.stdout, done.stderr
+    done = subprocess.run([tmp_path / "env/bin/python", "-c", FIRST_USE], **options)
     assert done.returncode == 0, done.stderr
-    assert "the PACS has 26" in done.stdout and "12 derived objects" in done.stdout
-    assert list((tmp_path / "tmp").rglob("*.nbc")) and not list(site.rglob("*.nbc"))
-    before, after = np.hsplit(np.asarray(Image.open(tmp_path / "quietscan-demo.png"), float), 2)
-    assert np.abs(np.diff(after)).mean() < 0.7 * np.abs(np.diff(before)).mean()
+    assert list((tmp_path / "tmp").rglob("*.nbc"))
+    assert not list(site.rglob("*.nbc"))
