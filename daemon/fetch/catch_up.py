@@ -11,7 +11,7 @@ from ..config.schema import Config
 from ..observe import logs
 from ..observe.snapshot import CatchUp
 from ..process.worker import JobFailed, Worker, WorkerLost
-from ..stage import Shared, Stage
+from ..stage import POLL_S, Shared, Stage
 from .search import Study, period_between
 from .selection import Series
 
@@ -66,13 +66,13 @@ class CatchUpStage(Stage):
                 gap.due_at = now
         due = [gap for gap in self._gaps.values() if gap.due_at <= now]
         if self.stopping.is_set() or self._destination not in config.destinations or self._is_paused:
-            self.stopping.wait(1)
+            self.stopping.wait(POLL_S)
         elif now >= self._compare_at:
             self._compare()
         elif due:
             self._fetch(min(due, key=lambda gap: gap.failures))
         else:
-            self.stopping.wait(1)
+            self.stopping.wait(POLL_S)
         self._publish()
 
     @property
