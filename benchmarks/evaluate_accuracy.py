@@ -13,8 +13,9 @@ import numpy as np
 from scipy import ndimage
 
 sys.path.insert(0, str(Path(__file__).resolve().parent.parent / "tests"))
-from quietscan.cli.evaluation import ct_jobs, dose, inventory, phantom
+from quietscan.cli.evaluation import dose, inventory, phantom
 from quietscan.daemon.denoise.job import Settings
+from quietscan.filters.ct.adaptive import method
 from quietscan.filters.ct.measures.detectability import Task
 from rig.catalogue import write_all
 from rig.phantoms import RODS, Scanner
@@ -26,19 +27,21 @@ DOSES, PIXEL_MM, SIDE, SMOOTHING_MM = (2, 8), 0.6, 256, 1.2
 def measured(scanner: Scanner, mgy: float, seed: int, slices: int, folder: Path) -> phantom.Phantom:
     paths = sorted(write_all(scanner.series("Rods", slices, seed, CTDIvol=mgy), folder).iterdir())
     frames = [frame for path in paths for frame in inventory.examine(path, False).frames]
-    return phantom.measure_phantom(frames, slices, TASKS, Settings("lc-nlm"))
+    return phantom.measure_phantom(frames, TASKS, Settings("lc-nlm"))
 
 
 def comparisons(scanner: Scanner, found: phantom.Phantom):
     """Each is a name, the figure, its true value, and its interval if it has one."""
     yield "inserts found", len(found.figures["inserts"]), len(RODS), None
-    yield "noise SD", found.spectra["input"]["sd_hu"], scanner.noise_hu, None
+    sd_hu, margin = (found.spectra["input"][key] for key in ("sd_hu", "sd_margin_hu"))
+    yield "noise SD", sd_hu, scanner.noise_hu, (sd_hu - margin, sd_hu + margin)
     frequency = np.linspace(0, 0.5 / PIXEL_MM, 500)
     true_mean = np.average(frequency, weights=scanner.noise_power(frequency))
     yield "NPS mean frequency", found.spectra["input"]["mean_frequency_per_mm"], true_mean, None
     for insert, rod in zip(found.figures["inserts"], RODS, strict=True):
         before = insert["versions"]["input"]
-        yield "insert contrast", insert["contrast_hu"], rod[3], None
+        contrast, margin = before["hu"] - 50, insert["hu_margin"]
+        yield "insert CT number, less the material's", contrast, rod[3], (contrast - margin, contrast + margin)
         if insert["total_cnr"] >= phantom.LEAST_TOTAL_CNR:
             f50, margin = before["f50_per_mm"], before["f50_margin_per_mm"]
             yield "TTF f50", f50, scanner.f50, (f50 - margin, f50 + margin)
@@ -55,7 +58,7 @@ def main() -> None:
     parser.add_argument("--repeats", type=int, default=20)
     parser.add_argument("--slices", type=int, default=6)
     arguments = parser.parse_args()
-    ct_jobs.lc_nlm = lambda hu, **_: ndimage.gaussian_filter(hu, SMOOTHING_MM / PIXEL_MM)
+    method.denoise = lambda hu, *_: ndimage.gaussian_filter(hu, SMOOTHING_MM / PIXEL_MM)
     rows = defaultdict(list)
     with tempfile.TemporaryDirectory() as scratch:
         for repeat in range(arguments.repeats):

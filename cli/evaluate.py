@@ -2,8 +2,9 @@
 
 import json
 import os
+from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -41,7 +42,9 @@ def evaluate(
     ] = None,
     method: Annotated[Method, typer.Option(help="The CT filter's method. NM is measured with both.")] = "adaptive",
     database: DatabaseOption = None,
-    slices: Annotated[int, typer.Option(min=1, help="The most slices to measure in a CT series, evenly spread.")] = 150,
+    slices: Annotated[
+        int, typer.Option(min=1, help="The most slices to measure in a patient's CT series, evenly spread.")
+    ] = 150,
 ) -> None:
     """Measure the filters on your own scans and phantoms, and write a record to sign. It names no patient."""
     # These bring in numba and SciPy, which other commands do without.
@@ -71,8 +74,19 @@ def evaluate(
     say("Key to the report, which names no patient and no file. Keep it with the record:")
     for label, files in evaluation.key.items():
         say(f"  {label}: {_whereabouts(files)}")
-    say(f"Result by strength: {', '.join(f'{name} {result}' for name, result in evaluation.figures['result'].items())}")
+    for line in _results(evaluation.figures):
+        say(line)
     say(f"Measured {len(evaluation.ct)} CT series and {counted(len(evaluation.nm), 'NM object')}: {report}")
+
+
+def _results(figures: dict[str, Any]) -> Iterator[str]:
+    def worded(results: dict[str, str]) -> str:
+        return ", ".join(f"{name} {result}" for name, result in results.items())
+
+    yield f"Result by strength: {worded(figures['result'])}"
+    for modality, results in figures["result_by_modality"].items():
+        yield f"  {modality.upper()}: {worded(results)}"
+        yield from (f"    Incomplete: {gap}" for gap in figures["gaps"][modality])
 
 
 def _require_outputs(outputs: dict[str, Path | None], inputs: dict[str, Path | None]) -> None:

@@ -122,4 +122,4 @@ def scattered(allowed: Array, apart: float, rng: np.random.Generator) -> Iterato
     places = np.argwhere(allowed)
     while len(places):
         yield (place := places[rng.integers(len(places))])
-        places = places[np.square(places - place).sum(axis=1) > apart**2]
+        places = places[sum((axis - at) ** 2 for axis, at in zip(places.T, place, strict=True)) > apart**2]

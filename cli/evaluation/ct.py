@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from quietscan.daemon.denoise.ct import caveat_for
 from quietscan.daemon.denoise.job import Settings
 from quietscan.filters.ct import measures
 from quietscan.filters.ct.measures.detectability import Task
@@ -20,14 +21,15 @@ from .frames import Frame, digest_of, spread
 from .inventory import CtSeries
 from .phantom import Map, Phantom, measure_phantom, spectrum_figures
 from .references import Matches
+from .search import search_ct
+from .survey import BODY, HEAD, PHANTOM
 from .technique import Figures, dose
 from .versions import INPUT, STRENGTHS, VERSIONS, Images
 from .workers import Failure, Job
 
 _ADDED_SLICES = 6
 _LEAST_AREA_MM2 = {"soft tissue": 100, "lung": 1000}
-_HEAD_PARTS, _TRUNK_PARTS = ("HEAD", "BRAIN", "SKULL"), ("CHEST", "THORAX", "ABD", "LIVER", "PELVIS")
-_WIDEST_BRAIN_WINDOW, _WIDEST_HEAD_FIELD_MM = 120, 280
+_PHANTOM_SLICES = 4  # for its pictures and tissues. Its own measurements choose their slices.
 
 
 @dataclass(frozen=True)
@@ -38,34 +40,30 @@ class CtSection:
     maps: list[Map]
 
 
-def _is_head(series: CtSeries, frames: list[Frame]) -> bool:
-    """By the body part; failing that by the anatomy; failing that by a brain window on a head's field of view."""
-    part = series.first.body_part
-    if part in _HEAD_PARTS or part.startswith(_TRUNK_PARTS):
-        return part in _HEAD_PARTS
-    if any(measures.shows_brain(ct_jobs.source_of(frame).hu, frame.spacing_mm) for frame in spread(frames, 5)):
-        return True
-    is_small = max(frames[0].shape) * frames[0].spacing_mm <= _WIDEST_HEAD_FIELD_MM
-    return not part and is_small and 0 < series.first.window_width <= _WIDEST_BRAIN_WINDOW
+def _caveat(frame: Frame, settings: Settings) -> str:
+    return caveat_for(ct_jobs.source_of(frame)) if settings.method == "adaptive" else ""
 
 
 class CtStudy:
-    """The second round of jobs depends on the first, which shows where the lungs are."""
+    """The second round of jobs depends on the first, which shows where the lungs are and what the noise is like."""
 
-    def __init__(self, series: CtSeries, matches: Matches, most: int, tasks: list[Task], settings: Settings) -> None:
-        self.series, self._matches, self._settings = series, matches, settings
-        self._chosen = matches.choose(series.frames, most)
+    def __init__(
+        self, series: CtSeries, subject: str, matches: Matches, most: int, tasks: list[Task], settings: Settings
+    ) -> None:
+        self.series, self._subject, self._matches, self._settings = series, subject, matches, settings
+        is_phantom = subject == PHANTOM
+        self._chosen = matches.choose(
+            series.frames, min(most, _PHANTOM_SLICES) if is_phantom and not matches.references else most
+        )
         self._results: dict[Frame, SliceResult] = {}
         self._phantom: Phantom | None = None
-        self._is_head = False
         self._added: list[tuple[Frame, str, int]] = []
         self._shown: dict[str, Frame] = {}
         self._versions: Figures = {}
         self._kinds: dict[Finding, bool] = {}  # the findings to add, and whether each can be seen
         self.failures: dict[Path, Failure] = {}
         self.first_jobs: list[Job] = [
-            partial(measure_phantom, series.frames, most, tasks, settings),
-            partial(_is_head, series, self._chosen),
+            *([partial(measure_phantom, series.frames, tasks, settings)] if is_phantom else []),
             *(partial(ct_jobs.measure_slice, frame, matches.references.get(frame), settings) for frame in self._chosen),
         ]
 
@@ -75,17 +73,17 @@ class CtStudy:
         return not isinstance(result, Failure)
 
     def second_jobs(self, first_results: list[Any]) -> list[Job]:
-        phantom, is_head, *results = first_results
+        phantom, results = (first_results[0], first_results[1:]) if self._subject == PHANTOM else (None, first_results)
         self._results = {
             f: result for f, result in zip(self._chosen, results, strict=True) if self._succeeded(f, result)
         }
         if not self._results:
             return []
         self._phantom = phantom if self._succeeded(self._chosen[0], phantom) else None
-        self._is_head = is_head is True
         measured, spacing_mm = list(self._results.values()), self._chosen[0].spacing_mm
         self._versions = {name: _version(name, measured, self._phantom, spacing_mm) for name in VERSIONS}
-        self._kinds = _kinds(self._versions[INPUT], spacing_mm)
+        spectrum = _spectrum(self._versions[INPUT], spacing_mm)
+        self._kinds = _kinds(spectrum)
         frames, references = list(self._results), self._matches.references
         self._shown["middle"] = spread([frame for frame in frames if frame in references] or frames, 1)[0]
         if self._phantom and not references:
@@ -102,6 +100,8 @@ class CtStudy:
             if roomy and tissue == "lung":
                 self._shown["lung"] = max(areas, key=areas.__getitem__)
         return [
+            partial(search_ct, self._shown["middle"], spectrum, self._subject == HEAD, self._settings),
+            partial(_caveat, self._shown["middle"], self._settings),
             *(
                 partial(ct_jobs.measure_added, *arguments, list(self._kinds), material_hu, self._settings)
                 for arguments in self._added
@@ -113,25 +113,35 @@ class CtStudy:
         """None if no slice could be measured."""
         if not self._results:
             return None
-        frames = [frame for frame, *_ in self._added] + list(self._shown.values())
-        results = [r if self._succeeded(f, r) else None for f, r in zip(frames, second_results, strict=True)]
+        frames = [self._shown["middle"]] * 2 + [frame for frame, *_ in self._added] + list(self._shown.values())
+        search, caveat, *results = [
+            r if self._succeeded(f, r) else None for f, r in zip(frames, second_results, strict=True)
+        ]
         added, shown = list(filter(None, results[: len(self._added)])), results[len(self._added) :]
         findings = [finding for _, found in added for finding in found]
         measured = list(self._results.values())
         reference_noise = [r.reference_noise_hu for r in measured if r.reference_noise_hu is not None]
+        is_lost = self._subject == PHANTOM and not self._phantom
         figures = {
-            "subject": "phantom" if self._phantom else "head" if self._is_head else "body",
+            "subject": BODY if is_lost else self._subject,
+            "is_passed_through": self.series.is_passed_through,
+            "caveat": caveat or None,
             "pixels_digest": digest_of(" ".join(frame.digest for frame in self.series.frames)),
             "technique": self.series.technique,
             "dose": dose([frame.exposure for frame in self.series.frames]),
             "slices": len(self.series.frames),
-            "slices_measured": len(measured),
+            "slices_measured": len({*self._results, *(self._phantom.frames if self._phantom else ())}),
             "slices_with_reference": len(reference_noise),
-            "reference": self._matches.figures() | {"noise_hu": np.mean(reference_noise) if reference_noise else None},
+            "reference": self._matches.figures(len(self.series.frames))
+            | {"noise_hu": np.mean(reference_noise) if reference_noise else None},
             "versions": self._versions,
             "findings": _findings(findings, self._kinds),
             "lesions": _lesions([lesion for found, _ in added for lesion in found]),
             "phantom": self._phantom.figures if self._phantom else None,
+            "search": search,
+            "gaps": self._phantom.gaps
+            if self._phantom
+            else ["it looks like a phantom, but could not be measured as one"] * is_lost,
         }
         views = {name: images for name, images in zip(self._shown, shown, strict=True) if images}
         visible = [finding for finding, is_visible in self._kinds.items() if is_visible]
@@ -155,22 +165,28 @@ def _version(name: str, results: list[SliceResult], phantom: Phantom | None, spa
     if name != INPUT:
         figures["shift_hu"] = _means(result.shifts[name] for result in results)
     if phantom:
-        figures["spectrum"] = phantom.spectra[name]
+        figures |= {"noise_hu": phantom.noise_hu[name], "spectrum": phantom.spectra[name]}
     elif regions := [region for result in results for region in result.regions[name]]:
         figures["spectrum"] = spectrum_figures(measures.noise_power_spectrum(regions, spacing_mm), regions)
     return figures
 
 
-def _kinds(before: Figures, spacing_mm: float) -> dict[Finding, bool]:
-    """A finding that this noise hides is still measured, and a denser one is added to judge by."""
+def _spectrum(before: Figures, spacing_mm: float) -> measures.NoiseSpectrum:
+    """Taken as white where no square was uniform enough to measure it in."""
     if found := before.get("spectrum"):
-        frequency, power = np.array(found["frequency_per_mm"]), np.array(found["power_hu2_mm2"])
-    else:  # taken as white
-        frequency, power = np.linspace(0, 0.5 / spacing_mm, 3), np.full(3, (before["noise_hu"] * spacing_mm) ** 2)
+        return measures.NoiseSpectrum(
+            np.array(found["frequency_per_mm"]), np.array(found["power_hu2_mm2"]), found["sd_hu"]
+        )
+    power = np.full(3, (before["noise_hu"] * spacing_mm) ** 2)
+    return measures.NoiseSpectrum(np.linspace(0, 0.5 / spacing_mm, 3), power, before["noise_hu"])
+
+
+def _kinds(spectrum: measures.NoiseSpectrum) -> dict[Finding, bool]:
+    """A finding that this noise hides is still measured, and a denser one is added to judge by."""
     kinds = {}
     for finding in FINDINGS:
         kinds[finding] = False
-        kinds[made_visible(finding, measures.NoiseSpectrum(frequency, power, before["noise_hu"]))] = True
+        kinds[made_visible(finding, spectrum)] = True
     return kinds
 
 
@@ -188,7 +204,9 @@ def _findings(results: list[FindingResult], kinds: dict[Finding, bool]) -> list[
 
 def _lesions(results: list[LesionResult]) -> list[Figures]:
     cells: dict[tuple[str, float, float], list[LesionResult]] = {}
-    for result in sorted(results, key=lambda entry: (entry.tissue != "soft tissue", entry.diameter_mm)):
+    for result in sorted(
+        results, key=lambda entry: (entry.tissue != "soft tissue", entry.diameter_mm, abs(entry.contrast_hu))
+    ):
         cells.setdefault((result.tissue, result.diameter_mm, result.contrast_hu), []).append(result)
     rows = []
     for (tissue, diameter_mm, contrast_hu), cell in cells.items():

@@ -9,11 +9,11 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import ndimage
 
-from quietscan.daemon.denoise.ct import patch_database
-from quietscan.daemon.denoise.job import Settings
+from quietscan.daemon.denoise.ct import denoised
+from quietscan.daemon.denoise.job import Settings, Strength
 from quietscan.daemon.dicom.ct_slices import Slice, slices
 from quietscan.daemon.dicom.encoding import load
-from quietscan.filters.ct import estimate_noise, lc_nlm, measures
+from quietscan.filters.ct import Denoised, estimate_noise, measures
 from quietscan.filters.ct.measures.findings import Finding, Kept, insert_findings, kept
 
 from .frames import Frame
@@ -39,13 +39,13 @@ class LesionResult:
     diameter_mm: float
     contrast_hu: float
     lesions: int
-    kept: dict[str, float]  # by strength
+    kept: dict[Strength, float]
 
 
 @dataclass(frozen=True)
 class FindingResult:
     finding: Finding
-    kept: dict[str, Kept]  # by strength
+    kept: dict[Strength, Kept]
     example: Images  # a square around one of them
 
 
@@ -58,14 +58,23 @@ def source_of(frame: Frame) -> Slice:
     return _slices(frame.path)[frame.index]
 
 
+def at_strength(source: Slice, settings: Settings, strength: Strength, hu: NDArray[Any] | None = None) -> Denoised:
+    """The node's own result for the slice, or for `hu` in its place, after the rounding that a derived image gets."""
+    result = denoised(source, replace(settings, strength=strength), hu)
+    return replace(result, hu=replace(source, stored=source.restored(result.hu)).hu)
+
+
 def filtered(source: Slice, settings: Settings, added: NDArray[Any] | None = None) -> Images:
-    """The slice with anything added, and its result at each strength, after the rounding that a derived image gets."""
-    hu, padding = source.hu if added is None else source.hu + added.astype(np.float32), source.padding
-    database, images = patch_database(settings.database, settings.method), {INPUT: hu}
-    for strength in STRENGTHS:
-        result = lc_nlm(hu, method=settings.method, strength=strength, database=database, padding=padding)
-        images[strength] = replace(source, stored=source.restored(result)).hu
-    return images
+    """The slice with anything added, and its result at each strength."""
+    hu = source.hu if added is None else source.hu + added.astype(np.float32)
+    return {INPUT: hu} | {name: at_strength(source, settings, name, hu).hu for name in STRENGTHS}
+
+
+def with_noise(source: Slice, settings: Settings) -> tuple[Images, dict[str, float]]:
+    """The same for the slice itself, with the node's estimate of each version's noise."""
+    results = {name: at_strength(source, settings, name) for name in STRENGTHS}
+    noise = {INPUT: results["medium"].noise_before_hu} | {name: one.noise_after_hu for name, one in results.items()}
+    return {INPUT: source.hu} | {name: one.hu for name, one in results.items()}, noise
 
 
 def to_show(frame: Frame, reference: Frame | None, settings: Settings) -> Images:
@@ -73,9 +82,8 @@ def to_show(frame: Frame, reference: Frame | None, settings: Settings) -> Images
 
 
 def measure_slice(frame: Frame, reference: Frame | None, settings: Settings) -> SliceResult:
-    source = source_of(frame)
-    images, padding, reference_noise = filtered(source, settings), source.padding, None
-    figures = {name: {"noise_hu": estimate_noise(hu, padding)} for name, hu in images.items()}
+    (images, noise), reference_noise = with_noise(source_of(frame), settings), None
+    figures = {name: {"noise_hu": noise_hu} for name, noise_hu in noise.items()}
     if reference and min(frame.shape) >= 7:
         truth = source_of(reference)
         reference_noise = estimate_noise(truth.hu, truth.padding)
@@ -101,16 +109,28 @@ def measure_added(
     diameters, contrasts = LESIONS[tissue]
     for diameter in diameters:
         shapes = measures.insert_lesions(
-            plain[INPUT], frame.spacing_mm, diameter, 1, rng, tissue_hu=material_hu or measures.TISSUES_HU[tissue]
+            plain[INPUT],
+            frame.spacing_mm,
+            diameter,
+            1,
+            rng,
+            tissue_hu=material_hu or measures.TISSUES_HU[tissue],
+            most=24,
         )
-        count = int(ndimage.label(shapes > 0.5 * shapes.max())[1])
-        for contrast in contrasts if count else ():
-            added = contrast * shapes
+        labels, count = ndimage.label(shapes > 1e-3)
+        # The contrasts share one filtering, unless there is room for fewer lesions than there are contrasts.
+        for first in range(0, len(contrasts), count) if count else ():
+            kind_of = (np.arange(-1, count) + first + seed) % len(contrasts)  # by label
+            added = np.array(contrasts)[kind_of][labels] * shapes * (labels > 0)
             marked = filtered(source, settings, added)
-            shares = {
-                name: float(np.vdot(marked[name] - plain[name], added) / np.vdot(added, added)) for name in STRENGTHS
-            }
-            lesions.append(LesionResult(tissue, diameter, contrast, count, shares))
+            for kind in np.unique(kind_of[1:]):
+                own = (labels > 0) & (kind_of[labels] == kind)
+                shares = {
+                    n: float((marked[n] - plain[n])[own] @ added[own] / (added[own] @ added[own])) for n in STRENGTHS
+                }
+                lesions.append(
+                    LesionResult(tissue, diameter, contrasts[kind], int(np.sum(kind_of[1:] == kind)), shares)
+                )
     for finding in (finding for finding in kinds if tissue_of(finding) == tissue):
         placed = replace(finding, tissue_hu=material_hu) if material_hu else finding
         added = insert_findings(plain[INPUT], frame.spacing_mm, placed, rng)

@@ -4,7 +4,7 @@ import math
 
 from quietscan.filters.ct.measures.dose import dose_saving
 
-from .technique import Figures
+from .technique import Figures, agree
 from .versions import INPUT, STRENGTHS
 
 _SAME_PROTOCOL = ("manufacturer", "model", "kernel", "thickness_mm", "kv", "matrix", "pixel_mm")
@@ -16,7 +16,7 @@ def is_same_setup(one: Figures, other: Figures) -> bool:
     """Whether two phantom series differ in nothing that can be seen but their dose."""
     levels = [series["versions"][INPUT]["spectrum"]["mean_hu"] for series in (one, other)]
     return (
-        all(one["technique"].get(key) == other["technique"].get(key) for key in _SAME_PROTOCOL)
+        agree(one["technique"], other["technique"], _SAME_PROTOCOL)
         and math.isclose(one["phantom"]["diameter_mm"], other["phantom"]["diameter_mm"], rel_tol=0.03)
         and abs(levels[0] - levels[1]) < 10
     )

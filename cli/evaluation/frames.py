@@ -13,7 +13,7 @@ from pydicom import Dataset
 from quietscan.daemon.dicom.ct_slices import slices
 from quietscan.daemon.dicom.values import frame_macros, numbers, text
 
-from .technique import exposure
+from .technique import ct_techniques, exposure
 
 _MACROS = ("PixelMeasuresSequence", "PlanePositionSequence", "PlaneOrientationSequence", "CTExposureSequence")
 _THUMBNAIL_SIDE = 64
@@ -36,7 +36,9 @@ class Frame:
     spacing_mm: float
     position: tuple[float, ...]
     orientation: tuple[float, ...]
+    technique: dict[str, str]
     exposure: dict[str, float]
+    solid_mm2: float  # the area that is neither air nor lung
     digest: str  # of its HU
     patient: tuple[str, ...]  # ID and birth date
     kinship: tuple[str, ...]  # what tells apart references at one position, most telling first
@@ -58,8 +60,8 @@ def frames_of(path: Path, dataset: Dataset, sampled: bool) -> list[Frame]:
     patient = text(dataset, "PatientID").casefold(), text(dataset, "PatientBirthDate")
     kinship = text(dataset, "FrameOfReferenceUID"), text(dataset, "ConvolutionKernel")
     frames = []
-    for index, (source, measures, position, orientation, exposed) in enumerate(
-        zip(slices(dataset), *(frame_macros(dataset, macro) for macro in _MACROS), strict=True)
+    for index, (source, technique, measures, position, orientation, exposed) in enumerate(
+        zip(slices(dataset), ct_techniques(dataset), *(frame_macros(dataset, macro) for macro in _MACROS), strict=True)
     ):
         spacing, hu = numbers(measures, "PixelSpacing"), source.hu
         if not spacing or min(spacing) <= 0:
@@ -71,7 +73,9 @@ def frames_of(path: Path, dataset: Dataset, sampled: bool) -> list[Frame]:
             float(np.mean(spacing)),
             tuple(numbers(position, "ImagePositionPatient")),
             tuple(numbers(orientation, "ImageOrientationPatient")),
+            technique,
             exposure(exposed),
+            16 * np.count_nonzero(hu[::4, ::4] > -300) * float(np.mean(spacing)) ** 2,
             digest_of(hu),
             patient,
             (*kinship, text(measures, "SliceThickness")),

@@ -5,6 +5,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from enum import StrEnum
 from functools import partial
+from itertools import count
 from pathlib import Path
 
 from pydicom import Dataset
@@ -21,7 +22,7 @@ from quietscan.daemon.dicom.values import number, text, words
 
 from ..folders import files_in, object_header
 from .frames import Frame, digest_of, frames_of
-from .technique import Figures, ct_technique, equipment, numbered
+from .technique import Figures, numbered
 from .workers import Failure, Workers
 
 NOT_POISSON = "its counts are not Poisson: they were scaled, smoothed or corrected"
@@ -53,6 +54,7 @@ class File:
     kind: Kind = Kind.ELIGIBLE
     reason: str = ""  # why it is left out, fit for the report
     cause: str = ""  # the details, fit for the terminal only
+    modality: str = ""  # "ct" or "nm", if a filter takes its class
     series_uid: str = ""
     description: str = ""  # for the terminal only
     technique: dict[str, str] = field(default_factory=dict)
@@ -68,16 +70,20 @@ class File:
 
 @dataclass(eq=False)
 class CtSeries:
-    """The slices of one series that share a matrix and a pixel size, in order along the patient."""
+    """The slices of one series that share a technique, a matrix and a pixel size, in order along the patient."""
 
-    first: File
+    files: list[File] = field(default_factory=list)
     frames: list[Frame] = field(default_factory=list)
+
+    @property
+    def is_passed_through(self) -> bool:
+        """The node leaves a cone-beam or planning CT as it is, but a phantom on one can still be measured."""
+        return self.files[0].kind == Kind.PASSED_THROUGH
 
     @property
     def technique(self) -> dict[str, str]:
         frame = self.frames[0]
-        layout = {"matrix": f"{frame.shape[1]}×{frame.shape[0]}", "pixel_mm": f"{frame.spacing_mm:.3g}"}
-        return self.first.technique | layout
+        return frame.technique | {"matrix": f"{frame.shape[1]}×{frame.shape[0]}", "pixel_mm": f"{frame.spacing_mm:.3g}"}
 
 
 def _identify(file: File, attributes: Dataset) -> None:
@@ -107,22 +113,26 @@ def examine(path: Path, sampled: bool) -> File:
     name = filter_for(header.attributes)
     try:
         dataset = load_if_eligible(path, name) if name else SkipReason.OTHER_CLASS
+        if dataset == SkipReason.MEASUREMENT:
+            file.leave_out(Kind.PASSED_THROUGH, reason=SkipReason.MEASUREMENT.explanation)
+            dataset = load_if_eligible(path, CT.name, despite=[SkipReason.MEASUREMENT])
     except Exception as error:  # as in `_salvaged`
         return file.leave_out(Kind.DAMAGED, f"{type(error).__name__}: {error}")
     if isinstance(dataset, SkipReason):
         return file.leave_out(Kind.PASSED_THROUGH, reason=dataset.explanation)
+    file.modality = "ct" if name == CT.name else "nm"
     if name != CT.name:
         counts = stored_frames(dataset)
         if reason := counts_skip_reason(dataset, counts):
             why = NOT_POISSON if reason == SkipReason.NOT_POISSON else reason.explanation
             return file.leave_out(Kind.PASSED_THROUGH, reason=why)
-        file.technique, file.marks = equipment(dataset), (digest_of(counts),)
+        file.marks = (digest_of(counts),)
         return file
     file.frames = frames_of(path, dataset, sampled)
     if not file.frames:
-        return file.leave_out(Kind.NOT_MEASURED, "it has no pixel spacing", "it has no pixel spacing")
-    file.technique, file.body_part = ct_technique(dataset), words(dataset, "BodyPartExamined")
-    file.window_width = number(dataset, "WindowWidth") or 0
+        why = "it has no pixel spacing"
+        return file.leave_out(Kind.NOT_MEASURED, why, why) if file.kind == Kind.ELIGIBLE else file
+    file.body_part, file.window_width = words(dataset, "BodyPartExamined"), number(dataset, "WindowWidth") or 0
     places, pixels = [frame.position for frame in file.frames], [frame.digest for frame in file.frames]
     file.marks = digest_of(repr((places, pixels))), digest_of(repr((places, text(dataset, "SOPInstanceUID"))))
     return file
@@ -145,9 +155,11 @@ def take_inventory(source: Path, workers: Workers, sampled: bool) -> list[File]:
 def ct_series(files: list[File]) -> list[CtSeries]:
     found: dict[tuple[object, ...], CtSeries] = {}
     for file in files:
-        for frame in file.frames if file.kind == Kind.ELIGIBLE else ():
-            key = file.series_uid, frame.shape, round(frame.spacing_mm, 4)
-            found.setdefault(key, CtSeries(file)).frames.append(frame)
+        for frame in file.frames if file.kind in (Kind.ELIGIBLE, Kind.PASSED_THROUGH) else ():
+            key = file.series_uid, file.kind, frame.shape, round(frame.spacing_mm, 4), *frame.technique.items()
+            series = found.setdefault(key, CtSeries())
+            series.frames.append(frame)
+            series.files += [] if file in series.files[-1:] else [file]
     for series in found.values():
         series.frames.sort(key=lambda frame: frame.depth)
     return list(found.values())
@@ -157,24 +169,25 @@ def left_out(files: list[File]) -> dict[str, int]:
     return dict(Counter(file.reason for file in files if file.kind != Kind.ELIGIBLE))
 
 
-def by_series(files: list[File], sections: list[tuple[str, File]]) -> dict[str, list[File]]:
-    """Under the labels of the report's sections, each given with one of its files. Other series get new labels."""
-    groups: dict[str, list[File]] = {file.series_uid: [] for _, file in sections}
+def by_series(files: list[File], sections: dict[str, list[File]]) -> dict[str, list[File]]:
+    """Under the labels of the report's sections, each given with its files. Other series get new labels."""
+    labels: dict[str, list[str]] = {}
+    for label, own in sections.items():
+        labels.setdefault(own[0].series_uid, []).append(label)
+    groups: dict[str, list[File]] = {series_uid: [] for series_uid in labels}
     for file in sorted(files, key=lambda file: not file.series_uid):
         groups.setdefault(file.series_uid, []).append(file)
-    labelled, others = {}, 0
-    for series_uid, group in groups.items():
-        own = [label for label, file in sections if file.series_uid == series_uid]
-        others += not own
-        labelled[", ".join(own) or (f"Other {others}" if series_uid else "No series")] = group
-    return labelled
+    others = count(1)
+    return {
+        ", ".join(labels.get(series_uid, ())) or (f"Other {next(others)}" if series_uid else "No series"): group
+        for series_uid, group in groups.items()
+    }
 
 
-def key(groups: dict[str, list[File]], sections: list[tuple[str, File]]) -> dict[str, list[File]]:
-    """The files behind each label. Sections that share a series are told apart by their own first file."""
-    shared = {label: [file] for label, file in sections if label not in groups}
-    measured = {file.series_uid for _, file in sections}
-    return {label: shared.get(label) or groups[label] for label, _ in sections} | {
+def key(groups: dict[str, list[File]], sections: dict[str, list[File]]) -> dict[str, list[File]]:
+    """The files behind each label. Sections that share a series have only their own."""
+    measured = {own[0].series_uid for own in sections.values()}
+    return {label: groups.get(label, own) for label, own in sections.items()} | {
         label: group for label, group in groups.items() if group[0].series_uid not in measured
     }
 

@@ -4,22 +4,22 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import get_args
 
 import numpy as np
+from pydicom import Dataset
 from scipy import ndimage
 
-from quietscan.daemon.denoise.job import Strength
-from quietscan.daemon.denoise.nm import filtered_counts
+from quietscan.daemon.denoise.nm import caveat, filtered_counts
 from quietscan.daemon.dicom.encoding import load, stored_frames, stored_range
 from quietscan.daemon.dicom.nm_layout import Stack, nm_type, read_layout
-from quietscan.daemon.dicom.values import number
+from quietscan.daemon.dicom.nm_resolution import pixel_spacing_mm
 from quietscan.filters.ct.measures.tissues import largest
 from quietscan.filters.nm import measures
+from quietscan.filters.search import Array
 
 from .frames import digest_of, spread
 from .nm_counts import poisson_figures
-from .nm_findings import Array, Group, add_findings, reconstructed, summed
+from .nm_findings import Group, add_findings, reconstructed, summed
 from .technique import Figures, equipment
 from .versions import INPUT, STRENGTHS, Images, close_up
 
@@ -47,18 +47,19 @@ class NmSection:
     examples: dict[str, Images]  # by finding
 
 
+def pixel_mm_of(dataset: Dataset) -> float:
+    return pixel_spacing_mm(dataset) or _USUAL_FIELD_MM / int(dataset.Columns)
+
+
 def measure_object(path: Path) -> NmSection:
     dataset = load(path)
     counts, stacks, maximum = stored_frames(dataset), read_layout(dataset), stored_range(dataset)[1]
-    filters: Filters = {
-        name: partial(filtered_counts, dataset, method="adaptive", strength=name) for name in get_args(Strength)
-    }
+    filters: Filters = {name: partial(filtered_counts, dataset, method="adaptive", strength=name) for name in STRENGTHS}
     filters[PAPER] = partial(filtered_counts, dataset, method="paper")
     results = {INPUT: counts} | {name: denoise(counts) for name, denoise in filters.items()}
-    kind, spacing = nm_type(dataset), number(dataset, "PixelSpacing") or 0
+    kind, spacing = nm_type(dataset), pixel_spacing_mm(dataset)
     shown = stacks if kind == "WHOLE BODY" else spread(stacks, _MOST_STACKS)
-    pixel_mm = spacing if spacing > 0 else _USUAL_FIELD_MM / dataset.Columns
-    findings, examples = _findings(spread(stacks, _MOST_STACKS), results, filters, pixel_mm, maximum)
+    findings, examples = _findings(spread(stacks, _MOST_STACKS), results, filters, pixel_mm_of(dataset), maximum)
     poisson = poisson_figures(counts, maximum)
     can_split = poisson["is_poisson"] and counts.sum(dtype=np.int64) >= _FEWEST_TO_SPLIT
     by_filter = {
@@ -75,7 +76,8 @@ def measure_object(path: Path) -> NmSection:
     busiest = int(counts.sum(axis=(1, 2), dtype=np.int64).argmax())
     figures = {
         "pixels_digest": digest_of(counts),
-        "technique": equipment(dataset) | layout | ({"pixel_mm": f"{spacing:.3g}"} if spacing > 0 else {}),
+        "technique": equipment(dataset) | layout | ({"pixel_mm": f"{spacing:.3g}"} if spacing else {}),
+        "caveat": caveat(dataset) or None,
         "counts": int(counts.sum(dtype=np.int64)),
         "poisson": poisson,
         # It is largest with no filter, and grows as the counts gather in fewer pixels.

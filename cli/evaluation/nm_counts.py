@@ -7,9 +7,9 @@ import numpy as np
 from scipy import ndimage
 
 from quietscan.filters.nm.poisson import variance_to_mean
+from quietscan.filters.search import Array
 
 from .frames import spread
-from .nm_findings import Array
 from .technique import Figures
 
 POISSON_ENOUGH = (0.8, 1.3)  # variance over mean. The error by count splitting is off by half its distance from 1.

@@ -7,18 +7,17 @@ ideal observer sees it above the scan's own noise.
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy import ndimage
 
 from quietscan.daemon.dicom.nm_layout import Stack
 from quietscan.filters.nm.measures import osem, project
+from quietscan.filters.nm.measures.search import at_z
+from quietscan.filters.search import Array, blob, scattered
 
 from .frames import spread
 
-Array = NDArray[Any]
 View = Callable[[Array], Array]  # from all of an object's frames to what a reader looks at
 
 SPOT, STEADY, LATE = "spot", "steady focus in all frames summed", "late focus in the last third summed"
@@ -57,25 +56,9 @@ def add_findings(stack: Stack, counts: Array, marked: Array, pixel_mm: float, rn
     return [group for frames in views for group in _add_spots(stack, frames, counts, marked, pixel_mm, rng)]
 
 
-def _width_pixels(width_mm: float, pixel_mm: float, side: int) -> float:
+def width_pixels(width_mm: float, pixel_mm: float, side: int, least: float = 2.5) -> float:
     """No camera shows anything narrower than about 2.5 pixels, and a small-animal camera's field is small."""
-    return max(min(width_mm / pixel_mm, side / 16), 2.5)
-
-
-def _blob(shape: tuple[int, ...], centre: Array, width: float) -> Array:
-    squares = sum((axis - at) ** 2 for axis, at in zip(np.indices(shape, sparse=True), centre, strict=True))
-    return np.asarray(0.5 ** np.minimum(4 * squares / width**2, 60))
-
-
-def _at_z(z: float, finding: Array, background: Array) -> Array:
-    return np.asarray(finding * z / np.sqrt(np.sum(finding**2 / background)))
-
-
-def _places(allowed: Array, apart: float, rng: np.random.Generator) -> Iterator[Array]:
-    places = np.argwhere(allowed)
-    while len(places):
-        yield (place := places[rng.integers(len(places))])
-        places = places[np.hypot(*(places - place).T) > apart]
+    return max(min(width_mm / pixel_mm, side / 16), least)
 
 
 def _add_spots(
@@ -85,14 +68,14 @@ def _add_spots(
     late = np.cumsum(durations) > 2 / 3 * durations.sum() + 1e-6
     whole = np.ones(len(frames), bool)
     kinds = [(STEADY, whole), (LATE, late)] if stack.kind == "dynamic" and len(frames) > 2 else [(SPOT, whole)]
-    width, z = _width_pixels(10, pixel_mm, min(counts.shape[1:])), 7 if len(frames) == 1 else 8
+    width, z = width_pixels(10, pixel_mm, min(counts.shape[1:])), 7 if len(frames) == 1 else 8
     backgrounds = [ndimage.gaussian_filter(summed(frames[times], counts), 2) for _, times in kinds]
     body = backgrounds[-1] > max(_FEWEST_COUNTS, 0.01 * np.percentile(backgrounds[-1], 99))
     allowed = ndimage.minimum_filter(body, 2 * round(width) + 1, mode="constant")
-    places = [place for place, _ in zip(_places(allowed, 5 * width, rng), range(_MOST_SPOTS), strict=False)]
+    places = [place for place, _ in zip(scattered(allowed, 5 * width, rng), range(_MOST_SPOTS), strict=False)]
     for turn, ((name, times), background) in enumerate(zip(kinds, backgrounds, strict=True)):
-        if blobs := [_blob(body.shape, place, width) for place in places[turn :: len(kinds)]]:
-            added = sum(_at_z(z, blob, np.maximum(background, _FEWEST_COUNTS)) for blob in blobs)
+        if blobs := [blob(body.shape, place, width) for place in places[turn :: len(kinds)]]:
+            added = sum(at_z(z, one, np.maximum(background, _FEWEST_COUNTS)) for one in blobs)
             for frame, duration in zip(frames[times], durations[times], strict=True):
                 marked[frame] += rng.poisson(added * duration / durations[times].sum())
             yield Group(
@@ -106,7 +89,7 @@ def _add_lesions(stack: Stack, counts: Array, marked: Array, pixel_mm: float, rn
     view = partial(reconstructed, stack)
     volume = ndimage.gaussian_filter(view(counts), 2)
     views = ndimage.gaussian_filter(summed(stack.frames, counts), 1.5, axes=(1, 2))
-    width, z = _width_pixels(12, pixel_mm, volume.shape[2]), 15
+    width, z = width_pixels(12, pixel_mm, volume.shape[2]), 15
     radius = np.hypot(*(np.indices(volume.shape[1:]) - (volume.shape[2] - 1) / 2))
     body = (volume > 0.05 * np.percentile(volume, 99.5)) & (radius < volume.shape[2] / 2 - 1 - width)
     body = ndimage.minimum_filter(body, 3, mode="constant")
@@ -121,10 +104,10 @@ def _add_lesions(stack: Stack, counts: Array, marked: Array, pixel_mm: float, rn
     for level in spread(levels[:: 2 * reach + 1], _MOST_LEVELS):
         free, rows = body[level].copy(), slice(level - reach, level + reach + 1)
         for band in range(len(RADII)):
-            if (place := next(_places(free & (third == band), 0, rng), None)) is not None:
-                lesion = _blob((2 * reach + 1, *free.shape), np.r_[reach, place], width)
+            if (place := next(scattered(free & (third == band), 0, rng), None)) is not None:
+                lesion = blob((2 * reach + 1, *free.shape), np.r_[reach, place], width)
                 free &= np.hypot(*(np.indices(free.shape) - place[:, None, None])) > 3 * width
-                added[:, rows] += _at_z(z, project(lesion * (lesion > 1e-3), stack.angles_deg), background[:, rows])
+                added[:, rows] += at_z(z, project(lesion * (lesion > 1e-3), stack.angles_deg), background[:, rows])
                 cores[band, rows] |= lesion > 0.5
                 radii[band].append(radius[tuple(place)] * pixel_mm)
     for frames in stack.frames:

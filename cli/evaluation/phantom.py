@@ -8,7 +8,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from quietscan.daemon.denoise.job import Settings
-from quietscan.daemon.dicom.ct_slices import Slice
 from quietscan.filters.ct.measures import NoiseSpectrum, Transfer, noise_power_spectrum, task_transfer
 from quietscan.filters.ct.measures.detectability import (
     Estimate,
@@ -21,20 +20,20 @@ from quietscan.filters.ct.measures.detectability import (
     room_in,
     square_at,
 )
-from quietscan.filters.ct.measures.inserts import Insert, Layout, find_layout
-from quietscan.filters.ct.measures.intervals import T_95
-from quietscan.filters.ct.measures.section import LEAST_DIAMETER_MM, Section, phantom_section
+from quietscan.filters.ct.measures.intervals import T_95, mean_margin, sector_of
+from quietscan.filters.ct.measures.rods import Insert
 from quietscan.filters.ct.measures.types import Square
 
-from .ct_jobs import filtered, source_of
+from .ct_jobs import filtered, source_of, with_noise
 from .frames import Frame, spread
-from .technique import Figures, dose
+from .survey import Survey, survey
+from .technique import Figures, dose, listed
 from .versions import INPUT, STRENGTHS, VERSIONS, Images
 
 INSERT_TASK_MM = 5
 LEAST_TOTAL_CNR = 15  # TG-233's advice for a TTF that can be relied on
-_PROBES, _LAYERS, _MOST_NOISE_SLICES = 9, 12, 16
-_MOST_PIXELS = 64 * 512**2
+_LAYERS = 12  # filterings with discs added
+_LEAST_NOISE_HU = 0.1
 
 
 @dataclass(frozen=True)
@@ -42,7 +41,9 @@ class Map:
     """A picture of where the measurements were taken."""
 
     hu: NDArray[Any]
-    inserts: dict[int, Insert]  # by their numbers
+    inserts: dict[int, Insert]  # by their places in the phantom's list
+    centre: tuple[float, float]
+    diameter: float
     squares: list[Square]
     slices: list[int]  # numbered from 1 along the series
 
@@ -51,8 +52,11 @@ class Map:
 class Phantom:
     figures: Figures
     spectra: dict[str, Figures]  # by version
+    noise_hu: dict[str, float]  # the node's estimate, by version
+    gaps: list[str]
     maps: list[Map]
     frame_shown: Frame
+    frames: list[Frame]  # all that were measured
     plain_frames: list[Frame]  # those that the noise was measured in
 
     @property
@@ -75,49 +79,41 @@ def spectrum_figures(spectrum: NoiseSpectrum, regions: Sequence[NDArray[Any]]) -
     }
 
 
-def measure_phantom(frames: list[Frame], most: int, tasks: list[Task], settings: Settings) -> Phantom | None:
-    """None unless most slices that show anything show a phantom: a patient could resemble one only here and there."""
-    spacing, least_mm2 = frames[0].spacing_mm, 0.6 * LEAST_DIAMETER_MM**2
-    probes = [
-        hu for frame in spread(frames, _PROBES) if np.sum((hu := source_of(frame).hu) > -300) * spacing**2 > least_mm2
-    ]
-    if 2 * sum(phantom_section(hu, spacing) is not None for hu in probes) <= len(probes):
+def measure_phantom(frames: list[Frame], tasks: list[Task], settings: Settings) -> Phantom | None:
+    """None if it has no room to measure noise in."""
+    if not (found := survey(frames)):
         return None
-    chosen = spread(frames, min(most, max(_MOST_PIXELS // probes[0].size, 4)))
-    found = [(frame, source, phantom_section(source.hu, spacing)) for frame in chosen for source in [source_of(frame)]]
-    whole = [(frame, source, section) for frame, source, section in found if section]
-    if not whole:
-        return None
-    # Noise depends on the diameter, so of a phantom with several only the commonest is measured.
-    diameters = np.array([section.diameter_mm for *_, section in whole])
-    alike = np.abs(diameters[:, None] / diameters - 1) < 0.04
-    used, sources, sections = zip(
-        *(whole[index] for index in np.flatnonzero(alike[alike.sum(axis=1).argmax()])), strict=True
-    )
-    pitch_mm = max(float(np.ptp([frame.depth for frame in chosen])) / max(len(chosen) - 1, 1), 0.5)
-    layout = find_layout([source.hu for source in sources], sections, spacing, pitch_mm)
-    study = _Study(sources, sections, layout, spacing, settings)
-    if not study.spectra:
-        return None
-    numbers = [frames.index(frame) + 1 for frame in used]
+    layout, study = found.layout, _Study(frames, found, settings)
     inserts: list[Figures] = [
-        {"insert": number, "slices": [numbers[index] for index in insert.slices]} | study.insert_figures(insert)
-        for number, insert in enumerate(layout.inserts, start=1)
+        {"insert": place + 1, "module": next(n for n, members in enumerate(layout.modules, 1) if place in members)}
+        | study.insert_figures(insert)
+        for place, insert in enumerate(layout.inserts)
     ]
     blur_from = _sharpest(inserts)
-    blur = study.transfer(layout.inserts[blur_from - 1], INPUT) if blur_from else None
+    measured = study.task_figures(tasks, study.transfer(layout.inserts[blur_from - 1], INPUT) if blur_from else None)
     figures = {
-        "diameter_mm": float(np.median([section.diameter_mm for section in sections])),
-        "slices": len(used),
-        "noise_slices": [numbers[index] for index in study.plain],
-        "dose": dose([used[index].exposure for index in study.plain]),
+        "diameter_mm": float(np.median([section.diameter_mm for section in found.sections.values()])),
+        "slices": len(found.sections),
+        "noise_slices": [index + 1 for index in study.plain],
+        "noise_is_among_inserts": any(index in study.plain for insert in layout.inserts for index in insert.slices),
+        "faintest_hu": layout.faintest_hu,
+        "dose": dose([frames[index].exposure for index in study.plain]),
         "inserts": inserts,
         "blur_from_insert": blur_from,
-        "tasks": study.task_figures(tasks, blur),
+        "tasks": list(measured.values()),
     }
-    spectra = {name: spectrum_figures(study.spectra[name], study.regions[name]) for name in VERSIONS}
+    lost = [f"{task.diameter_mm:g} mm of {task.contrast_hu:+g} HU" for task in tasks if task not in measured]
     shown = spread(layout.inserts[0].slices if layout.inserts else list(study.plain), 1)[0]
-    return Phantom(figures, spectra, study.maps(numbers), used[shown], [used[index] for index in study.plain])
+    return Phantom(
+        figures,
+        {name: study.noise_figures(name) for name in VERSIONS},
+        {name: float(np.mean([noise[name] for noise in study.estimates])) for name in VERSIONS},
+        [f"the uniform regions have too little noise or room to measure d′ for {listed(lost)}"] if lost else [],
+        study.maps(),
+        frames[shown],
+        [frames[index] for index in study.slices],
+        [frames[index] for index in study.plain],
+    )
 
 
 def _sharpest(inserts: list[Figures]) -> int | None:
@@ -133,40 +129,51 @@ def _sharpest(inserts: list[Figures]) -> int | None:
 class _Study:
     """Filters each slice once, and keeps what the measurements need of it."""
 
-    def __init__(
-        self,
-        sources: Sequence[Slice],
-        sections: Sequence[Section],
-        layout: Layout,
-        spacing_mm: float,
-        settings: Settings,
-    ) -> None:
-        self._sources, self._sections, self._layout = sources, sections, layout
-        self._spacing_mm, self._settings = spacing_mm, settings
-        noise_slices = spread([index for index, squares in layout.squares.items() if squares], _MOST_NOISE_SLICES)
+    def __init__(self, frames: list[Frame], found: Survey, settings: Settings) -> None:
+        self._frames, self._sections, self._layout = frames, found.sections, found.layout
+        self._spacing_mm, self._settings = frames[0].spacing_mm, settings
+        layout, shape, spacing_mm = found.layout, frames[0].shape, self._spacing_mm
+        self.slices = sorted({*layout.squares, *(index for insert in layout.inserts for index in insert.slices)})
         self.plain: dict[int, Images] = {}
+        self.estimates: list[dict[str, float]] = []
         self._means: dict[Insert, dict[str, Any]] = {insert: dict.fromkeys(VERSIONS, 0.0) for insert in layout.inserts}
-        for index in sorted({*noise_slices, *(index for insert in layout.inserts for index in insert.slices)}):
-            images = filtered(sources[index], settings)
-            if index in noise_slices:
+        self._readings: dict[Insert, list[float]] = {insert: [] for insert in layout.inserts}  # unfiltered, by slice
+        for index in self.slices:
+            images, noise = with_noise(source_of(frames[index]), settings)
+            if index in layout.squares:
                 self.plain[index] = images
+                self.estimates.append(noise)
             for insert in (insert for insert in layout.inserts if index in insert.slices):
+                self._readings[insert].append(images[INPUT][insert.box][insert.core(shape)].mean())
                 for name, hu in images.items():
                     self._means[insert][name] += hu[insert.box].astype(float) / len(insert.slices)
         self.regions = {
             name: [images[name][square] for index, images in self.plain.items() for square in layout.squares[index]]
             for name in VERSIONS
         }
-        self.spectra = {name: noise_power_spectrum(found, spacing_mm) for name, found in self.regions.items() if found}
+        self.spectra = {name: noise_power_spectrum(found, spacing_mm) for name, found in self.regions.items()}
+
+    def noise_figures(self, version: str) -> Figures:
+        """The intervals come from the spread between slices, and are never narrower than their pixels allow."""
+        by_slice = [[images[version][at] for at in self._layout.squares[index]] for index, images in self.plain.items()]
+        spectrum, pixels = self.spectra[version], sum(region.size for region in self.regions[version])
+        sds = [noise_power_spectrum(regions, self._spacing_mm).sd_hu for regions in by_slice]
+        return spectrum_figures(spectrum, self.regions[version]) | {
+            "mean_margin_hu": mean_margin([np.mean(regions) for regions in by_slice], 2 * spectrum.sd_hu / pixels**0.5),
+            "sd_margin_hu": mean_margin(sds, spectrum.sd_hu * np.hypot(0.01, 1.5 / pixels**0.5)),
+        }
 
     def transfer(self, insert: Insert, version: str) -> Transfer:
         centre = insert.centre[0] - insert.box[0].start, insert.centre[1] - insert.box[1].start
         return task_transfer(self._means[insert][version], centre, insert.radius, self._spacing_mm, insert.reach)
 
     def insert_figures(self, insert: Insert) -> Figures:
-        shape, means = self._sections[0].outline.shape, self._means[insert]
+        shape, means = self._frames[0].shape, self._means[insert]
         core, surround = insert.core(shape), insert.surround(shape)
         contrast = float(means[INPUT][core].mean() - means[INPUT][surround].mean())
+        sectors = sector_of(*insert.offsets(shape))[core]
+        by_sector = [means[INPUT][core][sectors == sector].mean() for sector in np.unique(sectors)]
+        total_cnr = abs(contrast) / max(self.spectra[INPUT].sd_hu, _LEAST_NOISE_HU) * len(insert.slices) ** 0.5
         by_version = {}
         for name, mean in means.items():
             transfer = self.transfer(insert, name)
@@ -180,18 +187,22 @@ class _Study:
             }
         y_mm, x_mm = self._spacing_mm * np.subtract(insert.centre, self._sections[insert.slices[0]].centre)
         return {
+            "slices": [index + 1 for index in insert.slices],
             "x_mm": float(x_mm),
             "y_mm": float(y_mm),
             "diameter_mm": 2 * insert.radius * self._spacing_mm,
             "contrast_hu": contrast,
-            "total_cnr": abs(contrast) / max(self.spectra[INPUT].sd_hu, 0.1) * len(insert.slices) ** 0.5,
+            "hu_margin": max(mean_margin(by_sector), mean_margin(self._readings[insert])),
+            "is_sure": insert.is_sure or total_cnr >= LEAST_TOTAL_CNR,
+            "total_cnr": total_cnr,
             "frequency_per_mm": transfer.frequency[:65].tolist(),
             "versions": by_version,
         }
 
-    def task_figures(self, tasks: list[Task], blur: Transfer | None) -> list[Figures]:
-        if self.spectra[INPUT].sd_hu < 0.1:
-            return []
+    def task_figures(self, tasks: list[Task], blur: Transfer | None) -> dict[Task, Figures]:
+        """For those that can be measured."""
+        if self.spectra[INPUT].sd_hu < _LEAST_NOISE_HU:
+            return {}
         spacing, rng = self._spacing_mm, np.random.default_rng(0)
         discs = [task.image(blur or assumed_transfer(self.spectra[INPUT]), spacing) for task in tasks]
         trials: dict[tuple[Task, str], list[Trial]] = {(task, name): [] for task in tasks for name in VERSIONS}
@@ -202,7 +213,9 @@ class _Study:
             for disc, own in zip(discs, sites, strict=True):
                 for site in own:
                     added[square_at(site, len(disc) // 2)] += disc
-            for name, hu in filtered(self._sources[index], self._settings, added).items() if added.any() else ():
+            for name, hu in (
+                filtered(source_of(self._frames[index]), self._settings, added).items() if added.any() else ()
+            ):
                 absent, present = self.plain[index][name] - surface, hu - surface
                 for task, own in zip(tasks, sites, strict=True):
                     squares = [square_at(site, task.reach(spacing)) for site in own]
@@ -214,30 +227,27 @@ class _Study:
             backgrounds = [(self.plain[i][name] - self._sections[i].surface, room) for i, room in rooms.items()]
             for task in tasks:
                 estimates[task, name] = observed_d_prime(task, trials[task, name], backgrounds, spacing)
-        return [
-            {"diameter_mm": task.diameter_mm, "contrast_hu": task.contrast_hu, "discs": len(trials[task, INPUT])}
+        return {
+            task: {"diameter_mm": task.diameter_mm, "contrast_hu": task.contrast_hu, "discs": len(trials[task, INPUT])}
             | {"versions": _with_gains(found)}
             for task in tasks
             if len(found := {name: estimate for name in VERSIONS if (estimate := estimates[task, name])})
             == len(VERSIONS)
-        ]
+        }
 
-    def maps(self, numbers: list[int]) -> list[Map]:
+    def maps(self) -> list[Map]:
         """One for each module with inserts, and one with the squares unless a module's shows them."""
-        modules: dict[int, dict[int, Insert]] = {}
-        for number, insert in enumerate(self._layout.inserts, start=1):
-            shared = next((index for index in modules if index in insert.slices), spread(insert.slices, 1)[0])
-            modules.setdefault(shared, {})[number] = insert
-        if not set(modules) & set(self.plain):
-            modules[spread(list(self.plain), 1)[0]] = {}
+        inserts = self._layout.inserts
+        modules = {inserts[members[0]].slices: {n: inserts[n] for n in members} for members in self._layout.modules}
+        if not any(index in self.plain for slices in modules for index in slices):
+            modules[tuple(self.plain)] = {}
         maps = []
-        for index, inserts in modules.items():
-            common = (
-                sorted(set.intersection(*(set(insert.slices) for insert in inserts.values()))) if inserts else [index]
-            )
-            mean = np.mean([self._sources[one].hu for one in common], axis=0)
-            squares = self._layout.squares[index] if index in self.plain else []
-            maps.append(Map(mean, inserts, squares, [numbers[one] for one in common]))
+        for slices, members in modules.items():
+            mean = np.mean([source_of(self._frames[index]).hu for index in slices], axis=0)
+            squares = next((self._layout.squares[index] for index in slices if index in self.plain), [])
+            section = self._sections[slices[0]]
+            diameter = section.diameter_mm / self._spacing_mm
+            maps.append(Map(mean, members, section.centre, diameter, squares, [index + 1 for index in slices]))
         return maps
 
 

@@ -37,13 +37,18 @@ class Matches:
         taken = {*chosen, *spread(others, most - len(chosen))}
         return [frame for frame in frames if frame in taken]
 
-    def figures(self) -> Figures:
+    def figures(self, slices: int) -> Figures:
         used = set(self.references.values())
         described = [
             {"technique": source.technique, "dose": dose([frame.exposure for frame in source.frames if frame in used])}
             for source in self.sources
         ]
-        return {"slices_matched": len(self.references), "refused": dict(self.refused), "series": described}
+        return {
+            "slices_matched": len(self.references),
+            "slices_unmatched": slices - len(self.references),
+            "refused": dict(self.refused),
+            "series": described,
+        }
 
 
 def match(series: CtSeries, candidates: list[CtSeries]) -> Matches:

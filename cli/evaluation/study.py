@@ -2,7 +2,7 @@
 
 import math
 import platform
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
 from functools import partial
 from importlib import metadata
@@ -18,15 +18,17 @@ from quietscan.filters import ct as ct_filter
 from quietscan.filters import nm as nm_filter
 from quietscan.filters.ct.measures.detectability import Task
 
-from ..terminal import CommandError, warn
+from ..terminal import CommandError, counted, warn
 from . import baseline, inventory, references
 from .baseline import Baseline
 from .ct import CtSection, CtStudy
 from .dose import dose_studies
 from .inventory import File, Kind
 from .nm import NmSection, measure_object
+from .search import search_nm
+from .survey import BODY, PHANTOM, subject_of
 from .technique import Figures
-from .tolerances import Tolerances, ct_readings, judge, nm_readings, overall
+from .tolerances import INCOMPLETE, MODALITIES, Tolerances, ct_readings, judge, nm_readings, overall
 from .workers import Failure, Workers
 
 
@@ -52,48 +54,63 @@ class Evaluation:
 def evaluate(request: Request) -> Evaluation:
     with Workers() as workers:
         files = inventory.take_inventory(request.source, workers, sampled=bool(request.reference))
-        series = inventory.ct_series(files)
-        nm_files = [file for file in files if file.kind == Kind.ELIGIBLE and not file.frames]
-        _require_any(bool(series or nm_files), request.source, files)
-        matches, reference_files = _match(request, series, workers)
+        subjects = _subjects(inventory.ct_series(files), workers)
+        nm_files = [file for file in files if file.kind == Kind.ELIGIBLE and file.modality == "nm"]
+        _require_any(bool(subjects or nm_files), request.source, files)
+        matches, reference_files = _match(request, list(subjects), workers)
         studies = [
-            CtStudy(one, own, request.most_slices, request.tasks, request.settings)
-            for one, own in zip(series, matches, strict=True)
+            CtStudy(series, subject, own, request.most_slices, request.tasks, request.settings)
+            for (series, subject), own in zip(subjects.items(), matches, strict=True)
         ]
-        nm_jobs = [partial(measure_object, file.path) for file in nm_files]
-        nm_results, *first = workers.run("Measuring", nm_jobs, *(study.first_jobs for study in studies))
+        nm_jobs = ([partial(job, file.path) for file in nm_files] for job in (search_nm, measure_object))
+        searches, nm_results, *first = workers.run("Measuring", *nm_jobs, *(study.first_jobs for study in studies))
         jobs = [study.second_jobs(results) for study, results in zip(studies, first, strict=True)]
         second = workers.run("Adding findings", *jobs)
-    ct = [
-        (s.series.first, section) for s, results in zip(studies, second, strict=True) if (section := s.section(results))
-    ]
-    outcomes = list(zip(nm_files, nm_results, strict=True))
-    nm = [(file, result) for file, result in outcomes if not isinstance(result, Failure)]
+    ct = [(s.series.files, found) for s, results in zip(studies, second, strict=True) if (found := s.section(results))]
     failures = {path: failure for study in studies for path, failure in study.failures.items()}
-    failures |= {file.path: result for file, result in outcomes if isinstance(result, Failure)}
+    nm: list[tuple[list[File], NmSection]] = []
+    for file, section, search in zip(nm_files, nm_results, searches, strict=True):
+        if failure := next((result for result in (section, search) if isinstance(result, Failure)), None):
+            failures[file.path] = failure
+        else:
+            nm.append(([file], replace(section, figures=section.figures | {"search": search, "gaps": []})))
     for file in (file for file in files if file.path in failures):
         file.leave_out(Kind.NOT_MEASURED, failures[file.path].cause)
     _require_any(bool(ct or nm), request.source, files)
     _warn_of(files)
-    labelled = {
-        kind: [(f"{kind.upper()} {number}", file, section) for number, (file, section) in enumerate(found, start=1)]
-        for kind, found in (("ct", ct), ("nm", nm))
-    }
-    sections = [(label, file) for found in labelled.values() for label, file, _ in found]
+    figures: Figures = _about(request) | {"ct": [], "nm": []}
+    sections: dict[str, list[File]] = {}
+    measured: list[tuple[list[File], CtSection | NmSection]] = [*ct, *nm]
+    for own, part in measured:
+        kind = own[0].modality
+        sections[label := f"{kind.upper()} {len(figures[kind]) + 1}"] = own
+        figures[kind].append(_plain({"label": label} | part.figures | {"baseline": None}))
     groups = inventory.by_series(files, sections)
-    figures = _about(request) | {
-        kind: [_plain({"label": label} | section.figures | {"baseline": None}) for label, _, section in found]
-        for kind, found in labelled.items()
-    }
     figures |= {
         "left_out": inventory.left_out(files),
         "files": inventory.account(groups),
         "reference_files": reference_files,
+        "gaps": {kind: _unmeasured(files, kind) for kind in MODALITIES},
     }
     _judge(figures, request)
     return Evaluation(
         figures, [section for _, section in ct], [section for _, section in nm], inventory.key(groups, sections)
     )
+
+
+def _subjects(series: list[inventory.CtSeries], workers: Workers) -> dict[inventory.CtSeries, str]:
+    """What each series to be measured shows. A slice that cannot be looked at will fail again, and be named then."""
+    jobs = [partial(subject_of, one.frames, one.files[0].body_part, one.files[0].window_width) for one in series]
+    return {
+        one: BODY if isinstance(subject, Failure) else subject
+        for one, subject in zip(series, workers.run("Looking for phantoms", jobs)[0], strict=True)
+        if subject == PHANTOM or not one.is_passed_through
+    }
+
+
+def _unmeasured(files: list[File], modality: str) -> list[str]:
+    lost = sum(file.kind == Kind.NOT_MEASURED and file.modality == modality for file in files)
+    return [f"{counted(lost, f'eligible {modality.upper()} file')} could not be measured"] if lost else []
 
 
 def _warn_of(files: list[File]) -> None:
@@ -142,11 +159,15 @@ def _about(request: Request) -> Figures:
 def _judge(figures: Figures, request: Request) -> None:
     figures["dose_studies"] = _plain(dose_studies(figures["ct"]))
     figures["baseline"] = baseline.compare(figures, request.baseline, request.tolerances) if request.baseline else None
+    results = figures["result_by_modality"] = {}
     for kind, readings in (("ct", ct_readings), ("nm", nm_readings)):
         for series in figures[kind]:
-            series |= judge([*readings(series), *baseline.readings(series)], request.tolerances)
-    has_gaps = figures["files"][Kind.NOT_MEASURED] or (figures["baseline"] and not figures["baseline"]["compared"])
-    figures["result"] = overall(figures["ct"] + figures["nm"], bool(has_gaps))
+            series |= judge(series, [*readings(series), *baseline.readings(series)], request.tolerances)
+            figures["gaps"][kind] += [f"{series['label']}: {gap}" for gap in series["gaps"]]
+        if figures[kind] or figures["gaps"][kind]:
+            results[kind] = overall([series["result"] for series in figures[kind]], bool(figures["gaps"][kind]))
+    is_incomplete = any(INCOMPLETE in result.values() for result in results.values())
+    figures["result"] = overall(list(results.values()), is_incomplete)
 
 
 def _plain(value: Any) -> Any:

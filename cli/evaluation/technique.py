@@ -1,14 +1,26 @@
 """What the report says of how a scan was made. It takes no descriptions: people type names into those."""
 
-from collections.abc import Sequence
+import math
+import re
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
 from pydicom import Dataset
 
-from quietscan.daemon.dicom.values import IDENTIFIERS, frame_macros, new_item, number, text, without_identifiers
+from quietscan.daemon.dicom.values import (
+    IDENTIFIERS,
+    as_number,
+    frame_macros,
+    new_item,
+    number,
+    text,
+    without_identifiers,
+)
 
 Figures = dict[str, Any]  # a part of the JSON
+_PLACEHOLDER = re.compile(r"none|null|unknown|n/?a|anonymi[sz]ed|\W*", re.IGNORECASE)
+_MEASURES = ("thickness_mm", "kv", "pixel_mm")
 
 
 def named(item: Dataset, dataset: Dataset, **keywords: str) -> dict[str, str]:
@@ -19,13 +31,32 @@ def named(item: Dataset, dataset: Dataset, **keywords: str) -> dict[str, str]:
     values = {keyword: text(dataset, keyword) for keyword in (*IDENTIFIERS, "PatientBirthDate")}
     telling = new_item(**{key: value for key, value in values.items() if len(value) > 3 or not value.isdigit()})
     found = {label: without_identifiers(text(item, keyword), telling) for label, keyword in keywords.items()}
-    return {label: value[:64] for label, value in found.items() if value}
+    return {label: value[:64] for label, value in found.items() if not _PLACEHOLDER.fullmatch(value)}
 
 
 def numbered(dataset: Dataset, **keywords: str) -> dict[str, str]:
-    """Numeric attributes by their labels. What is not a number is left out, so these can hold no name."""
+    """Numeric attributes by their labels. Zero and what is not a number are left out, so these can hold no name."""
     found = {label: number(dataset, keyword) for label, keyword in keywords.items()}
-    return {label: f"{value:.10g}" for label, value in found.items() if value is not None}
+    forms = {label: ".3g" if label in _MEASURES else ".10g" for label in found}
+    return {label: format(value, forms[label]) for label, value in found.items() if value}
+
+
+def agree(ours: dict[str, str], theirs: dict[str, str], labels: Iterable[str]) -> bool:
+    """Whether two techniques are the same in these. An earlier release wrote more digits, zeros and placeholders."""
+
+    def same(label: str) -> bool:
+        one, other = (
+            "" if _PLACEHOLDER.fullmatch(v) or v == "0" else v for v in (t.get(label, "") for t in (ours, theirs))
+        )
+        first, second = as_number(one), as_number(other)
+        return math.isclose(first, second, rel_tol=0.006) if label in _MEASURES and first and second else one == other
+
+    return all(map(same, labels))
+
+
+def listed(entries: Iterable[object]) -> str:
+    *others, last = map(str, entries)
+    return f"{', '.join(others)} and {last}" if others else last
 
 
 def equipment(dataset: Dataset) -> dict[str, str]:
@@ -35,14 +66,17 @@ def equipment(dataset: Dataset) -> dict[str, str]:
     return numbered(dataset, series="SeriesNumber") | words
 
 
-def ct_technique(dataset: Dataset) -> dict[str, str]:
-    """An enhanced object keeps these in its functional groups."""
-    return (
-        equipment(dataset)
-        | named(frame_macros(dataset, "CTReconstructionSequence")[0], dataset, kernel="ConvolutionKernel")
-        | numbered(frame_macros(dataset, "PixelMeasuresSequence")[0], thickness_mm="SliceThickness")
-        | numbered(frame_macros(dataset, "CTXRayDetailsSequence")[0], kv="KVP")
-    )
+def ct_techniques(dataset: Dataset) -> list[dict[str, str]]:
+    """For each frame. An enhanced object keeps these in its functional groups."""
+    common = equipment(dataset)
+    macros = ("CTReconstructionSequence", "PixelMeasuresSequence", "CTXRayDetailsSequence")
+    return [
+        common
+        | named(reconstruction, dataset, kernel="ConvolutionKernel")
+        | numbered(measures, thickness_mm="SliceThickness")
+        | numbered(x_ray, kv="KVP")
+        for reconstruction, measures, x_ray in zip(*(frame_macros(dataset, macro) for macro in macros), strict=True)
+    ]
 
 
 def exposure(item: Dataset) -> dict[str, float]:

@@ -9,8 +9,8 @@ from scipy import ndimage
 from quietscan.daemon.denoise.job import Strength
 
 INPUT = "input"
-STRENGTHS: tuple[str, ...] = get_args(Strength)
-VERSIONS = (INPUT, *STRENGTHS)
+STRENGTHS: tuple[Strength, ...] = get_args(Strength)
+VERSIONS: tuple[str, ...] = (INPUT, *STRENGTHS)
 
 Images = dict[str, NDArray[Any]]  # by version
 

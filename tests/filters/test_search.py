@@ -29,13 +29,16 @@ def trial(request):
 
 def test_without_a_filter_every_finding_is_whole_and_most_are_found(trial):
     figures = trial.figures()
-    assert figures == trial.figures(trial.raw) and figures.worst_tenth_kept == 1
-    assert 0.6 < figures.found < 1 and 0.2 < trial.plain.mean() < 0.95
+    assert figures == trial.figures(trial.raw)
+    assert figures.worst_tenth_kept == 1
+    assert 0.6 < figures.found < 1
+    assert 0.2 < trial.plain.mean() < 0.95
 
 
 def test_a_filter_that_halves_every_finding_keeps_half_and_finds_less(trial):
     figures = trial.figures([trial.raw[0], trial.raw.mean(axis=0)])
-    assert figures.median_kept == pytest.approx(0.5, abs=0.05) and figures.found < trial.figures().found - 0.3
+    assert figures.median_kept == pytest.approx(0.5, abs=0.05)
+    assert figures.found < trial.figures().found - 0.3
 
 
 @pytest.mark.parametrize("trial", ["ct", "planar"], indirect=True)
@@ -44,5 +47,6 @@ def test_a_filter_that_keeps_only_peaks_makes_false_spots_and_erases_some_findin
     smooth = blurred(trial.raw, 1) - level
     is_peak = ndimage.maximum_filter(abs(smooth), 3, axes=(2, 3)) > 3.5 * smooth[0][:, trial.inside].std()
     detector, linear = trial.figures(level + smooth * np.where(is_peak, 1, 0.2)), trial.figures(level + smooth)
-    assert linear.false_spots < 3 and detector.false_spots > 20
+    assert linear.false_spots < 3
+    assert detector.false_spots > 20
     assert linear.worst_tenth_kept > 0.85 * linear.median_kept

@@ -7,7 +7,7 @@ from scipy import special
 
 from quietscan.cli.demo.simulated import ct_image
 
-from .catalogue import changed
+from .catalogue import changed, nm_layout
 
 # Each is x and y in mm from the middle, a diameter in mm and a contrast in HU.
 RODS = ((0, -45, 22, -900), (45, 0, 22, 120), (0, 45, 16, 700), (-45, 0, 25, -40))
@@ -56,6 +56,34 @@ class Scanner:
         return hu + np.fft.ifft2(shaped).real
 
     def series(self, name, slices=6, seed=0, rods=RODS, **attributes):
+        return self.modules(name, [(slices, rods, 50)], seed, **attributes)
+
+    def modules(self, name, modules, seed=0, **attributes):
+        """Each module is its number of slices, its rods and its material's HU. The slices are 2 mm apart."""
         rng = np.random.default_rng(seed)
-        images = [ct_image(np.rint(self.scan(rng, rods)).astype(np.int16), name, n) for n in range(1, slices + 1)]
+        scans = [self.scan(rng, rods, level_hu) for slices, rods, level_hu in modules for _ in range(slices)]
+        images = [ct_image(np.rint(hu).astype(np.int16), name, len(scans) - n) for n, hu in enumerate(scans)]
         return [changed(image, PixelSpacing=[self.pixel_mm] * 2, **attributes) for image in images]
+
+
+def body(series, noise_hu, positions, seed=0, fat_at=20, **attributes):
+    """A small patient. Each position has its own density, so a slice matched to the wrong reference scores badly."""
+    y, x = np.indices((64, 64)) - 32
+    clean = np.where(np.hypot(y, x) < 27, np.where(abs(x - fat_at) < 12, -100, 40), -1000)
+    slices = [clean + 5 * at + np.random.default_rng([seed, at]).normal(0, noise_hu, clean.shape) for at in positions]
+    images = [ct_image(np.rint(hu).astype(np.int16), series, at) for hu, at in zip(slices, positions, strict=True)]
+    return [changed(image, **attributes) for image in images]
+
+
+def planar(frames, mean, side=64):
+    """NM counts of a body with one hot organ, which double from the first frame to the last."""
+    shape = np.zeros((side, side))
+    shape[4:-4, 8:-8], shape[20:30, 20:28] = 1, 5
+    expected = np.multiply.outer(np.linspace(1, 2, frames), mean * shape)
+    return np.random.default_rng(0).poisson(expected).astype(np.uint16)
+
+
+def commissioning_scans():
+    """What the earlier releases measured for the baselines in tests/cli/evaluation, with filters that did nothing."""
+    rods = Scanner(side=160, pixel_mm=1).series("Rods", 4, SliceThickness="1.98849010467529", ConvolutionKernel="None")
+    return [*rods, *body("Liver", 20, range(6)), nm_layout("STATIC", planar(1, 15, 128))]

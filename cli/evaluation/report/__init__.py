@@ -6,13 +6,13 @@ from functools import cache
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from ..ct_jobs import EXAMPLE_MM
-from ..inventory import NOT_POISSON
 from ..nm import CURVE_PARTS
 from ..phantom import INSERT_TASK_MM, LEAST_TOTAL_CNR
 from ..study import Evaluation
-from ..tolerances import FEWEST_FINDINGS, Tolerances, task_name, worst
+from ..tolerances import FEWEST_FINDINGS, Tolerances, has_sure_f50, task_name, worst
 from ..versions import STRENGTHS, VERSIONS
 from . import charts, formats, panels
+from .notices import notices
 
 
 @cache
@@ -25,12 +25,13 @@ def _environment() -> Environment:
         lstrip_blocks=True,
     )
     environment.filters |= formats.FILTERS | {"task_name": task_name}
+    environment.tests["sure_f50"] = has_sure_f50
     environment.globals |= {
         "charts": charts,
         "panels": panels,
         "worst": worst,
+        "notices_of": notices,
         "TOLERANCES": Tolerances.model_fields,
-        "NOT_POISSON": NOT_POISSON,
         "STRENGTHS": STRENGTHS,
         "VERSIONS": VERSIONS,
         "CURVE_PARTS": CURVE_PARTS,

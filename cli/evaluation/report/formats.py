@@ -1,8 +1,9 @@
 """Figures as the report prints them. One that could not be measured is a dash, and a change always has its sign."""
 
+import math
 from collections.abc import Callable
 
-from ..technique import Figures
+from ..technique import Figures, listed
 
 MISSING = "–"
 _TECHNIQUE = {
@@ -32,6 +33,8 @@ def against(value: float | None, key: str, is_limit: bool = False) -> str:
         return MISSING
     if key.startswith("min_"):
         return f"≥ {100 * value:g}%" if is_limit else shown(value, ".1%")
+    if key.endswith("false_spots"):
+        return f"≤ {value:g}" if is_limit else shown(value, ".1f")
     unit = " HU" if key.endswith("_hu") else "%"
     if is_limit:
         return f"≤ {value:g}{unit}" if "fall" in key else f"±{value:g}{unit}"
@@ -40,6 +43,16 @@ def against(value: float | None, key: str, is_limit: bool = False) -> str:
 
 def technique(found: dict[str, str]) -> str:
     return " · ".join(_TECHNIQUE.get(label, "{}").format(value) for label, value in found.items() if label != "type")
+
+
+def scanner(found: dict[str, str]) -> str:
+    maker, model = found.get("manufacturer", ""), found.get("model", "(model not in the header)")
+    return model if model.lower().startswith(maker.lower()) else f"{maker} {model}"
+
+
+def place(insert: Figures) -> str:
+    across, down = insert["x_mm"], insert["y_mm"]
+    return f"{math.hypot(across, down):.0f} mm, {round(math.degrees(math.atan2(across, -down))) % 360}°"
 
 
 def exposure(dose: Figures) -> str:
@@ -60,5 +73,6 @@ def runs(numbers: list[int]) -> str:
 
 
 FILTERS: dict[str, Callable[..., str]] = {
-    function.__name__: function for function in (shown, change, against, technique, exposure, runs)
+    function.__name__: function
+    for function in (shown, change, against, technique, scanner, place, exposure, runs, listed)
 }

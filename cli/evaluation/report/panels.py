@@ -10,12 +10,12 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import ndimage
 
-from quietscan.filters.ct.measures.inserts import Insert
 from quietscan.filters.ct.measures.tissues import filled
 
 from ...pictures import BONE, BRAIN, LUNG, SOFT_TISSUE, Window, count_window, greyscale
 from ..ct import CtSection
 from ..nm import DEFAULT, PAPER, NmSection, NmView
+from ..phantom import Map
 from ..technique import Figures
 from ..versions import INPUT
 
@@ -37,6 +37,15 @@ class CtView:
     details: list[Panel]
 
 
+@dataclass(frozen=True)
+class MapView:
+    """In the slice's own pixels."""
+
+    box: str  # an SVG viewBox around the phantom
+    type_size: float
+    labels: dict[int, tuple[float, float]]  # x and y, for each of the map's inserts
+
+
 def data_url(kind: str, content: bytes) -> str:
     return f"data:{kind};base64,{base64.b64encode(content).decode()}"
 
@@ -47,27 +56,47 @@ def panel(caption: str, values: NDArray[Any], window: Window) -> Panel:
     return Panel(caption, data_url("image/png", buffer.getvalue()), values.shape[1], values.shape[0])
 
 
-def phantom_window(series: Figures) -> Window:
-    """About the phantom's own material, and narrow enough to show its noise."""
-    spectrum = series["versions"][INPUT]["spectrum"]
-    level, reach = 10 * round(spectrum["mean_hu"] / 10), 10 * max(round(0.5 * spectrum["sd_hu"]), 5)
+def _phantom_window(hu: NDArray[Any], noise_hu: float) -> Window:
+    """About the material of the module shown, and narrow enough to show its noise."""
+    solid = hu[hu > -300]
+    level, reach = 10 * round(float(np.median(solid)) / 10) if solid.size else 0, 10 * max(round(0.5 * noise_hu), 5)
     return level - reach, level + reach
 
 
-def label_place(insert: Insert, picture: Panel) -> tuple[float, float]:
-    """Beside the insert, towards the middle of the picture."""
-    y, x = insert.centre
-    angle, away = (
-        np.arctan2(picture.height / 2 - y, picture.width / 2 - x),
-        insert.radius + insert.reach + picture.width / 36,
+def map_window(found: Map) -> Window:
+    """About the module's own material, and narrow if its inserts are faint."""
+    level = float(np.median(found.hu[np.hypot(*(np.indices(found.hu.shape).T - found.centre).T) < found.diameter / 3]))
+    reach = np.clip(2 * min((abs(insert.contrast_hu) for insert in found.inserts.values()), default=25), 20, 100)
+    return level - reach, level + reach
+
+
+def map_view(found: Map) -> MapView:
+    """Each label is beside its insert, towards the phantom's middle unless something else is there."""
+    side = min(1.06 * found.diameter, max(found.hu.shape))
+    top, left = (
+        min(max(at - side / 2, 0), max(n - side, 0)) for at, n in zip(found.centre, found.hu.shape, strict=True)
     )
-    return round(x + away * np.cos(angle), 1), round(y + away * np.sin(angle), 1)
+    size, middle = side / 22, complex(*found.centre[::-1])
+    circles = {n: (complex(*one.centre[::-1]), one.radius + one.reach) for n, one in found.inserts.items()}
+    labels: dict[int, complex] = {}
+    for number, (centre, radius) in circles.items():
+        turns = np.angle(middle - centre) + np.pi * np.array([0, 1, 0.25, -0.25, 0.5, -0.5, 0.75, -0.75])
+        places = (centre + np.outer(radius + size * np.array([0.7, 1.6]), np.exp(1j * turns))).ravel()
+        others = [circle for n, circle in circles.items() if n != number] + [(at, 0.8 * size) for at in labels.values()]
+        room = np.min(
+            [np.full(len(places), 0.7 * size)] + [np.abs(places - at) - reach for at, reach in others], axis=0
+        )
+        labels[number] = places[room.argmax()]
+    placed = {number: (round(at.real, 1), round(at.imag, 1)) for number, at in labels.items()}
+    return MapView(f"{left - 0.5:.1f} {top - 0.5:.1f} {side:.1f} {side:.1f}", round(size, 1), placed)
 
 
 def ct_views(series: Figures, section: CtSection) -> Iterator[CtView]:
     windows = [("Soft-tissue", SOFT_TISSUE, "middle"), ("Lung", LUNG, "lung")]
-    if series["subject"] == "phantom":
-        windows = [("Phantom", phantom_window(series), "middle")]
+    if series["subject"] == "phantom" and (images := section.views.get("middle")):
+        windows = [
+            ("Phantom", _phantom_window(images[INPUT], series["versions"][INPUT]["spectrum"]["sd_hu"]), "middle")
+        ]
     elif series["subject"] == "head":
         windows = [("Brain", BRAIN, "middle"), ("Bone", BONE, "middle")]
     for name, window, which in windows:

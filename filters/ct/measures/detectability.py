@@ -85,7 +85,7 @@ def fourier_d_prime(task: Task, transfer: Transfer, spectrum: NoiseSpectrum) -> 
     """d′ = ∬ W² TTF² / √(∬ W² TTF² NPS), up to the Nyquist frequency. NaN where there is no noise."""
     frequency = np.linspace(0, spectrum.frequency[-1], 512)
     weight = 2 * np.pi * frequency * frequency[1] * (task.spectrum(frequency) * _trusted(transfer, frequency)) ** 2
-    variance = weight @ np.interp(frequency, spectrum.frequency[1:], spectrum.power[1:])  # detrending empties the first
+    variance = weight @ spectrum.power_at(frequency)
     return float(weight.sum() / np.sqrt(variance)) if variance > 0 else np.nan
 
 
@@ -107,10 +107,10 @@ def place_discs(room: Floats, tasks: Sequence[Task], spacing_mm: float, rng: np.
     reaches, sites = [task.reach(spacing_mm) for task in tasks], [list[Site]() for _ in tasks]
     for turn in list(range(len(tasks))) * _MOST_DISCS:
         if len(free[turn]):
-            row, column = site = free[turn][0]
+            row, column = free[turn][0]
             sites[turn].append((int(row), int(column)))
             free = [
-                places[np.abs(places - site).max(axis=1) > reach + reaches[turn]]
+                places[np.maximum(abs(places[:, 0] - row), abs(places[:, 1] - column)) > reach + reaches[turn]]
                 for places, reach in zip(free, reaches, strict=True)
             ]
     return sites

@@ -23,3 +23,10 @@ def sector_of(down: Image, across: Image) -> Indices:
 def log_error(estimates: ArrayLike) -> float:
     """The standard error of a figure's logarithm, from the estimates made without each sector in turn."""
     return float(np.sqrt((SECTORS - 1) * np.var(np.log(estimates)) + _METHOD_ERROR**2))
+
+
+def mean_margin(readings: ArrayLike, least_error: float = 0) -> float:
+    """Half of the 95% interval of the mean of some readings, given what its standard error is at least."""
+    values = np.asarray(readings, float)
+    error = values.std(ddof=1) / np.sqrt(len(values)) if len(values) > 1 else 0
+    return T_95 * float(max(error, least_error))

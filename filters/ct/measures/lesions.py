@@ -34,7 +34,7 @@ def insert_lesions(
             break
         row, column = places[rng.integers(len(places))]
         added[row - reach : row + reach + 1, column - reach : column + reach + 1] += contrast_hu * lesion
-        places = places[np.abs(places - (row, column)).max(axis=1) > 2 * reach + 12]
+        places = places[np.maximum(abs(places[:, 0] - row), abs(places[:, 1] - column)) > 2 * reach + 12]
     return added
 
 

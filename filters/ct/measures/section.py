@@ -11,10 +11,11 @@ from scipy import ndimage
 
 from ..arrays import Floats, Mask
 from .tissues import filled, largest
-from .types import Image
+from .types import Curve, Image
 
 SMOOTHING_MM = 1.5
 LEAST_DIAMETER_MM = 60
+_MOST_SHADING_HU = 20
 _LEAST_OF_BODY, _LEAST_OF_OUTLINE = 0.4, 0.6  # shares of area
 _MOST_ASYMMETRY = 0.006  # of the radius
 _MOST_TEXTURE_HU, _MOST_TEXTURE_OF_NOISE = 0.6, 0.25  # these two add
@@ -22,14 +23,20 @@ _MOST_TEXTURE_HU, _MOST_TEXTURE_OF_NOISE = 0.6, 0.25  # these two add
 
 @dataclass(frozen=True)
 class Section:
-    """A phantom in one slice."""
+    """A body of one main material, in one slice."""
 
     outline: Mask  # the main material, and all that it encloses
+    features: Mask  # where it differs from that material by more than noise or shading does
     centre: tuple[float, float]
     diameter_mm: float  # of a circle with the area of the whole body, housing included
     level_hu: float
-    surface: Floats  # the material's HU at each pixel, cupping included
-    residual: Floats  # the smoothed slice less that surface
+    cupping: Curve  # the weights of `surface`
+    is_geometric: bool  # symmetric and untextured. Artefacts and a module's ends spoil this in some slices.
+
+    @property
+    def surface(self) -> Floats:
+        """The material's HU at each pixel."""
+        return _surface(self.cupping, self.outline.shape, self.centre)
 
 
 def robust_sd(values: Image) -> float:
@@ -42,6 +49,12 @@ def smoothing_pixels(spacing_mm: float) -> float:
 
 def phantom_section(hu: Image, spacing_mm: float) -> Section | None:
     """None unless the slice shows a geometric phantom. An anthropomorphic one counts as a patient."""
+    section = section_of(hu, spacing_mm)
+    return section if section and section.is_geometric else None
+
+
+def section_of(hu: Image, spacing_mm: float) -> Section | None:
+    """For a slice of what is known to be a phantom. None if no one material fills most of a body."""
     if min(hu.shape) * spacing_mm < LEAST_DIAMETER_MM or min(hu.shape) < 32:
         return None
     image = np.clip(np.asarray(hu, np.float32), -1024, 3071)
@@ -53,24 +66,31 @@ def phantom_section(hu: Image, spacing_mm: float) -> Section | None:
         return None
     noise_hu = robust_sd((image - smooth)[solid])
     tolerance = 15 + 0.6 * noise_hu
+    diameter_mm, first = float(np.sqrt(4 / np.pi * body.sum()) * spacing_mm), None
     for level in _common_levels(smooth[solid], tolerance):
         material = largest(body & (np.abs(smooth - level) < tolerance))
         if material.sum() < 0.4 * least_pixels:
             continue
         centre = ndimage.center_of_mass(filled(material))
-        surface = _surface(smooth, material, centre)
-        material = largest(body & (np.abs(smooth - surface) < tolerance) & (np.abs(smooth - level) < 3 * tolerance))
+        residual = smooth - _surface(_cupping(smooth, material, centre), smooth.shape, centre)
+        material = largest(body & (np.abs(residual) < tolerance) & (np.abs(smooth - level) < 3 * tolerance))
         outline = filled(material)
         if outline.sum() < least_pixels or material.sum() < _LEAST_OF_OUTLINE * outline.sum():
             continue
         centre = ndimage.center_of_mass(outline)
-        if _asymmetry(outline, centre) > _MOST_ASYMMETRY:
-            continue
-        residual = smooth - surface
-        if _texture_hu(residual, material, spacing_mm) <= _MOST_TEXTURE_HU + _MOST_TEXTURE_OF_NOISE * noise_hu:
-            diameter_mm = float(np.sqrt(4 / np.pi * body.sum()) * spacing_mm)
-            return Section(outline, centre, diameter_mm, float(np.median(smooth[material])), surface, residual)
-    return None
+        cupping = _cupping(smooth, material, centre)
+        residual = smooth - _surface(cupping, smooth.shape, centre)
+        is_geometric = (
+            _asymmetry(outline, centre) <= _MOST_ASYMMETRY
+            and _texture_hu(residual, material, spacing_mm) <= _MOST_TEXTURE_HU + _MOST_TEXTURE_OF_NOISE * noise_hu
+        )
+        features = np.abs(residual) > max(5 * robust_sd(residual[outline][::7]), _MOST_SHADING_HU)
+        level_hu = float(np.median(smooth[material]))
+        section = Section(outline, features, centre, diameter_mm, level_hu, cupping, is_geometric)
+        if is_geometric:
+            return section
+        first = first or section
+    return first
 
 
 def _common_levels(values: Image, tolerance: float) -> list[float]:
@@ -81,21 +101,28 @@ def _common_levels(values: Image, tolerance: float) -> list[float]:
     return [first - 299.5, int(counts.argmax()) - 299.5]
 
 
-def _surface(smooth: Floats, material: Mask, centre: tuple[float, float]) -> Floats:
-    """A quadratic and a fourth-order bowl, fitted to the material without its faint inserts and its edges."""
-    y, x = (
-        ((np.arange(n) - at) / max(smooth.shape)).astype(np.float32) for n, at in zip(smooth.shape, centre, strict=True)
-    )
+def _terms(shape: tuple[int, ...], centre: tuple[float, float]) -> list[Image]:
+    """A quadratic and a fourth-order bowl."""
+    y, x = (((np.arange(n) - at) / max(shape)).astype(np.float32) for n, at in zip(shape, centre, strict=True))
     y = y[:, None]
-    terms = [np.broadcast_to(term, smooth.shape) for term in (1, y, x, y * y, x * y, x * x, (y * y + x * x) ** 2)]
+    return [np.broadcast_to(term, shape) for term in (1, y, x, y * y, x * y, x * x, (y * y + x * x) ** 2)]
+
+
+def _surface(cupping: Curve, shape: tuple[int, ...], centre: tuple[float, float]) -> Floats:
+    terms = zip(cupping, _terms(shape, centre), strict=True)
+    return np.asarray(sum(float(weight) * term for weight, term in terms), np.float32)
+
+
+def _cupping(smooth: Floats, material: Mask, centre: tuple[float, float]) -> Curve:
+    """Fitted to the material without its faint inserts and its edges."""
     places = np.unravel_index(np.flatnonzero(material)[:: material.sum() // 5000 + 1], smooth.shape)
-    design, values = np.stack([term[places] for term in terms], axis=1), smooth[places]
+    design, values = np.stack([term[places] for term in _terms(smooth.shape, centre)], axis=1), smooth[places]
     residual = values - np.median(values)
     for _ in range(5):
         used = np.abs(residual - np.median(residual)) <= 3 * robust_sd(residual) + 0.1
         weights = np.linalg.lstsq(design[used], values[used])[0]
         residual = values - design @ weights
-    return np.asarray(sum(float(weight) * term for weight, term in zip(weights, terms, strict=True)), np.float32)
+    return np.asarray(weights)
 
 
 def _asymmetry(outline: Mask, centre: tuple[float, float]) -> float:

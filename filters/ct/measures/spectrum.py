@@ -22,6 +22,10 @@ class NoiseSpectrum:
     power: Curve  # HU² mm²
     sd_hu: float
 
+    def power_at(self, frequency: Image) -> Image:
+        """The first ring is left out, since taking a surface from each square empties it."""
+        return np.asarray(np.interp(frequency, self.frequency[1:], self.power[1:]))
+
     @property
     def mean_frequency(self) -> float:
         """The usual summary of texture (AAPM TG-233's f_av): the lower it is, the blotchier the noise."""

@@ -17,7 +17,7 @@ def finding_d_prime(finding: Finding, spectrum: NoiseSpectrum) -> float:
     length_mm = finding.length_mm + np.sqrt(2 * np.pi) * sd_mm  # of a line of the same height and area
     signal = finding.contrast_hu * np.sqrt(2 * np.pi) * sd_mm * length_mm * np.sinc(finding.length_mm * axis)
     weight = (signal * np.exp(-2 * (np.pi * sd_mm * frequency) ** 2) * (axis[1] - axis[0])) ** 2
-    variance = np.sum(weight * np.interp(frequency, spectrum.frequency[1:], spectrum.power[1:]))
+    variance = np.sum(weight * spectrum.power_at(frequency))
     return float(weight.sum() / np.sqrt(variance)) if variance else np.inf
 
 

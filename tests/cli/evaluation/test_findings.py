@@ -5,29 +5,14 @@ import pytest
 from scipy import ndimage
 
 from quietscan.cli.demo.simulated import ct_image, tomo_image
-from quietscan.cli.evaluation import nm
 from quietscan.filters.ct.phantom import simulated_chest
 from quietscan.filters.nm.phantom import simulated_spect
 from rig.catalogue import changed, nm_layout, write, write_all
+from rig.phantoms import Scanner, planar
 
 
 def kept(series, strength="medium"):
     return {row["finding"]: row["contrast_kept"][strength] for row in series["findings"]}
-
-
-def planar(frames, mean, side=64):
-    body = np.zeros((side, side))
-    body[4:-4, 8:-8], body[20:30, 20:28] = 1, 5
-    return np.random.default_rng(0).poisson(np.multiply.outer(np.linspace(1, 2, frames), mean * body)).astype(np.uint16)
-
-
-@pytest.fixture
-def nm_filter(monkeypatch):
-    def use(function):
-        monkeypatch.setattr(nm, "filtered_counts", lambda _, counts, **__: np.rint(function(counts.astype(float))))
-
-    use(np.copy)
-    return use
 
 
 def test_ct_findings_are_judged_against_tolerances_that_a_site_can_change(run, ct_filter, tmp_path):
@@ -35,16 +20,20 @@ def test_ct_findings_are_judged_against_tolerances_that_a_site_can_change(run, c
     scan = write(changed(ct_image(hu, "Chest", 1), PixelSpacing=[0.7, 0.7]), tmp_path / "a.dcm")
     (series,) = run(scan).figures["ct"]
     assert kept(series) == pytest.approx(dict.fromkeys(("micronodule", "fissure", "small nodule", "calcification"), 1))
-    assert series["phantom"] is None and series["result"]["medium"] == "pass"
+    assert series["phantom"] is None
+    assert series["result"]["medium"] == "pass"
     ct_filter(1)
     blurred = run(scan)
-    assert max(kept(blurred.figures["ct"][0]).values()) < 0.8 and blurred.figures["result"]["medium"] == "fail"
-    assert "Result by strength: low fail" in blurred.out and "FAIL" in blurred.words
+    assert max(kept(blurred.figures["ct"][0]).values()) < 0.8
+    assert blurred.figures["result"]["medium"] == "fail"
+    assert "Result by strength: low fail" in blurred.out
+    assert "FAIL" in blurred.words
     (tmp_path / "site.yaml").write_bytes(
         "# lenient\r\nmin_ct_finding_kept: .3\r\nmax_ct_shift_hu: 99\r\n".encode("utf-8-sig")
     )
     lenient = run(scan, tolerances=tmp_path / "site.yaml")
-    assert lenient.figures["result"]["medium"] == "pass" and "≥ 30% (the site" in lenient.words
+    assert lenient.figures["result"]["medium"] == "pass"
+    assert "≥ 30% (the site" in lenient.words
 
 
 def test_a_finding_that_the_noise_hides_is_reported_and_a_visible_one_is_judged(run, ct_filter, tmp_path):
@@ -70,21 +59,22 @@ def test_a_finding_that_the_noise_hides_is_reported_and_a_visible_one_is_judged(
 def test_findings_are_whole_without_a_filter_and_lost_to_a_blur(run, nm_filter, tmp_path, study, names):
     scan = write(study, tmp_path / "a.dcm")
     (entry,) = run(scan).figures["nm"]
-    assert list(kept(entry).values()) == pytest.approx([1] * names) and entry["result"]["medium"] == "pass"
-    nm_filter(lambda counts: ndimage.gaussian_filter(counts, 1.5, axes=(1, 2)))
+    assert list(kept(entry).values()) == pytest.approx([1] * names)
+    assert entry["result"]["medium"] == "pass"
+    nm_filter(lambda counts: ndimage.gaussian_filter(counts, 1.5, axes=(-2, -1)))
     (entry,) = run(scan).figures["nm"]
-    assert max(kept(entry).values()) < 0.7 and entry["result"]["medium"] == "fail"
+    assert max(kept(entry).values()) < 0.7
+    assert entry["result"]["medium"] == "fail"
 
 
 def test_a_filter_that_smears_spect_views_loses_most_far_from_the_axis(run, nm_filter, tmp_path):
-    nm_filter(lambda counts: ndimage.uniform_filter1d(counts, 3, axis=0, mode="wrap"))
+    nm_filter(lambda counts: ndimage.uniform_filter1d(counts, 3, axis=-3, mode="wrap"))
     done = run(
         write(tomo_image(simulated_spect(views=24, size=48, counts_per_view=60_000), "SPECT"), tmp_path / "a.dcm")
     )
     near, _, far = done.figures["nm"][0]["findings"]
-    assert (
-        near["radius_mm"] < far["radius_mm"] and near["contrast_kept"]["medium"] > far["contrast_kept"]["medium"] + 0.15
-    )
+    assert near["radius_mm"] < far["radius_mm"]
+    assert near["contrast_kept"]["medium"] > far["contrast_kept"]["medium"] + 0.15
     assert "after reconstruction" in done.words
 
 
@@ -95,7 +85,8 @@ def test_a_changed_curve_and_lost_counts_fail_and_have_their_sign(run, nm_filter
     assert [curve["worst_change_pct"]["medium"] for curve in entry["curves"]] == pytest.approx([-10, -10], abs=0.2)
     assert entry["methods"]["adaptive"]["worst_frame_change_pct"] == pytest.approx(-10, abs=0.2)
     failed = {check["tolerance"] for check in entry["checks"] if not check["passed"]["medium"]}
-    assert {"max_nm_curve_change_pct", "max_nm_frame_change_pct"} <= failed and "10 frames summed" in done.words
+    assert {"max_nm_curve_change_pct", "max_nm_frame_change_pct"} <= failed
+    assert "10 frames summed" in done.words
     assert done.page.rindex('polyline class="curve paper"') < done.page.rindex('polyline class="curve adaptive"')
 
 
@@ -110,8 +101,10 @@ def test_counts_that_are_not_poisson_are_said_to_be_and_get_no_error(run, nm_fil
     evened[:, :, :50] = rng.binomial(3, 0.6, (1, 160, 50))  # a variance of 0.4 times the mean, in a faint part only
     done = run(write_all([nm_layout("STATIC", pixels) for pixels in (counts, evened, 4 * counts)], tmp_path / "in"))
     raw, rebinned = done.figures["nm"]
-    assert raw["poisson"]["is_poisson"] and raw["methods"]["adaptive"]["splitting_error"] == pytest.approx(1, abs=0.1)
-    assert rebinned["methods"]["adaptive"]["splitting_error"] is None and "NM 2 are not Poisson" in done.words
+    assert raw["poisson"]["is_poisson"]
+    assert raw["methods"]["adaptive"]["splitting_error"] == pytest.approx(1, abs=0.1)
+    assert rebinned["methods"]["adaptive"]["splitting_error"] is None
+    assert "NM 2 are not Poisson" in done.words
     assert f"NM 2: {tmp_path}/in/00001.dcm" in done.out  # they share a series
     assert "pass 1 of the NM objects through unfiltered, because their counts are not Poisson" in done.words
 
@@ -119,3 +112,15 @@ def test_counts_that_are_not_poisson_are_said_to_be_and_get_no_error(run, nm_fil
 def test_a_scan_with_no_room_for_findings_does_not_pass(run, nm_filter, tmp_path):
     done = run(write(nm_layout("STATIC", planar(1, 0)), tmp_path / "a.dcm"))
     assert set(done.figures["result"].values()) == {"incomplete"}
+
+
+def test_ct_and_nm_are_judged_apart(run, ct_filter, nm_filter, tmp_path):
+    nm_filter(lambda counts: counts / 2)
+    scans = [*Scanner().series("Water", 1, rods=()), nm_layout("STATIC", planar(1, 15))]
+    done = run(write_all(scans, tmp_path / "in"), task=["5:-25"])
+    assert {name: one["medium"] for name, one in done.figures["result_by_modality"].items()} == {
+        "ct": "pass",
+        "nm": "fail",
+    }
+    assert done.figures["result"]["medium"] == "fail"
+    assert "CT: low pass, medium pass, high pass" in done.out

@@ -9,22 +9,12 @@ import pytest
 from pydicom import uid
 from pydicom.encaps import encapsulate
 
-from quietscan.cli.demo.simulated import ct_image
-from quietscan.cli.evaluation import ct_jobs
 from quietscan.cli.evaluation.workers import Failure, Workers
 from quietscan.cli.terminal import CommandError
-from rig.catalogue import changed, ct, other, write, write_all
+from rig.catalogue import ct, other, write, write_all
+from rig.phantoms import body
 
 pytestmark = pytest.mark.usefixtures("ct_filter")
-
-
-def body(series, noise_hu, positions, seed=0, fat_at=20, **attributes):
-    """Each position has its own density, so a slice matched to the wrong reference scores badly."""
-    y, x = np.indices((64, 64)) - 32
-    clean = np.where(np.hypot(y, x) < 27, np.where(abs(x - fat_at) < 12, -100, 40), -1000)
-    slices = [clean + 5 * at + np.random.default_rng([seed, at]).normal(0, noise_hu, clean.shape) for at in positions]
-    images = [ct_image(np.rint(hu).astype(np.int16), series, at) for hu, at in zip(slices, positions, strict=True)]
-    return [changed(image, **attributes) for image in images]
 
 
 def test_every_file_is_accounted_for_by_kind_and_series_and_none_stops_the_report(run, tmp_path):
@@ -46,23 +36,29 @@ def test_every_file_is_accounted_for_by_kind_and_series_and_none_stops_the_repor
         "Other 1": {"series": "9", "files": 1, "passed_through": 1},
         "No series": {"files": 2, "damaged": 1, "not_dicom": 1},
     }
-    assert done.figures["ct"][0]["slices"] == 5 and sum(done.figures["left_out"].values()) == 6
-    assert "3 damaged or not measurable" in done.words and "CT 1: 1 left out, because it is a duplicate" in done.words
+    assert done.figures["ct"][0]["slices"] == 5
+    assert sum(done.figures["left_out"].values()) == 6
+    assert "3 damaged or not measurable" in done.words
+    assert "CT 1: 1 left out, because it is a duplicate" in done.words
     assert all(name in done.err for name in ("00001.dcm", "corrupt.dcm", "stub.dcm", "again.dcm"))
     assert f'CT 1: 8 files in {folder}, series 7 "Low" {corrupt.SeriesInstanceUID}' in done.out
 
 
-def test_a_slice_on_which_the_filter_fails_is_reported_and_nothing_passes(run, tmp_path, monkeypatch):
-    monkeypatch.setattr(ct_jobs, "lc_nlm", lambda hu, **_: hu if hu[32, 20] < 200 else 1 / 0)
+def test_a_slice_on_which_the_filter_fails_is_reported_and_nothing_passes(run, tmp_path, ct_filter):
+    ct_filter(lambda hu: hu if hu[32, 20] < 200 else 1 / 0)
     done = run(write_all(body("Low", 5, [1, 2, 50]), tmp_path / "in"))
-    assert done.figures["files"]["not_measured"] == 1 and done.figures["ct"][0]["slices_measured"] == 2
-    assert set(done.figures["result"].values()) == {"incomplete"} and "ZeroDivisionError" in done.err
+    assert done.figures["files"]["not_measured"] == 1
+    assert done.figures["ct"][0]["slices_measured"] == 2
+    assert set(done.figures["result"].values()) == {"incomplete"}
+    assert "ZeroDivisionError" in done.err
 
 
 def test_a_job_that_crashes_its_process_costs_only_its_own_result():
     with Workers() as workers:
         first, (crashed, last) = workers.run("", [partial(abs, -1)], [partial(os._exit, 1), partial(abs, -2)])
-    assert first == [1] and isinstance(crashed, Failure) and last == 2
+    assert first == [1]
+    assert isinstance(crashed, Failure)
+    assert last == 2
 
 
 def test_references_are_matched_before_slices_are_sampled_and_are_described(run, tmp_path):
@@ -74,8 +70,10 @@ def test_references_are_matched_before_slices_are_sampled_and_are_described(run,
     assert done.figures["ct"][0]["versions"]["input"]["psnr_db"] == pytest.approx(
         10 * np.log10(400**2 / 30**2 / inside), abs=0.3
     )
-    assert "Reference: series 44" in done.words and "CTDIvol 21.50 mGy" in done.words
+    assert "Reference: series 44" in done.words
+    assert "CTDIvol 21.50 mGy" in done.words
     assert done.words.count("This series has no reference") == 1
+    assert "No reference for 19 slices of 20 in CT 1; 1 slice of 1 in CT 2." in done.first_page
 
 
 @pytest.mark.parametrize(
@@ -100,7 +98,31 @@ def test_a_reference_refused_for_one_series_is_named_on_the_page(run, tmp_path):
     low = write_all(body("Low", 30, [1]) + body("Other", 30, [1], PatientID="someone else"), tmp_path / "low")
     done = run(low, reference=write_all(body("Noisier", 60, [1], seed=1), tmp_path / "full"))
     assert [series["slices_with_reference"] for series in done.figures["ct"]] == [1, 0]
-    assert "was refused, because it is another patient" in done.words and "may have been swapped" in done.words
+    assert "was refused, because it is another patient" in done.words
+    assert "may have been swapped" in done.words
+
+
+@pytest.mark.parametrize(
+    ("keyword", "label", "values"),
+    [
+        ("SliceThickness", "thickness_mm", ["4", "7"]),
+        ("ConvolutionKernel", "kernel", ["B", "D"]),
+        ("KVP", "kv", ["80", "140"]),
+    ],
+)
+def test_a_series_of_two_techniques_is_recorded_as_two(run, tmp_path, keyword, label, values):
+    scans = body("Head", 10, [1, 2], **{keyword: values[0]}) + body("Head", 10, [3], **{keyword: values[1]})
+    done = run(write_all(scans, tmp_path / "in"))
+    assert [(one["technique"][label], one["slices"]) for one in done.figures["ct"]] == [(values[0], 2), (values[1], 1)]
+    assert f"CT 1: 2 files in {tmp_path}/in" in done.out
+
+
+def test_the_page_shows_no_placeholder_and_no_long_fraction(run, tmp_path):
+    scan = ct(SeriesNumber=0, ConvolutionKernel="None", SliceThickness="1.98849010467529", PixelSpacing=[1.5, 1.5])
+    done = run(write(scan, tmp_path / "a.dcm"))
+    assert "CT 1 phantom, 1.99 mm" in done.first_page
+    assert "None" not in done.words
+    assert "CT 1: filtered gently or not at all" in done.first_page
 
 
 def test_a_short_patient_id_blanks_no_figure(run, tmp_path):
@@ -122,6 +144,8 @@ def test_a_narrow_window_does_not_make_a_head(run, tmp_path, part, window):
         ("min_ct_finding_kept: 80", "write a share"),
         ("max_ct_shift_hu: 2 HU", "with no unit"),
         ("max_ct_shift_hu: nan", "with no unit"),
+        ("max_ct_shift_hu: 2\nmax_ct_shift_hu: 20", 'line 2: "max_ct_shift_hu" is given twice'),
+        ("max_ct_shift_hu:", "has no value"),
         ("- 2", "one tolerance a line"),
         ("a: [", "not YAML"),
     ],

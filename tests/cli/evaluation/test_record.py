@@ -12,7 +12,6 @@ from pypdf import PdfReader
 
 from needs import program
 from quietscan.cli.demo.simulated import ct_image
-from quietscan.cli.evaluate import evaluate
 from quietscan.filters.ct.phantom import simulated_chest
 from rig.catalogue import changed, nm_layout, other, tomo, write_all
 from rig.phantoms import Scanner
@@ -27,16 +26,16 @@ def chest(series, noise_hu):
 
 
 @pytest.fixture(scope="module")
-def record(tmp_path_factory, in_process):
+def record(tmp_path_factory, evaluated):
     """Every kind of section. The baseline is an earlier run on the same files, which gives the widest tables."""
     folder = tmp_path_factory.mktemp("record")
     dynamic = nm_layout(
         "DYNAMIC", np.random.default_rng(0).poisson(9, (6, 32, 32)).astype(np.uint16), Phase=1, TimeSlice=6
     )
-    scans = [chest("Zzyzx low", 30), tomo(mean=40, **PATIENT), dynamic, other()]
+    scans = [chest("Zzyzx low", 30), tomo(views=12, mean=40, **PATIENT), dynamic, other()]
     scans += [image for dose in (8, 2) for image in Scanner(40 / dose**0.5).series(f"{dose}", 2, dose, CTDIvol=dose)]
     low, full = write_all(scans, folder / "Zzyzx"), write_all([chest("full", 0)], folder / "full")
-    evaluate(low, folder / "r.html", full, folder / "first.json")
+    evaluated(low, "first", folder, reference=full)
     outputs = ["--report", folder / "r.html", "--json", folder / "r.json"]
     done = quietscan("evaluate", low, "--reference", full, "--baseline", folder / "first.json", *outputs)
     assert done.returncode == 0, done.stderr
@@ -46,15 +45,19 @@ def record(tmp_path_factory, in_process):
 def test_the_record_is_one_file_that_names_no_patient_and_can_be_repeated(record):
     page, figures = (record / "r.html").read_text(), json.loads((record / "r.json").read_text())
     assert json.loads(base64.b64decode(re.search('json;base64,(.*?)"', page)[1])) == figures
-    assert {link[0] for link in re.findall('(?:src|href)="(.*?)"', page)} == {"d", "#"} and "&lt;B30f&gt;" in page
+    assert {link[0] for link in re.findall('(?:src|href)="(.*?)"', page)} == {"d", "#"}
+    assert "&lt;B30f&gt;" in page
     assert not re.search(r"zzyzx|quentin|mrn-|1\.2\.826", re.sub('"data:.*?"', "", page) + json.dumps(figures), re.I)
     rows = [row for series in figures["ct"] + figures["nm"] for row in series["baseline"]["rows"]]
-    assert len(rows) > 30 and all(abs(change) < 1e-6 for row in rows for change in row["change"].values())
+    rows = [row for row in rows if "search" not in row["what"]]  # which the first run left out
+    assert len(rows) > 30
+    assert all(abs(change) < 1e-6 for row in rows for change in row["change"].values())
 
 
 def test_the_keys_that_the_first_release_wrote_hold_what_they_did(record):
     figures = json.loads((record / "r.json").read_text())
-    assert {"quietscan", "ct_method", "ct_database"} <= set(figures) and sum(figures["left_out"].values()) == 1
+    assert {"quietscan", "ct_method", "ct_database"} <= set(figures)
+    assert sum(figures["left_out"].values()) == 1
     ct, nm = figures["ct"][0], figures["nm"][0]
     assert (ct["slices"], ct["slices_measured"], ct["slices_with_reference"]) == (1, 1, 1)
     before, *after = ct["versions"].values()
@@ -62,11 +65,15 @@ def test_the_keys_that_the_first_release_wrote_hold_what_they_did(record):
     assert all(abs(version["shift_hu"]["soft tissue"]) < 3 for version in after)
     rods = figures["ct"][2]
     noise = [version["spectrum"]["sd_hu"] for version in rods["versions"].values()]
-    assert noise == sorted(noise, reverse=True) and noise[0] == pytest.approx(40 / 2**0.5, rel=0.05)
+    assert noise == sorted(noise, reverse=True)
+    assert noise[0] == pytest.approx(40 / 2**0.5, rel=0.05)
     kept = {(cell["diameter_mm"], cell["contrast_hu"]): cell["contrast_kept"]["medium"] for cell in rods["lesions"]}
-    assert len(kept) == 16 and 0 < kept[3, -10] < kept[12, 100] < 1.05
-    assert nm["methods"]["adaptive"]["counts"] == nm["counts"] == tomo(mean=40).CountsAccumulated
-    assert nm["methods"]["adaptive"]["splitting_error"] < 0.6 and nm["frame_shown"] and len(nm["profiles"]) == 2
+    assert len(kept) == 16
+    assert 0 < kept[3, -10] < kept[12, 100] < 1.05
+    assert nm["methods"]["adaptive"]["counts"] == nm["counts"] == tomo(views=12, mean=40).CountsAccumulated
+    assert nm["methods"]["adaptive"]["splitting_error"] < 0.6
+    assert nm["frame_shown"]
+    assert len(nm["profiles"]) == 2
 
 
 def squeezed(markup):
@@ -101,9 +108,11 @@ def test_printed_it_has_every_table_row_legible_text_and_no_stranded_heading(rec
         )
     assert min(sizes) >= 7.9  # the page would be shrunk to fit a table that was too wide
     rows, everything = [squeezed(row) for row in re.findall("<tr>.*?</tr>", page, re.S) if "<td" in row], "".join(texts)
-    assert len(rows) > 100 and [row for row in rows if row not in everything] == []
+    assert len(rows) > 100
+    assert [row for row in rows if row not in everything] == []
     headings = tuple(squeezed(heading) for heading in re.findall("<h[23]>.*?</h[23]>", page, re.S))
     assert not any(text.endswith(headings) for text in texts)
     assert all(
-        word in texts[0] for word in ("Resultbystrength", "CT3", "NM2", "Tolerance", "Strengthchosen", "Signature")
+        word in texts[0]
+        for word in ("Resultbystrength", "CT3", "NM2", "Scanner", "Strengthchosen", "Site", "Signature")
     )

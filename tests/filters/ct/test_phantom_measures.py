@@ -8,7 +8,7 @@ from needs import shared
 from quietscan.filters.ct import measures
 from quietscan.filters.ct.measures.detectability import Task, fourier_d_prime
 from quietscan.filters.ct.measures.dose import dose_saving
-from quietscan.filters.ct.measures.inserts import find_layout
+from quietscan.filters.ct.measures.layout import find_layout
 from quietscan.filters.ct.measures.section import phantom_section
 from quietscan.filters.ct.phantom import simulated_chest
 from rig.phantoms import RODS, Scanner
@@ -45,13 +45,13 @@ def test_every_rod_is_found_where_it_is_and_nothing_else(scanner, body):
     assert all(len(insert.slices) == 6 for insert in layout.inserts)
 
 
-def test_each_module_keeps_its_own_slices_and_noise_is_read_in_the_plain_one():
+def test_each_module_is_measured_in_its_middle_and_noise_is_read_in_the_plain_one():
     scanner, rng = Scanner(noise_hu=5), np.random.default_rng(0)
     faint, tapering = ((20, -30, 25, 6),), [(*rod[:3], rod[3] / 2) for rod in RODS]
     modules = [RODS] * 5 + [tapering] + [faint] * 6 + [()] * 6
     layout = laid_out([scanner.scan(rng, rods) for rods in modules], scanner.pixel_mm, pitch_mm=5)
-    assert [insert.slices for insert in layout.inserts] == [tuple(range(5))] * 4 + [tuple(range(6, 12))]
-    assert set(layout.squares) >= set(range(13, 18)) and min(layout.squares) > 5
+    assert [insert.slices for insert in layout.inserts] == [tuple(range(4))] * 4 + [tuple(range(7, 11))]
+    assert list(layout.squares) == list(range(13, 18))
 
 
 def test_an_air_bubble_and_the_couch_do_not_hide_a_phantom():
@@ -92,7 +92,8 @@ def test_a_patient_is_never_a_phantom():
     y, x = (np.indices((192, 192)) - 95.5) * 1.1
     extent = np.hypot(x / (68 + 0.07 * y), y / 85)
     head = np.select([extent < 0.92, extent < 1], [30, 1200], -1000) + rng.normal(0, 20, x.shape)
-    assert phantom_section(head, 1.1) is None and measures.shows_brain(head, 1.1)
+    assert phantom_section(head, 1.1) is None
+    assert measures.shows_brain(head, 1.1)
 
 
 def test_real_patients_are_not_phantoms_and_only_heads_show_a_brain():
@@ -126,10 +127,12 @@ def saving(gain, d_prime=DOSES**0.5, error=0.02):
 
 def test_the_dose_saving_is_that_of_the_square_root_law_and_is_never_extrapolated():
     assert saving(1.2).estimate == pytest.approx(1 - 1 / 1.2**2, abs=0.005)
-    assert saving(1).interval[0] < 0 < saving(1).interval[1] and saving(0.9).interval[1] < 0
+    assert saving(1).interval[0] < 0 < saving(1).interval[1]
+    assert saving(0.9).interval[1] < 0
     assert saving(5).interval == pytest.approx((0.75, 0.75))
     assert saving([1.5, 1.5, 0.9]).estimate < 0  # a gain at other doses does not excuse a loss at this one
-    assert saving(1.5, d_prime=[2, 2, 2]) is None and saving(1.5, error=0.5) is None
+    assert saving(1.5, d_prime=[2, 2, 2]) is None
+    assert saving(1.5, error=0.5) is None
 
 
 def test_the_dose_savings_interval_holds_the_truth_as_often_as_it_says():

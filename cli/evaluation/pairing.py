@@ -1,0 +1,101 @@
+"""Which series of the baseline is like which of this run, and which of its inserts is which."""
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+
+from .technique import Figures, agree
+
+SAME_IMAGES, SAME_PROTOCOL = "the same images", "the same protocol"
+_PROTOCOL = ("model", "kernel", "thickness_mm", "kv", "matrix", "pixel_mm", "type", "frames")
+_SAME_DOSE, _SAME_PLACE_MM, _MOST_INSERTS = 0.2, 6, 48
+
+
+def dose_of(series: Figures) -> float | None:
+    found = [value["mean"] for value in series.get("dose", {}).values() if value]
+    return float(found[0]) if found else None
+
+
+def inserts_of(series: Figures) -> list[Figures]:
+    return list((series.get("phantom") or {}).get("inserts", []))
+
+
+def paired_series(ours: list[Figures], theirs: list[Figures]) -> Iterator[tuple[int, int, str]]:
+    """The places in both lists of each pair, and what the two share. The likest are paired first."""
+    ranked = sorted(
+        (likeness, one, other)
+        for one, now in enumerate(ours)
+        for other, then in enumerate(theirs)
+        if (likeness := _likeness(now, then))
+    )
+    free_ours, free_theirs = set(range(len(ours))), set(range(len(theirs)))
+    for likeness, one, other in ranked:
+        if one in free_ours and other in free_theirs:
+            free_ours.remove(one)
+            free_theirs.remove(other)
+            yield one, other, SAME_PROTOCOL if likeness[0] else SAME_IMAGES
+
+
+def _likeness(now: Figures, then: Figures) -> tuple[float, ...] | None:
+    """Smaller is more alike. None for series that should not be compared."""
+    ours, theirs = now["technique"], then["technique"]
+    if now["pixels_digest"] == then["pixels_digest"] if "pixels_digest" in then else _had_same_images(now, then):
+        return (0,)
+    if not agree(ours, theirs, [key for key in _PROTOCOL if key in theirs]):
+        return None
+    if then.get("subject", now.get("subject")) != now.get("subject"):
+        return None
+    if now.get("phantom") and then.get("phantom"):
+        if not math.isclose(now["phantom"]["diameter_mm"], then["phantom"]["diameter_mm"], rel_tol=0.05):
+            return None
+        if bool(inserts_of(now)) != bool(inserts_of(then)):
+            return None
+    is_other_phantom = 2 * len(paired_inserts(now, then)) < len(inserts_of(then))
+    doses = dose_of(now), dose_of(then)
+    apart = abs(math.log(doses[0] / doses[1])) if doses[0] and doses[1] else 0
+    return 1, is_other_phantom, apart > _SAME_DOSE, round(apart, 1), ours.get("series") != theirs.get("series")
+
+
+def _had_same_images(now: Figures, then: Figures) -> bool:
+    """For 0.1.0's figures, which hold no digest."""
+    same = agree(now["technique"], then["technique"], then["technique"])
+    return same and all(now.get(key) == then.get(key) for key in ("counts", "slices"))
+
+
+def paired_inserts(now: Figures, then: Figures) -> dict[int, int]:
+    """For the number of each insert here that the baseline has too, its number there.
+
+    They are paired by place and size, once the phantom is turned, or turned end for end, to fit best. Contrast only
+    decides between turns, so an insert keeps its partner however far its CT number moved.
+    """
+    ours, theirs = inserts_of(now)[:_MOST_INSERTS], inserts_of(then)[:_MOST_INSERTS]
+    if not ours or not theirs:
+        return {}
+    here, there = (np.array([complex(one["x_mm"], one["y_mm"]) for one in found]) for found in (ours, theirs))
+
+    def differences(key: str, least: float, share: float) -> np.ndarray:
+        new, old = (np.array([float(one[key]) for one in found]) for found in (ours, theirs))
+        return np.asarray(np.abs(new[:, None] - old) / (least + share * np.abs(old)))
+
+    fits = differences("diameter_mm", 1.5, 0.15) < 1
+    worth = np.where(fits, 2 - np.minimum(differences("contrast_hu", 10, 0.1), 1), 0)
+
+    def scores(places: np.ndarray) -> np.ndarray:
+        apart = np.abs(places[:, None] - there) / _SAME_PLACE_MM
+        return np.where(apart < 1, worth * (1 - apart / 4), 0)
+
+    could_be = fits & (np.abs(np.abs(here)[:, None] - np.abs(there)) < _SAME_PLACE_MM)
+    poses = [here] + [
+        side * np.exp(1j * turn)
+        for side in (here, -here.conj())
+        for turn in (np.angle(there) - np.angle(side)[:, None])[could_be]
+    ]
+    merits = np.array([scores(pose).max(axis=1).sum() for pose in poses])
+    merits[0] *= 1.1  # a symmetric phantom is taken to lie as it did
+    best, pairs = scores(poses[merits.argmax()]), {}
+    while best.any():
+        one, other = np.unravel_index(best.argmax(), best.shape)
+        pairs[ours[one]["insert"]] = int(theirs[other]["insert"])
+        best[one], best[:, other] = 0, 0
+    return pairs

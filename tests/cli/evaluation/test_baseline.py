@@ -1,0 +1,129 @@
+"""Constancy tests: whatever the baseline leads one to expect is compared, or is named on the first page."""
+
+import json
+from pathlib import Path
+
+import pytest
+
+from quietscan.cli.terminal import CommandError
+from rig.catalogue import write_all
+from rig.phantoms import RODS, Scanner, body, commissioning_scans
+
+SCANNER, TASK = Scanner(pixel_mm=1, side=160), ["5:-25"]
+
+
+def phantom(rods=RODS, scanner=SCANNER, seed=1, uniform_hu=0, name="Rods", **attributes):
+    return scanner.modules(name, [(6, rods, 50), (5, (), uniform_hu)], seed, **attributes)
+
+
+@pytest.fixture(scope="module")
+def baseline(evaluated, no_ct_filter, tmp_path_factory):
+    scans = phantom(seed=0) + body("Liver", 20, range(6))
+    return evaluated(write_all(scans, tmp_path_factory.mktemp("baseline")), task=TASK).json
+
+
+@pytest.fixture
+def again(run, baseline, tmp_path):
+    return lambda scans, task=TASK: run(write_all(scans, tmp_path / "in"), task=task, baseline=baseline)
+
+
+def changes(done):
+    return {row["what"]: row["change"].get("input") for row in done.figures["ct"][0]["baseline"]["rows"]}
+
+
+def test_a_phantom_that_was_turned_end_for_end_and_about_its_axis_passes_with_its_numbers(again):
+    done = again(phantom([(y, x, *rest) for x, y, *rest in RODS])[::-1])
+    (series,) = done.figures["ct"]
+    assert series["baseline"]["match"] == "the same protocol"
+    assert done.figures["result"]["medium"] == "pass"
+    contrasts = {insert["insert"]: insert["contrast_hu"] for insert in series["phantom"]["inserts"]}
+    assert [contrasts[number] for number in (1, 2, 3, 4)] == pytest.approx([rod[3] for rod in RODS], abs=5)
+    assert "Its CT 2 had no match here" in done.first_page  # a patient is not expected again
+
+
+def test_rods_that_moved_fail_by_as_much_as_they_moved_and_the_scanner_is_blamed(again):
+    moves = 10, -60, 0, 80  # the last from darker than its surroundings to brighter
+    done = again(phantom([(*rod[:3], rod[3] + move) for rod, move in zip(RODS, moves, strict=True)]))
+    assert [changes(done)[f"Insert {number} (HU)"] for number in (1, 2, 3, 4)] == pytest.approx(moves, abs=1.5)
+    assert set(done.figures["result"].values()) == {"fail"}
+    assert "The scanner is what changed" in done.first_page
+    assert "Insert 1 (HU); Insert 2 (HU); Insert 4 (HU)." in done.first_page
+
+
+def test_more_noise_is_the_scanners_change(again):
+    done = again(phantom(scanner=Scanner(noise_hu=12.5, pixel_mm=1, side=160)))
+    assert changes(done)["SD in squares (HU)"] == pytest.approx(25, abs=4)
+    assert "SD in squares (HU)" in done.figures["ct"][0]["baseline"]["scanner_changed"]
+
+
+def test_a_changed_filter_is_not_blamed_on_the_scanner(again, ct_filter):
+    ct_filter(0.6)
+    done = again(phantom())
+    assert done.figures["result"]["medium"] == "fail"
+    assert "The filter's effect changed" in done.first_page
+    assert "The scanner is what changed" not in done.words
+
+
+@pytest.mark.parametrize(
+    ("scans", "task", "named"),
+    [
+        (lambda: phantom(RODS[2:]), TASK, "CT 1: the baseline's inserts 1 and 2 could not be found"),
+        (lambda: phantom(()), TASK, "Nothing here is like the baseline's CT 1"),
+        (lambda: phantom(uniform_hu=90), TASK, "the uniform regions are of another material (+90 HU)"),
+        (phantom, ["8:-10"], "could not be compared: d′: 5 mm disc of -25 HU"),
+        (lambda: phantom() + SCANNER.series("New", 2, KVP=80), TASK, "CT 2: the baseline has no phantom like this"),
+        (lambda: body("Other", 20, range(6), seed=1, KVP=80), TASK, "nothing was compared"),
+        (lambda: phantom(seed=0), TASK, "Nothing here is like the baseline's CT 2"),
+    ],
+    ids=["two rods", "every rod", "a module", "a task", "another protocol", "no match", "some of the same files"],
+)
+def test_what_could_not_be_compared_leaves_the_record_incomplete_and_is_named(again, scans, task, named):
+    done = again(scans(), task)
+    assert set(done.figures["result"].values()) == {"incomplete"}
+    assert named in done.first_page
+    assert named in done.out
+
+
+def test_a_change_within_both_intervals_is_named_and_not_judged(run, baseline, tmp_path):
+    (tmp_path / "site.yaml").write_text("max_baseline_hu: 0")
+    done = run(write_all(phantom(), tmp_path / "in"), task=TASK, baseline=baseline, tolerances=tmp_path / "site.yaml")
+    assert done.figures["result"]["medium"] == "pass"
+    assert "Too uncertain to judge. In CT 1 these are past tolerance, but within chance" in done.first_page
+
+
+@pytest.mark.parametrize(
+    ("number", "figures"),
+    [
+        (1, {"Node's noise estimate (HU)", "Error by count splitting", "Kept: 3 mm, +100 HU in soft tissue"}),
+        (2, {"SD in squares (HU)", "Insert 4 (HU)", "Insert 3 f50 (/mm)", "d′: 8 mm disc of -10 HU", "Kept: spot"}),
+    ],
+)
+def test_the_json_of_an_earlier_release_opens_whole(run, no_ct_filter, nm_filter, tmp_path, number, figures):
+    path = Path(__file__).with_name(f"format_{number}.json")
+    done, then = run(write_all(commissioning_scans(), tmp_path / "in"), baseline=path), json.loads(path.read_text())
+    assert done.figures["baseline"]["compared"] == ["CT 1", "CT 2", "NM 1"]
+    assert figures <= {
+        row["what"] for one in done.figures["ct"] + done.figures["nm"] for row in one["baseline"]["rows"]
+    }
+    assert set(done.figures["result"].values()) == {"pass"}
+    assert lost_keys(then, done.figures) == ["ct.technique.kernel"]  # which was "None"
+
+
+def lost_keys(then, now, path=""):
+    if isinstance(then, list) and then and now:
+        return lost_keys(then[0], now[0], path)
+    if not isinstance(then, dict):
+        return []
+    inner = (lost_keys(value, now[key], f"{path}{key}.") if key in now else [path + key] for key, value in then.items())
+    return [key for keys in inner for key in keys]
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [(text, "not the figures of an earlier run") for text in ("", "[]", '{"ct": [{}], "nm": []}', '{"ct": 3}', "<p>")]
+    + [('{"format": 4}', "written by a later release")],
+)
+def test_a_baseline_that_cannot_be_read_is_refused_before_the_work(run, tmp_path, content, message):
+    (tmp_path / "old.json").write_text(content)
+    with pytest.raises(CommandError, match=message):
+        run(tmp_path / "no scans", baseline=tmp_path / "old.json")
