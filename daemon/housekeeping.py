@@ -1,4 +1,4 @@
-"""The stage that keeps the spool in step with the configuration and with the passing of time."""
+"""The stages that keep the spool in step with the configuration and with the passing of time."""
 
 import time
 
@@ -8,9 +8,18 @@ from .spool.history.records import Outcome, Series
 from .spool.records import Cause
 from .stage import Shared, Stage
 
+_SYNC_EVERY_S = 0.1
 _RECONCILE_EVERY_S = 2
 _FORGET_EVERY_S = 60
 SERIES_QUIET_S = 5  # only the log waits for this; nothing else needs to know when a series is complete
+
+
+class Syncer(Stage):
+    """Outcomes share one sync, after which their files leave the spool. No delivery waits for either."""
+
+    def step(self) -> None:
+        self.stopping.wait(_SYNC_EVERY_S)
+        self.shared.spool.queues.sync()
 
 
 class Housekeeper(Stage):

@@ -15,7 +15,7 @@ from .config.schema import Config
 from .deliver.stage import DeliveryStage
 from .fetch.catch_up import CatchUpStage
 from .fetch.control import Control
-from .housekeeping import Housekeeper
+from .housekeeping import Housekeeper, Syncer
 from .monitor import Monitor, Watched
 from .observe import logs, wording
 from .observe.metrics import Metrics
@@ -56,7 +56,7 @@ class Node:
         )
         self.monitor = monitor = Monitor(shared, self._watched)
         self._fixed: list[Stage] = [*self._processors, Standby(self._processors, shared), scp, self._housekeeper]
-        self._fixed += [self._listener, Control(shared), monitor]
+        self._fixed += [Syncer("sync", shared), self._listener, Control(shared), monitor]
         self._outgoing: dict[str, tuple[DeliveryStage, *tuple[Stage, ...]]] = {}
         self._web = WebServer(listen_on(config.metrics.host, config.metrics.port, "metrics"), monitor.endpoints)
 

@@ -11,11 +11,11 @@ from queue import Empty, SimpleQueue
 from pydicom.uid import UID, ExplicitVRBigEndian
 
 from .. import MB
+from ..dicom.header import data_set_offset
 from ..dicom.syntaxes import is_decoded
 from ..observe.contact import Contact
 from ..process.worker import JobFailed, Worker, job_timeout_s
 from ..spool.records import Item, SeriesKey
-from ..spool.store.files import data_set_offset
 from ..stage import Shared, Stage
 from .channel import Channel, NeedsSyntax, OutgoingInstance, Refused, Unavailable
 

@@ -9,6 +9,7 @@ from functools import partial
 
 from ..config.peers import Destination, DicomDestination, asks_commitment
 from ..config.schema import Config
+from ..dicom.header import data_set_offset
 from ..dicom.syntaxes import transcoding_targets
 from ..observe import logs
 from ..observe.contact import Contact
@@ -16,7 +17,6 @@ from ..process.worker import WorkerLost
 from ..spool.ledger import Withheld
 from ..spool.queue.scheduler import Capacity
 from ..spool.records import Cause, Framing, Item
-from ..spool.store.files import data_set_offset
 from ..stage import POLL_S, Shared, Stage
 from .backoff import Backoff
 from .channel import AlreadyStored, Channel, OutgoingInstance, Refused, Unavailable, Unreachable

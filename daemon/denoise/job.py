@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from typing import Literal
 
+from ..dicom.fingerprint import Fingerprint
+
 Method = Literal["adaptive", "paper"]
 Strength = Literal["low", "medium", "high"]
 
@@ -25,6 +27,8 @@ class Settings:
 class Derived:
     sop_instance: str
     syntax: str
+    size: int  # of the file
+    fingerprint: Fingerprint
     noise_before: float  # as the filter's `NoiseMeasure` describes it
     noise_after: float
     series: str = ""  # the derived Series Instance UID

@@ -6,7 +6,8 @@ from pathlib import Path
 from pydicom import Dataset
 
 from ..dicom.encoding import require_written, save
-from ..dicom.header import Header, read_whole
+from ..dicom.fingerprint import fingerprint
+from ..dicom.header import Header, data_set_offset, read_whole
 from ..dicom.pixels import has_uncounted_pixels
 from .derive import derive
 from .eligibility import SkipReason
@@ -41,9 +42,12 @@ def denoise_file(source: Path, target: Path, settings: Settings) -> Derived | Sk
     save(dataset, target)
     if whole.flawed:  # what was read from broken framing might not write as sound
         require_written(dataset, target)
+    syntax = dataset.file_meta.TransferSyntaxUID
     return Derived(
         sop_instance=str(dataset.SOPInstanceUID),
-        syntax=str(dataset.file_meta.TransferSyntaxUID),
+        syntax=str(syntax),
+        size=target.stat().st_size,
+        fingerprint=fingerprint(target, Header(dataset, syntax, data_set_offset(target), has_pixels=True)),
         noise_before=filtered.noise_before,
         noise_after=filtered.noise_after,
         series=str(dataset.SeriesInstanceUID),

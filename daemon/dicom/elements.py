@@ -98,26 +98,34 @@ def usual_opening(head: bytes, position: int, encoding: Encoding) -> Opening | N
     return tag, vr, long.unpack_from(head, 8)[0], position + 12
 
 
-def short_elements(data: bytes, implicit: bool, after: int) -> tuple[list[RawDataElement], int]:
-    """The run of ordinary little-endian elements that `data` starts with, ascending from `after`, and its length.
+def short_elements(data: bytes, implicit: bool, after: int, below: int) -> tuple[dict[int, RawDataElement], int]:
+    """The run of ordinary little-endian elements that `data` starts with, by tag, and its length.
 
-    Most of a header is such runs, and this tight loop reads them in a third of the general one's time.
+    Their tags ascend between `after` and `below`. Most of a header is such runs, and most of their elements are the
+    same throughout a series, so this loop reads them in a tenth of the general one's time.
     """
-    elements, at, size = [], 0, len(data)
-    while at + 8 <= size:
-        group, element, written, length = _SHORT_OPENING(data, at)
-        vr, tag = VRS.get(written), group << 16 | element
-        if implicit:
-            if vr or length or standard_vr(tag) == "SQ":  # here `length` is the upper half of the real one
-                break
-            length = written[0] | written[1] << 8
-        elif vr is None or vr in LONG_VRS:
+    elements, at, last, length_at = {}, 0, len(data) - 8, 4 if implicit else 6
+    while at <= last:
+        stop = at + 8 + data[at + length_at] + 256 * data[at + length_at + 1]
+        tag, element = _short_element(data[at:stop], implicit)
+        if element is None or not after < tag < below:
             break
-        if not after < tag < 0x7FE00000 or not group or length > MAX_KEPT_VALUE or (stop := at + 8 + length) > size:
-            break
-        elements.append(RawDataElement(BaseTag(tag), vr, length, data[at + 8 : stop], 0, implicit, True))
-        at, after = stop, tag
+        elements[tag], at, after = element, stop, tag
     return elements, at
+
+
+@lru_cache(maxsize=1024)
+def _short_element(encoded: bytes, implicit: bool) -> tuple[int, RawDataElement | None]:
+    group, element, written, length = _SHORT_OPENING(encoded)
+    vr, tag = VRS.get(written), group << 16 | element
+    if implicit:
+        is_ordinary = not (vr or length or standard_vr(tag) == "SQ")  # here `length` is the upper half of the real one
+        length = written[0] | written[1] << 8
+    else:
+        is_ordinary = vr is not None and vr not in LONG_VRS
+    if not (is_ordinary and group and length == len(encoded) - 8 <= MAX_KEPT_VALUE):
+        return tag, None
+    return tag, RawDataElement(BaseTag(tag), vr, length, encoded[8:], 0, implicit, True)
 
 
 def likeliest_opening(stream: Stream, head: bytes, position: int, end: int, encoding: Encoding) -> Opening:

@@ -8,10 +8,12 @@ import zlib
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 from typing import TypeVar
 
 from pydicom import uid
+from pydicom.dataelem import RawDataElement
 
 from .. import MB
 from .elements import (
@@ -30,7 +32,7 @@ from .header import Header, opened_data_set
 from .parser import Elements, Parser
 from .streams import Stream
 from .syntaxes import UNCOMPRESSED
-from .values import integer, value_bytes
+from .values import integer
 
 NATIVE = 0
 _NATIVE_SYNTAXES = (*UNCOMPRESSED, uid.DeflatedExplicitVRLittleEndian, uid.ExplicitVRBigEndian)
@@ -66,6 +68,7 @@ class Fingerprint:
     pixels: int  # a checksum of the pixel data as it is encoded, in little endian
 
 
+@lru_cache(maxsize=256)
 def hashed(*parts: str | bytes) -> int:
     """64 bits, which SQLite keeps as an integer."""
     joined = b"\0".join(part.encode(errors="replace") if isinstance(part, str) else part for part in parts)
@@ -79,12 +82,12 @@ def is_native(syntax: str) -> bool:
 
 def fingerprint(path: Path, header: Header) -> Fingerprint:
     """Of a file that `read_header` has proved whole. A sequence that cannot be read counts byte for byte."""
-    with path.open("rb") as file:
+    with path.open("rb", buffering=0) as file:
         stream, encoding = opened_data_set(file, header.syntax, header.offset)
         hasher = _Hasher(stream, integer(header.attributes, "BitsAllocated"))
         try:
             with suppress(_AtEnd):
-                hasher.take_run(hasher.data_set(encoding))
+                hasher.data_set(encoding)
         except Damaged:
             hasher.pixel_checksum = hasher.checksum(0, END_OF_FILE, "OB")
     attributes = int.from_bytes(hasher.attributes.digest(), signed=True)
@@ -103,12 +106,8 @@ class _Hasher(Parser):
         self.attributes, self.pixel_checksum = hashlib.blake2b(digest_size=8), 0
         self._bits_allocated, self._is_counting = bits_allocated, True
 
-    def take_run(self, run: Elements) -> None:
-        """The parser reads runs of short top-level elements without `_element`."""
-        for element in run.values():
-            if _counts(tag := int(element.tag)):
-                self._hash(tag, value_bytes(element))
-        run.clear()
+    def _keep_run(self, run: dict[int, RawDataElement], into: Elements) -> None:
+        self.attributes.update(b"".join([_short_to_hash(tag, element.value) for tag, element in run.items()]))
 
     def checksum(self, start: int, stop: int, swap_as: str) -> int:
         checksum = 0
@@ -119,7 +118,6 @@ class _Hasher(Parser):
     def _element(
         self, head: bytes, position: int, end: int, encoding: Encoding, depth: int, into: Elements
     ) -> tuple[int, int]:
-        self.take_run(into)
         opening = usual_opening(head, position, encoding)
         tag, vr, length, start = opening or likeliest_opening(self._stream, head, position, end, encoding)
         swap_as = "OB" if encoding.little else vr or chosen_vr(tag)
@@ -135,7 +133,7 @@ class _Hasher(Parser):
         is_sequence = vr == "SQ" or (vr in (None, "UN") and standard_vr(tag) == "SQ")
         if self._is_counting and length != UNDEFINED and not (is_sequence and self._looks_inside(length)):
             for block in self._blocks(start, min(start + length, end), swap_as):
-                self._hash(tag, block)
+                self.attributes.update(_to_hash(tag, block))
         try:
             return super()._element(head, position, end, encoding, depth, into)
         finally:
@@ -145,10 +143,6 @@ class _Hasher(Parser):
         while start < stop and (block := self._stream.read(start, min(stop - start, _BLOCK_BYTES))):
             start += len(block)
             yield little_endian(block, swap_as)
-
-    def _hash(self, tag: int, value: bytes) -> None:
-        if value := value.rstrip(b" \0"):
-            self.attributes.update(b"%d:%d:%b" % (tag, len(value), value))
 
     def _looks_inside(self, length: int) -> bool:
         return self._is_counting and self._count < _MAX_ELEMENTS
@@ -170,6 +164,16 @@ class _Hasher(Parser):
             return read()
 
         return super()._either_way(afresh, is_top_level)
+
+
+def _to_hash(tag: int, value: bytes) -> bytes:
+    value = value.rstrip(b" \0")
+    return b"%d:%d:%b" % (tag, len(value), value) if value else b""
+
+
+@lru_cache(maxsize=1024)
+def _short_to_hash(tag: int, value: bytes) -> bytes:
+    return _to_hash(tag, value) if _counts(tag) else b""
 
 
 def _counts(tag: int) -> bool:

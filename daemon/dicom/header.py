@@ -11,6 +11,7 @@ from pydicom import Dataset, uid
 from pydicom.charset import convert_encodings
 from pydicom.dataelem import DataElement
 from pydicom.dataset import FileMetaDataset
+from pydicom.tag import Tag
 from pydicom.uid import UID
 
 from .elements import VRS, Encoding
@@ -18,10 +19,20 @@ from .errors import Damaged, NotDicom
 from .parser import Elements, Fragments, Parser
 from .streams import InflatedStream, PlainStream, Stream
 from .syntaxes import is_decoded
-from .values import frame_count, integer, text, texts
+from .values import frame_count, integer, text, texts, value_bytes
 
-__all__ = ["Damaged", "Header", "NotDicom", "decoded_bytes", "opened_data_set", "read_header", "read_whole"]
+__all__ = [
+    "Damaged",
+    "Header",
+    "NotDicom",
+    "data_set_offset",
+    "decoded_bytes",
+    "opened_data_set",
+    "read_header",
+    "read_whole",
+]
 
+_SYNTAX = Tag("TransferSyntaxUID")
 _GE_BIG_ENDIAN_PIXELS = "1.2.840.113619.5.2"  # otherwise implicit VR little endian
 
 
@@ -50,6 +61,12 @@ def read_whole(path: Path) -> Header:
     return _read(path, whole=True)
 
 
+def data_set_offset(path: Path) -> int:
+    """Of a file that quietscan wrote, whose file meta opens with its own length."""
+    with path.open("rb", buffering=0) as file:
+        return 144 + int.from_bytes(file.read(144)[140:], "little")
+
+
 def opened_data_set(file: BinaryIO, syntax: str, offset: int) -> tuple[Stream, Encoding]:
     stream = InflatedStream if syntax == uid.DeflatedExplicitVRLittleEndian else PlainStream
     implicit = syntax in (uid.ImplicitVRLittleEndian, _GE_BIG_ENDIAN_PIXELS)
@@ -57,7 +74,7 @@ def opened_data_set(file: BinaryIO, syntax: str, offset: int) -> tuple[Stream, E
 
 
 def _read(path: Path, whole: bool) -> Header:
-    with path.open("rb") as file:
+    with path.open("rb", buffering=0) as file:
         meta, syntax, offset = _file_meta(file)
         stream, encoding = opened_data_set(file, syntax, offset)
         parser, implicit = Parser(stream, whole), encoding.implicit
@@ -92,7 +109,7 @@ def _file_meta(file: BinaryIO) -> tuple[Elements, UID, int]:
         if has_preamble:
             raise
         raise NotDicom from None
-    if syntax := text(Dataset(meta), "TransferSyntaxUID"):
+    if syntax := _SYNTAX in meta and value_bytes(meta[_SYNTAX]).decode("latin-1").strip(" \0"):
         return meta, UID(syntax.replace("\\", " ")), offset  # one value, however garbled
     start = stream.read(offset, 8)
     is_explicit = start[4:6] in VRS

@@ -37,6 +37,7 @@ from .values import integer
 
 MAX_DEPTH = 32
 _MAX_KEPT_ELEMENTS = 4096
+_PIXEL_GROUP = 0x7FE00000
 _ANY_PIXEL_DATA = (PIXEL_DATA, 0x7FE00008, 0x7FE00009)
 
 Elements = dict[BaseTag, DataElement | RawDataElement]
@@ -69,6 +70,8 @@ class Parser(FramingRules):
         elements: Elements = {}
         while (head := self._stream.read(position, 12))[:2] == b"\x02\x00":
             _, position = self._element(head, position, END_OF_FILE, Encoding(False, True), 0, elements)
+            if len(elements) == 2:  # its length and its version, which are followed by short elements only
+                _, position = self._run(position, False, max(self.top_level_tags), 0x00030000, elements)
         return elements, position
 
     def data_set(self, encoding: Encoding) -> Elements:
@@ -98,15 +101,20 @@ class Parser(FramingRules):
                 self.hides_elements = after_item_end
                 highest = max(highest, tag)
                 if encoding.little and not after_pixels and len(elements) < _MAX_KEPT_ELEMENTS:
-                    ahead = self._stream.read(position, MAX_KEPT_VALUE)
-                    run, length = short_elements(ahead, encoding.implicit, after=highest)
-                    if run:
-                        elements.update({element.tag: element for element in run})
-                        seen.update([int(element.tag) for element in run])
-                        self._tally(len(run))
-                        position += length
-                        highest = tag = int(run[-1].tag)
+                    last, position = self._run(position, encoding.implicit, highest, _PIXEL_GROUP, elements)
+                    tag, highest = last or tag, last or highest
         return elements
+
+    def _run(self, position: int, implicit: bool, after: int, below: int, into: Elements) -> tuple[int, int]:
+        """Read top-level `short_elements`. Returns the last one's tag, or zero, and the position after them."""
+        run, length = short_elements(self._stream.read(position, MAX_KEPT_VALUE), implicit, after, below)
+        self._keep_run(run, into)
+        self.top_level_tags.update(run)
+        self._tally(len(run))
+        return next(reversed(run), 0), position + length
+
+    def _keep_run(self, run: dict[int, RawDataElement], into: Elements) -> None:
+        into.update({element.tag: element for element in run.values()})
 
     def _element(
         self, head: bytes, position: int, end: int, encoding: Encoding, depth: int, into: Elements

@@ -2,13 +2,13 @@
 
 import errno
 import time
-from dataclasses import replace
 
 from .. import MB
 from ..denoise.eligibility import SkipReason
 from ..observe import logs
 from ..observe.contact import Contact
 from ..spool.records import FILTER_QUEUE, Cause, Item
+from ..spool.store.files import sync
 from ..stage import POLL_S, Shared, Stage
 from .worker import JobFailed, Worker, WorkerLost, job_timeout_s
 
@@ -122,24 +122,21 @@ class Processor(Stage):
         shared, spool = self.shared, self.shared.spool
         settings = spool.pins.for_worker(item.filtering.settings)
         timeout_s = job_timeout_s(item.stored.decoded_bytes, shared.config.limits.filter_timeout_s)
-        started, target, kept = time.monotonic(), spool.files.new(), False
+        started, target = time.monotonic(), spool.files.new()
         self._job_bytes = item.stored.decoded_bytes
         try:
             with self.waiting_on_another(), self.contact.attempt():
                 result = self._worker.denoise(spool.files.path(item.stored.file), target, settings, timeout_s)
-            if isinstance(result, SkipReason):
-                spool.queues.filtered(item, None, result)
-                shared.note_passed(item.stored, result)
-                return
-            derived = replace(
-                item.stored, file=target.name, sop_instance=result.sop_instance, syntax=result.syntax, derived=True
-            )
-            spool.queues.filtered(item, derived, result)
-            kept = True
+            if not isinstance(result, SkipReason):
+                sync(target)
+            spool.queues.filtered(item, result, target.name)
+        except BaseException:
+            target.unlink(missing_ok=True)
+            raise
+        if isinstance(result, SkipReason):
+            shared.note_passed(item.stored, result)
+        else:
             shared.metrics.note_denoised(settings.filter, time.monotonic() - started, result)
-        finally:
-            if not kept:
-                target.unlink(missing_ok=True)
 
     def _no_room(self, item: Item) -> None:
         """After one wait the original goes ahead. The item is held only if no delivery is left to free any space."""

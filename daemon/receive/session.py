@@ -23,7 +23,7 @@ from .admission import Caller, Refusal, identify
 from .store import CANNOT_UNDERSTAND, Incoming, NotStored, NotWanted, store
 
 _UNRECOGNISED_OPERATION = 0x0211
-_NEXT_IMAGE_S = 0.02
+_NEXT_IMAGE_S = 0.1
 
 
 class Session(threading.Thread):
@@ -181,7 +181,7 @@ class Session(threading.Thread):
             self._make_spare_file()
 
     def _make_spare_file(self) -> None:
-        """Creating a file takes a tenth of a store's time, so it is done while the sender prepares its next image."""
+        """A new file and the sync of its name are out of the way while the sender prepares its next image."""
         with suppress(OSError):
             self._spare_file = self._shared.spool.files.new()
         if not self.connection.has_input(_NEXT_IMAGE_S):

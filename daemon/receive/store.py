@@ -158,6 +158,7 @@ def admit(
         decoded_bytes=min(max(decoded_bytes(attributes), 0), 1 << 62),
         received_at=time.time(),
         digest=digest,
+        size=path.stat().st_size,
         framing=framing_of(header),
         address=incoming.address,
         party="".join(f"\\{name}" for name in sorted(origin.destinations)) or origin.calling,

@@ -76,7 +76,7 @@ class Commitments:
                 )
                 if row := sql.execute("SELECT asks FROM commitment_waits WHERE item = ?", (item.id,)).fetchone():
                     unanswered |= bool(sql.execute("SELECT 1 FROM asked WHERE item = ?", (item.id,)).fetchone())
-                    slot = _slot(row[0] + 1)
+                    slot = _slot(row["asks"] + 1)
                     sql.execute("DELETE FROM asked WHERE item = ? AND slot = ?", (item.id, slot))
                     sql.execute("INSERT INTO asked VALUES (?, ?, ?)", (item.id, transaction, slot))
         return unanswered
@@ -142,7 +142,7 @@ class Commitments:
             ).fetchone()
             if request is None:
                 return None
-            result = CommitmentResult(request[0], request[1], request[2], request[3], [], {})
+            result = CommitmentResult(*request, committed=[], failed={})  # type: ignore[misc]
             for sop_class, sop_instance, archived_class, is_held in sql.execute(
                 f"SELECT requested.sop_class, sop_instance, archived.sop_class, EXISTS ({owed}) "
                 "FROM requested LEFT JOIN archived USING (sop_instance) WHERE transaction_uid = ?",

@@ -94,7 +94,8 @@ def recipe(filtering: Filtering) -> int:
 def made_from(sql: sqlite3.Connection, derived: Stored) -> tuple[str, int] | None:
     """The source's UID and the recipe, if this node made the image."""
     found = "SELECT source, recipe FROM versions WHERE instance = ? AND source IS NOT NULL"
-    return sql.execute(found, (hashed(derived.sop_instance),)).fetchone()  # type: ignore[no-any-return]
+    row = sql.execute(found, (hashed(derived.sop_instance),)).fetchone()
+    return (row["source"], row["recipe"]) if row else None
 
 
 def _versions(sql: sqlite3.Connection, stored: Stored) -> tuple[list[_Copy], int]:
@@ -172,7 +173,8 @@ def _delay_s(count: float) -> float:
 
 def _taken(sql: sqlite3.Connection, stored: Stored, destination: str) -> tuple[int, int]:
     found = "SELECT version, offered FROM taken WHERE instance = ? AND destination = ?"
-    return sql.execute(found, (hashed(stored.sop_instance), destination)).fetchone() or (0, 0)
+    row = sql.execute(found, (hashed(stored.sop_instance), destination)).fetchone()
+    return (row["version"], row["offered"]) if row else (0, 0)
 
 
 def version_at(sql: sqlite3.Connection, stored: Stored, destination: str) -> int:

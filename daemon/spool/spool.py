@@ -45,7 +45,6 @@ class Spool:
                 raise damaged(files.database, "its latest entries are lost")
         migrate(database, files)
         with database.transaction() as sql:
-            files.set_high_water_mark(last_item(sql))
             database.clock.save(sql)
             sql.execute(
                 "UPDATE items SET not_before = 0, failures = 0, reason = iif(delay IS NULL, reason, ''), delay = NULL, "
@@ -53,6 +52,8 @@ class Spool:
                 (time.time(),),
             )
             sql.execute("UPDATE requests SET not_before = 0")
+        with database.reading() as sql:  # only now is all that the last run committed surely synced
+            files.set_high_water_mark(last_item(sql))
             files.sweep(lambda file: sql.execute("SELECT 1 FROM objects WHERE file = ?", (file,)).fetchone())
         files.keep_ballast()
         return cls(files, database)
@@ -78,5 +79,6 @@ class Spool:
         return cls(files, database)
 
     def close(self) -> None:
+        self.queues.sync()
         self.database.close()
         self.files.release()

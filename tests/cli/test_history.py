@@ -116,7 +116,7 @@ def test_holds_drops_retries_and_reloads_are_recorded_and_old_series_are_forgott
             patch.setattr(time, "monotonic", lambda days=days: time.monotonic_ns() / 1e9 + days * 86400)
             spool.history.forget_old(90)
             with spool.database.reading() as sql:
-                assert sql.execute("SELECT count(*) FROM history_marks").fetchone() == (marks,)
+                assert sql.execute("SELECT count(*) FROM history_marks").fetchone()[0] == marks
             assert len(rows(node)) == outcomes
     assert fields(rows(node), "outcome") == [("held",)] and rows(node, "--events") == []
 

@@ -99,7 +99,9 @@ class _ForkedWorker(_Process):
 def _load():
     from quietscan.daemon.process import worker
 
-    def start(_):
+    def start(self, spawn=worker.Worker._start):
+        if threading.current_thread().name.startswith("catch-up"):  # it opens the spool, and SQLite cannot be forked
+            return spawn(self)
         ours, theirs = Pipe()
         with theirs:
             return _ForkedWorker(theirs, worker._serve), ours

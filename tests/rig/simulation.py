@@ -30,6 +30,7 @@ from quietscan.daemon.deliver.stage import DeliveryStage
 from quietscan.daemon.denoise.eligibility import MARKER
 from quietscan.daemon.denoise.job import Derived
 from quietscan.daemon.dicom.encoding import file_opening
+from quietscan.daemon.dicom.fingerprint import fingerprint
 from quietscan.daemon.dicom.header import read_header
 from quietscan.daemon.observe.metrics import Metrics
 from quietscan.daemon.receive.store import Incoming, admit
@@ -193,8 +194,11 @@ class Simulation:
         self.spool, self._filtering, self._error = Spool.take(self.folder), 0, None
         self.queues, self.shared = self.spool.queues, Shared(self._config(), self.spool, Metrics())
         self.stages = {name: DeliveryStage(name, self.shared) for name in self.entries}
-        with self.spool.database.reading() as sql:
-            sql.execute("PRAGMA synchronous = OFF")
+        self.spool.database.transaction = partial(self._unsynced, self.spool.database.transaction)
+
+    @staticmethod
+    def _unsynced(transaction, wakes=None, synced=True):
+        return transaction(wakes, synced=False)
 
     def _crash(self):
         self._error = _Crash()
@@ -256,6 +260,7 @@ class Simulation:
             if not times:
                 break
             self.clock.now = min(*times, end)
+        self.queues.sync()
         return [image for _, image in self.stored[before:]]
 
     def wait(self, seconds):
@@ -290,9 +295,10 @@ class Simulation:
         image = replace(source, derived=True, syntax=SYNTAXES[0])
         if (strength := item.filtering.settings.strength) != "medium":
             image = replace(image, series=f"{image.series}/{strength}")
-        named = {"file": self._file(image)[0].name, "sop_instance": image.uid, "syntax": image.syntax}
+        path = self._file(image)[0]
+        result = Derived(image.uid, image.syntax, path.stat().st_size, fingerprint(path, read_header(path)), 20, 10)
         with self.queues.holding(item):
-            self.queues.filtered(item, replace(item.stored, derived=True, **named), Derived(image.uid, "", 20, 10))
+            self.queues.filtered(item, result, path.name)
 
     def _begin(self, job):
         def run():

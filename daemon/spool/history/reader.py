@@ -158,9 +158,9 @@ class History:
         return bool(closed or old)
 
 
-def _filled(sql: sqlite3.Connection, rows: Sequence[tuple]) -> list[Series]:  # type: ignore[type-arg]
+def _filled(sql: sqlite3.Connection, rows: Sequence[sqlite3.Row]) -> list[Series]:
     """Adds what the marks say is done, and what the queues say is not."""
-    found = {row[0]: Series(*row) for row in rows}
+    found = {row["id"]: Series(*row) for row in rows}
     ids = {"ids": json.dumps(list(found))}
 
     def progress_of(entry: int, queue: str) -> Progress:

@@ -31,6 +31,7 @@ def admit(
         item.id not in claimed and item.stored.version > ledger.version_at(sql, stored, name)
         for name in arrival.destinations
         for item in copies_of(sql, stored.sop_instance, name)
+        if item.stored.party != stored.party  # a derived image that follows its sender's own change is no news to it
     )
     entered = ledger.enter(sql, stored, arrival, lacks_correction)
     stored, held, wanted = entered.stored, _DOUBTFUL if entered.is_doubtful else None, plan.treatment
@@ -41,7 +42,7 @@ def admit(
     if isinstance(wanted, Filtering):
         filtering, is_unsettled = pins.pinned(sql, stored, wanted)
         plan = replace(plan, treatment=filtering)
-    stored = replace(stored, entry=history.received(sql, stored, plan, arrival.station))
+    stored = history.received(sql, stored, plan, arrival.station)
     position, queues, longest_s = last_item(sql) + 1, plan.original_to, 0.0
     for name in plan.original_to:
         is_repeat = not entered.is_new and ledger.version_at(sql, stored, name) == stored.version

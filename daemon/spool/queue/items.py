@@ -3,7 +3,8 @@
 import sqlite3
 import time
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from typing import Any
+from dataclasses import fields
+from operator import itemgetter
 
 from ...dicom.fingerprint import is_native
 from ...route import Filtering
@@ -16,6 +17,9 @@ _SELECT = (
     "SELECT id, queue, state, attempts, failures, cause, reason, remark, position, not_before, delay, "
     "priority, flow, history_entry, filtering, objects.* FROM {} "
 )
+_NAMES = {kind: [field.name for field in fields(kind)] for kind in (Item, Stored)}
+_OWN_FIELDS = itemgetter(*(name for name in _NAMES[Item] if name not in ("series", "filtering", "stored")))
+_STORED_FIELDS = itemgetter(*_NAMES[Stored])
 
 
 def select_items(
@@ -27,17 +31,21 @@ def select_items(
     return map(_item, sql.execute(_SELECT.format(tables) + clauses, values))
 
 
-def _item(row: tuple[Any, ...]) -> Item:
-    plan = decode_plan(row[14]) if row[14] else None
-    return Item(*row[:11], SeriesKey(*row[11:14]), plan, Stored(*row[15:]))  # type: ignore[call-arg]
+def _item(found: sqlite3.Row) -> Item:
+    row = dict(zip(found.keys(), found, strict=True))  # a Row looks through all its names for each
+    series, plan = SeriesKey(row["priority"], row["flow"], row["history_entry"]), row["filtering"]
+    return Item(*_OWN_FIELDS(row), series, plan and decode_plan(plan), Stored(*_STORED_FIELDS(row)))  # type: ignore[call-arg]
 
 
-def copies_of(sql: sqlite3.Connection, sop_instance: str, queue: str) -> list[Item]:
-    """An instance's items in one queue, the oldest version first."""
+def copies_of(sql: sqlite3.Connection, sop_instance: str, queue: str, besides: int = 0) -> list[Item]:
+    """An instance's items in one queue, the oldest version first. `besides` is the number of one to leave out."""
     tables = "objects CROSS JOIN items INDEXED BY items_by_file USING (file)"
-    return list(
-        select_items(sql, "WHERE sop_instance = ? AND queue = ? ORDER BY version, id", (sop_instance, queue), tables)
-    )
+    chosen = "WHERE sop_instance = ? AND queue = ? AND id != ?"
+    return sorted(select_items(sql, chosen, (sop_instance, queue, besides), tables), key=age_order)
+
+
+def age_order(item: Item) -> tuple[int, int]:
+    return item.stored.version, item.id
 
 
 def current(sql: sqlite3.Connection, item: Item) -> Item | None:
@@ -141,7 +149,8 @@ def set_plan(sql: sqlite3.Connection, item: Item, filtering: Filtering) -> None:
 
 def end_delays(sql: sqlite3.Connection, items: Iterable[Item]) -> None:
     end = "UPDATE items SET delay = NULL, reason = '', not_before = 0, due_at = ? WHERE id = ? AND delay IS NOT NULL"
-    sql.executemany(end, [(time.time(), item.id) for item in items])
+    for item in items:
+        sql.execute(end, (time.time(), item.id))
 
 
 def forget_asks(sql: sqlite3.Connection, item: Item) -> None:

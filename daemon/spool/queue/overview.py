@@ -47,12 +47,12 @@ class Overview:
     def held(self, limit: int) -> list[HeldGroup]:
         """The largest groups first."""
         rows = self._database.read_beside(
-            "SELECT queue, cause, reason, superseded, count(*), min(received_at), "
-            "iif(count(*) <= :shown, group_concat(items.id), ''), group_concat(DISTINCT entry) FROM items "
+            "SELECT queue, cause, reason, superseded, count(*) AS count, min(received_at) AS received_at, "
+            "iif(count(*) <= :shown, group_concat(id), '') AS ids, group_concat(DISTINCT entry) AS series FROM items "
             "CROSS JOIN objects USING (file) WHERE state = 'held' GROUP BY 1, 2, 3, 4 ORDER BY 5 DESC LIMIT :limit",
             {"shown": _IDS_SHOWN, "limit": limit},
         )
-        return [HeldGroup(*row[:6], _numbers(row[6]), _numbers(row[7])) for row in rows]  # type: ignore[call-arg]
+        return [HeldGroup(**dict(row, ids=_numbers(row["ids"]), series=_numbers(row["series"]))) for row in rows]
 
     def failing(self) -> dict[str, tuple[int, str, float]]:
         """By queue: how many waiting items have failed on their own, and the oldest one's reason and time."""

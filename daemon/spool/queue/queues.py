@@ -8,15 +8,13 @@ from dataclasses import replace
 
 from ...denoise.eligibility import SkipReason
 from ...denoise.job import Derived
-from ...dicom.fingerprint import fingerprint
-from ...dicom.header import read_header
 from ...route import Plan
 from .. import ledger
 from ..history import writer as history
 from ..ledger import Withheld
 from ..records import FILTER_QUEUE, Arrival, Cause, Framing, Item, Stored, commitment_queue
 from ..store.database import Database, last_item
-from ..store.files import Files
+from ..store.files import Files, sync
 from ..store.recorder import Recorder
 from . import intake, items
 from .items import add_item, copies_of, current, delete_items, retire
@@ -32,12 +30,13 @@ class Queues:
 
     def admit(self, stored: Stored, plan: Plan, arrival: Arrival) -> intake.Admitted:
         """Take charge of a received file; it is safe on return. Answer its sender, and then `wake` its queues."""
-        path, is_filtered = self._files.path(stored.file), not isinstance(plan.treatment, SkipReason)
-        if plan.original_to or is_filtered:
-            self._files.make_durable(path)
-        stored = replace(stored, size=path.stat().st_size)
-        with self._adding() as sql:
-            admitted = intake.admit(sql, stored, plan, arrival, self._resends, self._scheduler.claimed)
+        if plan.original_to or not isinstance(plan.treatment, SkipReason):
+            sync(self._files.path(stored.file))
+        with self._database.lock:
+            with self._database.transaction(wakes=()) as sql:
+                admitted = intake.admit(sql, stored, plan, arrival, self._resends, self._scheduler.claimed)
+                latest = last_item(sql)
+            self._files.set_high_water_mark(latest)
         self._files.remove(*admitted.unneeded)
         return admitted
 
@@ -110,7 +109,7 @@ class Queues:
         why = ledger.guard(sql, item.stored, item.queue)
         if why is None:
             return not item.stored.correction or self._recorder.record(
-                item.id, lambda sql: ledger.note_offered(sql, item)
+                item.id, lambda sql: ledger.note_offered(sql, item), synced=True
             )
         if why is Withheld.MAY_HAVE_LATER:
             self.hold(item, Cause.SUPERSEDED, why.value, "")
@@ -162,7 +161,7 @@ class Queues:
 
     def _stored(self, sql: sqlite3.Connection, item: Item) -> list[str]:
         """Also clears the held items whose gap this one has filled, and those that only waited to be outdated."""
-        stored, copies = item.stored, copies_of(sql, item.stored.sop_instance, item.queue)
+        stored, copies = item.stored, copies_of(sql, item.stored.sop_instance, item.queue, item.id)
         ledger.note_taken(sql, item)
         history.delivered(sql, stored, item.queue)
         held = [old for old in copies if old.state == "held" and old.cause != Cause.SUPERSEDED and old.id < item.id]
@@ -173,28 +172,30 @@ class Queues:
         outdated = [old for old in earlier if old.state == "waiting" or old.reason == Withheld.MAY_HAVE_LATER.value]
         return delete_items(sql, filled) + retire(sql, outdated)
 
-    def filtered(self, item: Item, derived: Stored | None, result: Derived | SkipReason) -> None:
-        """One commit swaps the item for its deliveries, so a crash leaves the one or the others, never neither."""
-        if derived:
-            path = self._files.path(derived.file)
-            self._files.make_durable(path)
-            made = fingerprint(path, read_header(path))
-            digest = item.stored.digest + made.attributes.to_bytes(8, signed=True)
-            derived = replace(derived, size=path.stat().st_size, framing=Framing.SOUND, digest=digest)
-        unneeded = []
-        with self._adding() as sql:
-            if now := current(sql, item):
-                assert now.filtering
-                history.filtered(sql, item.stored, result)
-                if derived and not (derived := ledger.enter_derived(sql, now, derived, made)).superseded:
+    def filtered(self, item: Item, result: Derived | SkipReason, file: str) -> None:
+        """One commit swaps the item for its deliveries, so a crash leaves the one or the others, never neither.
+
+        A derived image is in `file`, and is synced.
+        """
+
+        def write(sql: sqlite3.Connection) -> list[str]:
+            unneeded, derived = [], None
+            if not (now := current(sql, item)):
+                return [file]
+            assert now.filtering
+            history.filtered(sql, item.stored, result)
+            if isinstance(result, Derived):
+                derived = ledger.enter_derived(sql, now, _derived(item.stored, result, file), result.fingerprint)
+                if not derived.superseded:
                     items.supersede(sql, derived)
-                for name in now.filtering.derived_to if derived else now.filtering.fallback_to:
-                    unneeded += add_item(sql, derived or item.stored, name, item.position, self._scheduler.claimed)
-                unneeded += delete_items(sql, [now])
-                copies = copies_of(sql, item.stored.sop_instance, FILTER_QUEUE)
-                items.end_delays(sql, (old for old in copies if old.stored.version < item.stored.version))
-            unneeded += items.unless_needed(sql, derived) if derived else []
-        self._files.remove(*unneeded)
+            for name in now.filtering.derived_to if derived else now.filtering.fallback_to:
+                unneeded += add_item(sql, derived or item.stored, name, item.position, self._scheduler.claimed)
+            unneeded += delete_items(sql, [now])
+            copies = copies_of(sql, item.stored.sop_instance, FILTER_QUEUE)
+            items.end_delays(sql, [old for old in copies if old.stored.version < item.stored.version])
+            return unneeded + (items.unless_needed(sql, derived) if derived else [file])
+
+        self._recorder.commit(write)
 
     def defer(
         self, item: Item, delay_s: float, reason: str, remark: str = "", attempts: int = 0, failures: int = 0
@@ -231,9 +232,7 @@ class Queues:
     def release_original(self, item: Item) -> None:
         """Send on the original wherever the rule had kept it back, and leave the filter item waiting."""
         if item.filtering and item.filtering.fallback_to:
-            with self._database.transaction() as sql:
-                unneeded = self._release_original(sql, item)
-            self._files.remove(*unneeded)
+            self._recorder.commit(lambda sql: self._release_original(sql, item))
 
     def _release_original(self, sql: sqlite3.Connection, item: Item) -> list[str]:
         if not (item.filtering and (now := current(sql, item)) and now.filtering):
@@ -260,11 +259,19 @@ class Queues:
         """How many items' outcomes the database could not take yet."""
         return self._recorder.unrecorded
 
-    @contextmanager
-    def _adding(self) -> Iterator[sqlite3.Connection]:
-        """A transaction that takes charge of a new file."""
-        with self._database.lock:
-            with self._database.transaction(wakes=()) as sql:
-                yield sql
-                latest = last_item(sql)
-            self._files.set_high_water_mark(latest)
+    def sync(self) -> None:
+        """Make the outcomes so far durable, and remove the files that they have freed."""
+        self._recorder.sync()
+
+
+def _derived(source: Stored, result: Derived, file: str) -> Stored:
+    return replace(
+        source,
+        file=file,
+        sop_instance=result.sop_instance,
+        syntax=result.syntax,
+        size=result.size,
+        digest=source.digest + result.fingerprint.attributes.to_bytes(8, signed=True),
+        derived=True,
+        framing=Framing.SOUND,
+    )

@@ -101,7 +101,7 @@ class Resends:
 
 
 def _refile(sql: sqlite3.Connection, item: Item, filtering: Filtering) -> None:
-    stored = replace(item.stored, entry=history.refiled(sql, item.stored, filtering))
+    stored = history.refiled(sql, item.stored, filtering)
     set_plan(sql, item, filtering)
     sql.execute("UPDATE objects SET entry = ? WHERE file = ?", (stored.entry, stored.file))
     moved = "UPDATE items SET priority = ?, flow = ?, history_entry = ? WHERE id = ?"

@@ -12,8 +12,9 @@ from dataclasses import dataclass
 from functools import cache
 
 from ..records import FILTER_QUEUE, Item, SeriesKey
-from .items import copies_of, select_items
-from .series_order import IN_SERIES, SeriesOrder, is_ready, ready_flows, ready_values
+from .items import age_order, copies_of, select_items
+from .ready import IN_SERIES, Ready, ready_values
+from .series_order import SeriesOrder
 
 _LIVE, _BACKGROUND = (0, 1), (2, 3)  # priorities: of the originals, and of the derived images
 _ORDER_PATIENCE_S = 2  # how long a derived image waits for an earlier slice that another worker still has
@@ -35,7 +36,7 @@ class Scheduler:
     def __init__(self, set_aside: Collection[int]) -> None:
         self._set_aside = set_aside  # items that are neither in hand nor to be claimed
         self._claims: dict[int, tuple[Item, float]] = {}  # each with when it was claimed
-        self._order = cache(lambda queue, priority, flow: SeriesOrder(queue, priority))
+        self._order = cache(lambda queue, priority, flow: SeriesOrder(priority))
         self._spent_s: dict[str, float] = defaultdict(float)  # the workers' time, by flow
         self._least_spent_s = 0.0
 
@@ -63,6 +64,7 @@ class Scheduler:
         busy = [item.series for item, _ in self._claims.values() if item.queue == queue]
         if len(busy) >= capacity.slots:
             return
+        ready = Ready(sql, queue)
         skipped, going = {*capacity.resting, *capacity.failing}, [series.priority for series in busy]
 
         def may_go(series: SeriesKey) -> bool:
@@ -71,39 +73,41 @@ class Scheduler:
             own = series._replace(priority=series.priority - 1)
             order, others = self._order(queue, own.priority, ""), [o for o in busy if o.priority == own.priority]
             is_newer = all(order.has_arrived_since(series, other) for other in others)
-            return is_newer and (own in skipped or not is_ready(sql, queue, own))
+            return is_newer and (own in skipped or own not in ready)
 
         for priority in (*_LIVE, *(_BACKGROUND if min(going, default=_BACKGROUND[0]) in _BACKGROUND else ())):
             slots = capacity.slots if not priority else 1 if priority - 1 in going else max(capacity.slots - 1, 1)
             in_use = sum(other >= priority for other in going)
-            if in_use < slots and (flows := ready_flows(sql, queue, priority)):
-                found = self._order(queue, priority, "").candidates(sql, flows, slots, may_go)
+            if in_use < slots and (flows := ready.flows(priority)):
+                found = self._order(queue, priority, "").candidates(ready, flows, slots, may_go)
                 yield from (series for series in found if series not in busy)
         yield from (series for series in capacity.failing if series not in (*busy, *capacity.resting))
 
     def _to_filter(self, sql: sqlite3.Connection) -> Iterator[SeriesKey]:
         """Fair queueing by time. A flow that was idle starts level with the others, with nothing saved up."""
-        now = time.monotonic()
+        now, ready = time.monotonic(), Ready(sql, FILTER_QUEUE)
 
         def spent_s(flow: str) -> float:
             running = (now - at for item, at in self._claims.values() if item.filtering and item.series.flow == flow)
             return self._spent_s[flow] + sum(running)
 
         for priority in (_LIVE[0], _BACKGROUND[0]):
-            flows = ready_flows(sql, FILTER_QUEUE, priority)
+            flows = ready.flows(priority)
             self._spent_s.update({flow: max(self._spent_s[flow], self._least_spent_s) for flow in flows})
             self._least_spent_s = min((self._spent_s[flow] for flow in flows), default=self._least_spent_s)
             for flow in sorted(flows, key=spent_s):
-                yield from self._order(FILTER_QUEUE, priority, flow).candidates(sql, [flow], 1, lambda _: True)
+                yield from self._order(FILTER_QUEUE, priority, flow).candidates(ready, [flow], 1, lambda _: True)
 
     def _head(self, sql: sqlite3.Connection, queue: str, series: SeriesKey, capacity: Capacity) -> Item | None:
         """Its first item that may go. Copies of one instance go one at a time, the oldest version first."""
         ready = f"WHERE {IN_SERIES} AND decoded_bytes <= ifnull(:most, decoded_bytes) ORDER BY failures, position"
         claimed = self.claimed
         for item in select_items(sql, ready, ready_values(queue, series) | {"most": capacity.max_bytes}):
-            copies = copies_of(sql, item.stored.sop_instance, queue)
-            if claimed.isdisjoint(copy.id for copy in copies):
-                return next(copy for copy in copies if copy.state == "waiting" and copy.not_before <= time.monotonic())
+            if item.id not in claimed:
+                copies = copies_of(sql, item.stored.sop_instance, queue, besides=item.id)
+                if claimed.isdisjoint(copy.id for copy in copies):
+                    due = (copy for copy in copies if copy.state == "waiting" and copy.not_before <= time.monotonic())
+                    return min([item, *due], key=age_order)
         return None
 
     def _is_ahead_of_its_series(self, derived: Item) -> bool:

@@ -6,7 +6,6 @@ import threading
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
 
 from ..records import SpoolError
 from .clock import SteadyClock
@@ -36,14 +35,16 @@ def placeholders(values: tuple[object, ...] | list[str]) -> str:
 
 def _connect(path: Path) -> sqlite3.Connection:
     uri = f"{path.as_uri()}?mode=rw"
-    return sqlite3.connect(uri, 30, uri=True, isolation_level=None, check_same_thread=False, cached_statements=512)
+    sql = sqlite3.connect(uri, 30, uri=True, isolation_level=None, check_same_thread=False, cached_statements=512)
+    sql.row_factory = sqlite3.Row
+    return sql
 
 
 class Database:
     def __init__(self, files: Files, may_create: bool) -> None:
         self.lock, self._reader_lock, self.clock = threading.RLock(), threading.Lock(), SteadyClock()
         self._changes: dict[str, threading.Condition] = {}  # by queue
-        self._files, self._is_cramped, path = files, False, files.database
+        self._files, self._is_cramped, self._is_syncing, path = files, False, True, files.database
         if may_create:
             os.close(os.open(path, os.O_CREAT | os.O_RDWR, 0o600))  # SQLite gives its other files the same mode
         files.give_up_ballast_if_full()
@@ -56,7 +57,6 @@ class Database:
             raise SpoolError(f"{path}: written by a newer quietscan (format {self.format}); run that release")
         if self.format == 0 and not may_create:
             raise damaged(path, "empty")
-        # FULL syncs the write-ahead log at each commit. With NORMAL a power cut could undo an acknowledged one.
         self._connection.executescript(
             "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA foreign_keys = ON; PRAGMA temp_store = MEMORY"
         )
@@ -67,7 +67,7 @@ class Database:
             except sqlite3.Error as error:
                 raise damaged(path, error) from None
 
-    def read_beside(self, query: str, values: dict[str, object]) -> list[Any]:
+    def read_beside(self, query: str, values: dict[str, object]) -> list[sqlite3.Row]:
         """The rows of a long query, from a second connection, so that no stage waits for it."""
         with self._reader_lock:
             return self._reader.execute(query, values).fetchall()
@@ -78,9 +78,15 @@ class Database:
             yield self._connection
 
     @contextmanager
-    def transaction(self, wakes: Collection[str] | None = None) -> Iterator[sqlite3.Connection]:
-        """On disk once the block ends, or not at all. `wakes` names the queues that it adds to, if not any."""
+    def transaction(self, wakes: Collection[str] | None = None, synced: bool = True) -> Iterator[sqlite3.Connection]:
+        """On disk once the block ends, or not at all. `wakes` names the queues that it adds to, if not any.
+
+        Unless it is `synced`, a power cut may undo it, together with all later ones, until the log's next sync.
+        """
         with self.lock:
+            if synced != self._is_syncing:
+                self._connection.execute(f"PRAGMA synchronous = {'FULL' if synced else 'NORMAL'}")
+                self._is_syncing = synced
             if self._files.give_up_ballast_if_full() != self._is_cramped:
                 self._set_cramped(not self._is_cramped)
             self._connection.execute("BEGIN IMMEDIATE")

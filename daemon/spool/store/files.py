@@ -3,7 +3,6 @@
 import fcntl
 import os
 import shutil
-import uuid
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
@@ -23,16 +22,11 @@ def sync(path: Path) -> None:
         os.close(descriptor)
 
 
-def data_set_offset(path: Path) -> int:
-    """Of a file that the node wrote, whose file meta opens with its own length."""
-    with path.open("rb", buffering=0) as file:
-        return 144 + int.from_bytes(file.read(144)[140:], "little")
-
-
 class Files:
     def __init__(self, root: Path) -> None:
         self.root = root
         self.database = root / "spool.db"
+        self.log = root / "spool.db-wal"
         self._objects = root / "objects"
         self._high_water = root / "last-item"
         self._ballast = root / "ballast.reserved"
@@ -69,28 +63,27 @@ class Files:
         return self._objects / file
 
     def new(self) -> Path:
-        """An empty file under a name of our own making: nothing that a peer sent ever becomes part of a path."""
-        path = self._objects / f"{uuid.uuid4().hex}.dcm"
+        """An empty file, whose name is on disk. It is of our own making: nothing that a peer sent is part of a path.
+
+        `sync` its bytes before the commit that names it, and tell nobody until that commit is synced too. Then after a
+        power cut every row has its whole file, and a file without a row was promised to nobody: `sweep` may delete it.
+        """
+        path = self._objects / f"{os.urandom(16).hex()}.dcm"
         path.touch(mode=0o600, exist_ok=False)
+        try:
+            sync(self._objects)
+        except OSError:
+            path.unlink()
+            raise
         return path
 
-    def make_durable(self, path: Path) -> None:
-        """Call before the commit that names the file.
-
-        The first sync saves its bytes and the second its name. Only then is a row committed, and only after that
-        commit's own sync is anyone told. So after a power cut every row has its whole file, and a file without a
-        row is one that nobody was promised: `sweep` may delete it.
-        """
-        sync(path)
-        sync(self._objects)
-
     def remove(self, *files: str) -> None:
-        """Call after the commit that forgets the files. A crash in between leaves them for `sweep`."""
+        """Call once the commit that forgets the files is synced. A crash in between leaves them for `sweep`."""
         for file in files:
             self.path(file).unlink(missing_ok=True)
 
     def set_high_water_mark(self, last_item: int) -> None:
-        """Note, outside the database, how far it has got. Call after the commit, so that it is never ahead.
+        """Note, outside the database, how far it has got. Call after the sync, so that it is never ahead.
 
         SQLite drops a damaged or missing log without a word, and `sweep` would then take acknowledged images for
         orphans. The note needs no sync: should it be lost, all that goes with it is this check.

@@ -15,7 +15,7 @@ from ..queue.items import select_items, series_of
 from ..records import FILTER_QUEUE, destination_of, framing_of
 from .database import FORMAT_VERSION, Database, last_item
 from .files import Files
-from .schema import SCHEMA
+from .schema import HISTORY_TRIGGERS, SCHEMA
 
 _RENAMED = {("items", "created_at"): "due_at", ("items", "place"): "position", ("versions", "sender"): "author"}
 _NEW_SETTINGS = dict.fromkeys(("database_digest", "series_description", "series_number", "series_number_offset"))
@@ -50,16 +50,13 @@ def _rebuild(sql: sqlite3.Connection, files: Files, old_format: int) -> None:
         _complete_files_and_plans(sql, files, old_format)
     for table in tables:
         sql.execute(f"ALTER TABLE {table} RENAME TO old_{table}")
-    statement = ""
-    for line in SCHEMA.splitlines(keepends=True):  # `executescript` would commit
-        if sqlite3.complete_statement(statement := statement + line):
-            sql.execute(statement)
-            statement = ""
+    _execute(sql, SCHEMA)
     for table in tables:
         columns = {old: _RENAMED.get((table, old), old) for old in names("pragma_table_info(?)", f"old_{table}")}
         if kept := {old: new for old, new in columns.items() if new in names("pragma_table_info(?)", table)}:
             sql.execute(f"INSERT INTO {table} ({', '.join(kept.values())}) SELECT {', '.join(kept)} FROM old_{table}")
         sql.execute(f"DROP TABLE old_{table}")
+    _execute(sql, HISTORY_TRIGGERS)
     if old_format:
         sql.execute("DELETE FROM sqlite_sequence")
         sql.execute("INSERT INTO sqlite_sequence VALUES ('items', ?)", (latest,))
@@ -67,6 +64,14 @@ def _rebuild(sql: sqlite3.Connection, files: Files, old_format: int) -> None:
         if old_format == 1:
             _from_format_1(sql, files)
         _from_format_2(sql)
+
+
+def _execute(sql: sqlite3.Connection, script: str) -> None:
+    statement = ""
+    for line in script.splitlines(keepends=True):  # `executescript` would commit
+        if sqlite3.complete_statement(statement := statement + line):
+            sql.execute(statement)
+            statement = ""
 
 
 def _complete_files_and_plans(sql: sqlite3.Connection, files: Files, old_format: int) -> None:
@@ -100,7 +105,7 @@ def _from_format_1(sql: sqlite3.Connection, files: Files) -> None:
     sql.execute("UPDATE items SET position = id")
     for item in list(select_items(sql, "", ())):
         stored, plan = item.stored, Plan("", (), item.filtering) if item.filtering else None
-        entry = history.received(sql, stored, plan) if plan else history.entry_for(sql, stored, "", None)
+        entry = history.received(sql, stored, plan).entry if plan else history.entry_for(sql, stored, "", None)
         sql.execute("UPDATE objects SET entry = ? WHERE file = ?", (entry, stored.file))
         (item,) = select_items(sql, "WHERE id = ?", (item.id,))
         history.queued(sql, item.stored, destination_of(item.queue))

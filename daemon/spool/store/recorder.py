@@ -1,23 +1,27 @@
-"""Writing down what became of an item, even when the disk is too full or too broken to take it just now."""
+"""Writing down what became of items: in groups, and even when the disk is too full or too broken just now."""
 
 import sqlite3
 import time
 from collections.abc import Callable, Collection
+from contextlib import suppress
 
-from .database import Database
-from .files import Files
+from .database import Database, last_item
+from .files import Files, sync
 
 Write = Callable[[sqlite3.Connection], list[str] | None]  # returns the files that are no longer needed
 
 
 class Recorder:
-    """An outcome that cannot be written waits in memory, so that its item is not sent again and again meanwhile."""
+    """Outcomes are committed at once, and share one later sync. Until then their files stay, so a power cut can only
+    make the node repeat the work. One that cannot be written waits in memory, so that its item is not sent again.
+    """
 
     def __init__(self, database: Database, files: Files) -> None:
         self._database, self._files = database, files
         self._pending: dict[int, Write] = {}  # by item, the oldest first
         self._lapses_at: dict[int, float] = {}  # for those of them that only put off a further attempt
         self._retry_at = 0.0
+        self._unsynced: list[list[str]] = []  # for each outcome, the files that it has freed
 
     @property
     def pending(self) -> Collection[int]:
@@ -32,9 +36,27 @@ class Recorder:
         with self._database.lock:
             return len(self._pending) - len(self._lapses_at)
 
-    def record(self, item: int, write: Write) -> bool:
-        """Returns whether it is on disk."""
-        if self._try(write):
+    def commit(self, write: Write, synced: bool = False) -> None:
+        """Raises sqlite3.Error if it cannot be written."""
+        with self._database.lock:
+            with self._database.transaction((), synced) as sql:  # the end of the item's claim wakes its queues
+                unneeded = write(sql)
+            self._unsynced.append(unneeded or [])
+
+    def sync(self) -> None:
+        """Make the outcomes so far durable, and remove the files that they have freed. One thread calls this."""
+        if self._unsynced:
+            with self._database.reading() as sql:
+                count, latest = len(self._unsynced), last_item(sql)
+            with suppress(OSError):  # the health verdict tells of a failing disk
+                sync(self._files.log)
+                self._files.set_high_water_mark(latest)
+                self._files.remove(*(file for files in self._unsynced[:count] for file in files))
+                del self._unsynced[:count]
+
+    def record(self, item: int, write: Write, synced: bool = False) -> bool:
+        """Returns whether it is committed."""
+        if self._try(write, synced):
             return True
         with self._database.lock:
             self._pending[item] = write
@@ -65,13 +87,11 @@ class Recorder:
         del self._pending[item]
         self._lapses_at.pop(item, None)
 
-    def _try(self, write: Write) -> bool:
+    def _try(self, write: Write, synced: bool = False) -> bool:
         try:
-            with self._database.transaction(wakes=()) as sql:  # the end of the item's claim does that
-                unneeded = write(sql)
+            self.commit(write, synced)
         except sqlite3.OperationalError as error:
             if error.sqlite_errorcode == sqlite3.SQLITE_ERROR:  # a bug
                 raise
             return False
-        self._files.remove(*unneeded or ())
         return True

@@ -136,4 +136,20 @@ CREATE INDEX history_events_by_entry ON history_events (entry);
 CREATE INDEX history_events_by_time ON history_events (at);
 """
 
+_TOUCH = """
+    INSERT INTO history_open VALUES ({0}, 0) ON CONFLICT DO UPDATE SET logged = 0 WHERE logged;
+    UPDATE history SET touched_at = round(steady()) WHERE id = {0} AND touched_at < steady() - 3600;"""
+_ENTER = f"""
+    INSERT INTO history_counts VALUES (new.entry, new.queue, new.derived, new.state, 1,
+        (julianday() - 2440587.5) * 86400) ON CONFLICT DO UPDATE SET count = count + 1, at = excluded.at;
+    {_TOUCH.format("new.entry")}"""
+# Apart from the rest, since a migration copies the marks and their counts as they are.
+HISTORY_TRIGGERS = f"""
+CREATE TRIGGER image_arrived AFTER UPDATE OF last_at ON history BEGIN {_TOUCH.format("new.id")} END;
+CREATE TRIGGER mark_added AFTER INSERT ON history_marks BEGIN {_ENTER} END;
+CREATE TRIGGER mark_moved AFTER UPDATE ON history_marks BEGIN
+    UPDATE history_counts SET count = count - 1
+    WHERE (entry, queue, derived, state) = (old.entry, old.queue, old.derived, old.state); {_ENTER} END;
+"""
+
 SCHEMA = "".join((_QUEUES, _HOLDINGS, _LEDGER, _COMMITMENTS, _HISTORY))
