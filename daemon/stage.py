@@ -41,8 +41,8 @@ class Shared:
 
     def spare_bytes(self, share_of_reserve: float = 1) -> float:
         """Free space beyond the reserve, or beyond a share of it. Negative once the disk is that full."""
-        files = self.spool.files
-        return files.free_bytes() - share_of_reserve * files.reserve_bytes(self.config.spool.min_free_mb)
+        free, reserve = self.spool.files.space(self.config.spool.min_free_mb)
+        return free - share_of_reserve * reserve
 
     def is_over_its_share(self, destination: str) -> bool:
         """Whether images for it are refused, to keep room for the others. A sole destination may use it all."""

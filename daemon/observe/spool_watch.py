@@ -63,11 +63,12 @@ class SpoolWatch:
         spool = self._spool
         if self._identify_database() != self._database_id:  # what we commit now, the next start would not find
             raise SpoolFault("spool.db has been replaced under the running node; restart it")
+        free, reserve = spool.files.space(min_free_mb)
         states = queue_states(queues, spool.overview.tallies(), spool.overview.failing())
         repeating = spool.overview.repeating() if any(queue.delayed for queue in states) else []
         return SpoolState(
-            free_bytes=spool.files.free_bytes(),
-            reserve_bytes=spool.files.reserve_bytes(min_free_mb),
+            free_bytes=free,
+            reserve_bytes=reserve,
             commitment_requests=spool.commitments.open_requests(),
             over_their_share=self._over_their_share(),
             queues=states,

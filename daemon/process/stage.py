@@ -129,6 +129,7 @@ class Processor(Stage):
                 result = self._worker.denoise(spool.files.path(item.stored.file), target, settings, timeout_s)
             if not isinstance(result, SkipReason):
                 sync(target)
+                spool.files.sync_names()
             spool.queues.filtered(item, result, target.name)
         except BaseException:
             target.unlink(missing_ok=True)

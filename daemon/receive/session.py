@@ -23,7 +23,7 @@ from .admission import Caller, Refusal, identify
 from .store import CANNOT_UNDERSTAND, Incoming, NotStored, NotWanted, store
 
 _UNRECOGNISED_OPERATION = 0x0211
-_NEXT_IMAGE_S = 0.1
+_NEXT_IMAGE_S, _MOST_SPARE_FILES = 0.1, 16
 
 
 class Session(threading.Thread):
@@ -36,7 +36,8 @@ class Session(threading.Thread):
         self._shared, self._address, self._tls, self._take_slot = shared, address, tls, take_slot
         self._cut_because = ""
         self._counts: Counter[str] = Counter()
-        self._spare_file: Path | None = None
+        self._spare_files: list[Path] = []
+        self._batch = 0
 
     def cut(self, because: str) -> None:
         """End it from another thread. Nothing that was acknowledged is lost."""
@@ -104,7 +105,7 @@ class Session(threading.Thread):
 
         declined: set[str] = set()
         association = accept(self.connection, request, choose, STORAGE_COMMITMENT)
-        association.before_release = self._discard_spare_file
+        association.before_release = self._discard_spare_files
         if STORAGE_COMMITMENT in declined and not (caller.may_ask_commitment or caller.may_report_for):
             self._refused("commitment", "its entry in senders has no commitment port", calling=request.calling)
         self.connection.set_timeout(self._shared.config.limits.idle_timeout_s)
@@ -122,7 +123,7 @@ class Session(threading.Thread):
             self.connection.abort()
         finally:
             self.has_slot = False
-            self._discard_spare_file()
+            self._discard_spare_files()
             (logs.info if ending == "released" else logs.warning)(
                 "association ended",
                 address=self._address,
@@ -140,7 +141,7 @@ class Session(threading.Thread):
     def _serve(self, association: Association, message: Message, caller: Caller) -> None:
         commitment = message.context.sop_class == STORAGE_COMMITMENT
         if message.service != Service.C_STORE:
-            self._discard_spare_file()
+            self._discard_spare_files()
         if message.service == Service.C_ECHO:
             association.respond(message, SUCCESS)
         elif message.service == Service.C_STORE and not commitment and message.context.sop_class != VERIFICATION:
@@ -154,7 +155,7 @@ class Session(threading.Thread):
             association.respond(message, _UNRECOGNISED_OPERATION)
 
     def _store(self, association: Association, message: Message, caller: Caller) -> None:
-        spare, self._spare_file = self._spare_file, None
+        spare = self._spare_files.pop() if self._spare_files else None
         instance, context = message.command.text("AffectedSOPInstanceUID"), message.context
         data = association.data(self._shared.config.limits.object_mb * MB)
         is_moved = bool(message.command.text("MoveOriginatorApplicationEntityTitle"))
@@ -165,6 +166,7 @@ class Session(threading.Thread):
             queues = store(self._shared, incoming, spare)
         except NotStored as refusal:
             self._counts["refused"] += 1
+            self._discard_spare_files()
             if not isinstance(refusal, NotWanted):
                 self._refused(refusal.label, str(refusal), instance, calling=caller.origin.calling)
             association.respond(message, refusal.status, str(refusal))
@@ -178,17 +180,22 @@ class Session(threading.Thread):
             association.respond(message, SUCCESS)
             self._shared.spool.queues.wake(*queues)  # only now, or their threads would delay the answer
             self._shared.refusals.note_stored(self._address, caller.origin.calling, instance)
-            self._make_spare_file()
+            self._make_spare_files()
 
-    def _make_spare_file(self) -> None:
-        """A new file and the sync of its name are out of the way while the sender prepares its next image."""
-        with suppress(OSError):
-            self._spare_file = self._shared.spool.files.new()
+    def _make_spare_files(self) -> None:
+        """While images follow each other closely, their files are made in growing batches, with one sync of names."""
+        if not self._spare_files:
+            self._batch = min(2 * self._batch or 1, _MOST_SPARE_FILES)
+            try:
+                self._spare_files.extend(self._shared.spool.files.new() for _ in range(self._batch))
+                self._shared.spool.files.sync_names()
+            except OSError:
+                self._discard_spare_files()
         if not self.connection.has_input(_NEXT_IMAGE_S):
-            self._discard_spare_file()
+            self._discard_spare_files()
 
-    def _discard_spare_file(self) -> None:
-        if self._spare_file:
+    def _discard_spare_files(self) -> None:
+        self._batch = 0
+        while self._spare_files:
             with suppress(OSError):
-                self._spare_file.unlink()
-            self._spare_file = None
+                self._spare_files.pop().unlink()

@@ -57,13 +57,16 @@ class Incoming:
 def store(shared: Shared, incoming: Incoming, path: Path | None) -> tuple[str, ...]:
     """When this returns, the object is safe, and it gives the queues that have gained an item.
 
-    `path` is an empty file in the spool, if one is at hand. Raises NotStored, or DimseError if the transfer broke off.
+    `path` is an empty file in the spool whose name is synced, if one is at hand.
+    Raises NotStored, or DimseError if the transfer broke off.
     """
     retrieval = None
     try:
         try:
             _require_space(shared)
-            path = path or shared.spool.files.new()
+            if path is None:
+                path = shared.spool.files.new()
+                shared.spool.files.sync_names()
             digest = _write(shared, incoming, path)
             header = read_header(path)
             series, instance = (text(header.attributes, key) for key in ("SeriesInstanceUID", "SOPInstanceUID"))

@@ -16,7 +16,7 @@ from needs import program
 from quietscan.daemon.dicom.header import read_header
 from quietscan.daemon.spool.spool import Spool
 from quietscan.daemon.spool.store.database import FORMAT_VERSION
-from rig.catalogue import assert_one_derived_series, ct, source_of, write
+from rig.catalogue import assert_one_derived_series, ct, ct_series, source_of, write
 from rig.kills import Outcome, kill_at_random
 from rig.node import CT_RULE, Node
 from rig.processes import until
@@ -31,24 +31,50 @@ def test_no_acknowledged_image_is_lost_to_kill_9(stand):
 
 class TracedNode(Node):
     def command(self):
-        calls = "trace=fsync,fdatasync,sendto,unlink,unlinkat"
-        return [program("strace"), "-D", "-f", "-y", "-e", calls, "-o", self.folder / "trace", *super().command()]
+        calls = "trace=openat,fsync,fdatasync,sendto,unlink,unlinkat"
+        return [
+            program("strace"),
+            "-D",
+            "-f",
+            "--seccomp-bpf",
+            "-y",
+            "-e",
+            calls,
+            "-o",
+            self.folder / "trace",
+            *super().command(),
+        ]
 
 
-def test_success_is_sent_only_after_the_file_its_name_and_its_row_are_synced(stand):
-    node = stand.add(TracedNode, stand.pacs(), rules=[]).start()
-    send(node, [ct()])
+def traced(node, **steps):
+    """The calls that match these patterns, by name, each with its thread."""
     assert node.stop() == 0
     lines = (node.folder / "trace").read_text().splitlines()
-    thread = next(line.split()[0] for line in lines if re.search(r"fsync\(.*\.dcm>", line))
-    steps = {
-        r"sync\(.*\.dcm>": "file",
-        r"sync\(.*objects>": "name",
-        r"sync\(.*-wal>": "row",
-        r'sendto\(.*, "\\4': "success",
-    }
-    own = [line for line in lines if line.split()[0] == thread]
-    assert [step for line in own for pattern, step in steps.items() if re.search(pattern, line)] == list(steps.values())
+    return [(line.split()[0], step) for line in lines for step, pattern in steps.items() if re.search(pattern, line)]
+
+
+def test_success_follows_the_syncs_of_the_name_the_file_and_the_row_and_a_file_outlasts_its_outcomes_sync(stand):
+    pacs = stand.storescp()
+    node = stand.add(TracedNode, pacs, rules=[]).start()
+    send(node, ct_series(8))
+    pacs.start()
+    node.empties()
+    calls = traced(
+        node,
+        made=r"openat\(.*\.dcm.*O_EXCL",
+        name=r"sync\(.*objects>",
+        file=r"sync\(.*\.dcm>",
+        row=r"sync\(.*-wal>",
+        sent=r'sendto\(.*, "\\4',
+        removed=r"unlink.*\.dcm",
+    )
+    receiver = next(thread for thread, step in calls if step == "file")
+    received = " ".join(step for thread, step in calls if thread == receiver and step != "removed") + " "
+    assert re.fullmatch("((made )+name |file row sent )+", received)
+    assert received.startswith("made name file")
+    assert received.count("sent") == 8
+    remover = [thread for thread, step in calls if step == "removed"][-1]
+    assert re.fullmatch("(row (removed )*)+", " ".join(step for thread, step in calls if thread == remover) + " ")
 
 
 def test_a_worker_that_is_stuck_dies_with_the_node(stand):

@@ -58,12 +58,12 @@ class Queues:
     ) -> Item | None:
         """The next item, to be passed to `holding` or `release`. No delivery is handed out but through the guard."""
         self._recorder.catch_up()
+        self._database.wait(queue, wait_s)
         deadline = time.monotonic() + 1
         while True:
             with self._database.reading() as sql:
-                item = self._next(sql, queue, capacity())
-                if item is None and wait_s and self._database.wait(queue, wait_s):
-                    item = self._next(sql, queue, capacity())
+                if item := self._next(sql, queue, capacity()):
+                    self.wake(queue)  # there may be more
                 if item is None or queue == FILTER_QUEUE:
                     return item
                 may_send = False
@@ -96,8 +96,8 @@ class Queues:
         """End a claim."""
         with self._database.lock:
             self._scheduler.release(item)
-            later = (*item.filtering.derived_to, *item.filtering.fallback_to) if item.filtering else ()
-            self._database.wake(item.queue, *later)
+        later = (*item.filtering.derived_to, *item.filtering.fallback_to) if item.filtering else ()
+        self.wake(item.queue, *later)
 
     def _next(self, sql: sqlite3.Connection, queue: str, capacity: Capacity | None) -> Item | None:
         for resend in self._resends.ended() if queue == FILTER_QUEUE else ():

@@ -4,6 +4,7 @@
 """
 
 import json
+import time
 from collections.abc import Collection
 
 from ... import MB
@@ -17,6 +18,7 @@ _ENOUGH_FOR_THE_REST = 1024 * MB
 class Room:
     def __init__(self, database: Database) -> None:
         self._database = database
+        self._is_ample_until = 0.0  # which spares each image a query
 
     def destination_has_its_share(self, destination: str, spare_bytes: float) -> bool:
         held, promised = self._holdings(
@@ -28,7 +30,10 @@ class Room:
         """By its other series for these destinations. One router may bring both a bulk transfer and today's scans, so
         its recent studies and its older ones count apart.
         """
+        if time.monotonic() < self._is_ample_until:
+            return False
         left = spare_bytes - self._holdings("queue = ? AND NOT background", FILTER_QUEUE)[1]
+        self._is_ample_until = time.monotonic() + 1 if left > 4 * _ENOUGH_FOR_THE_REST else 0
         if left > _ENOUGH_FOR_THE_REST or _TIMES_WHAT_IS_LEFT * left > sum(self._holdings("TRUE")):
             return False
         queues = json.dumps([FILTER_QUEUE, *destinations, *map(commitment_queue, destinations)])

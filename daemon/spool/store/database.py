@@ -43,7 +43,7 @@ def _connect(path: Path) -> sqlite3.Connection:
 class Database:
     def __init__(self, files: Files, may_create: bool) -> None:
         self.lock, self._reader_lock, self.clock = threading.RLock(), threading.Lock(), SteadyClock()
-        self._changes: dict[str, threading.Condition] = {}  # by queue
+        self._changes: dict[str, threading.Event] = {}  # by queue
         self._files, self._is_cramped, self._is_syncing, path = files, False, True, files.database
         if may_create:
             os.close(os.open(path, os.O_CREAT | os.O_RDWR, 0o600))  # SQLite gives its other files the same mode
@@ -100,16 +100,17 @@ class Database:
                 raise
             self.wake(*self._changes if wakes is None else wakes)
 
-    def wait(self, queue: str, timeout_s: float) -> bool:
-        """With the lock held, wait until the queue may have changed. Returns whether it may have."""
+    def wait(self, queue: str, timeout_s: float) -> None:
+        """Return once the queue may have changed since the last call, or after the timeout. Then look at it."""
         if queue not in self._changes:
-            self._changes[queue] = threading.Condition(self.lock)
-        return self._changes[queue].wait(timeout_s)
+            self._changes.setdefault(queue, threading.Event()).set()
+        self._changes[queue].wait(timeout_s)
+        self._changes[queue].clear()
 
     def wake(self, *queues: str) -> None:
-        with self.lock:
-            for queue in self._changes.keys() & queues:
-                self._changes[queue].notify_all()
+        for queue in queues:
+            if (changed := self._changes.get(queue)) and not changed.is_set():
+                changed.set()
 
     def _set_cramped(self, cramped: bool) -> None:
         """After a checkpoint the log is written over from its start, so with one at each commit it needs no room."""

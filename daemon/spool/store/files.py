@@ -63,19 +63,19 @@ class Files:
         return self._objects / file
 
     def new(self) -> Path:
-        """An empty file, whose name is on disk. It is of our own making: nothing that a peer sent is part of a path.
-
-        `sync` its bytes before the commit that names it, and tell nobody until that commit is synced too. Then after a
-        power cut every row has its whole file, and a file without a row was promised to nobody: `sweep` may delete it.
-        """
+        """An empty file under a name of our own making: nothing that a peer sent ever becomes part of a path."""
         path = self._objects / f"{os.urandom(16).hex()}.dcm"
         path.touch(mode=0o600, exist_ok=False)
-        try:
-            sync(self._objects)
-        except OSError:
-            path.unlink()
-            raise
         return path
+
+    def sync_names(self) -> None:
+        """Make the names of all files so far durable.
+
+        A file's name and bytes are both synced before the commit that lists it, and its sender is answered only once
+        that commit is synced too. So after a power cut every row has its whole file, and a file without a row was
+        promised to nobody: `sweep` may delete it.
+        """
+        sync(self._objects)
 
     def remove(self, *files: str) -> None:
         """Call once the commit that forgets the files is synced. A crash in between leaves them for `sweep`."""
@@ -129,8 +129,7 @@ class Files:
     def free_bytes(self) -> int:
         return shutil.disk_usage(self._objects).free
 
-    def reserve_bytes(self, min_free_mb: int | None) -> int:
-        """The space below which new images are refused, so that those in hand can still be filtered and recorded."""
-        if min_free_mb:
-            return min_free_mb * MB
-        return min(DEFAULT_RESERVE_BYTES, max(shutil.disk_usage(self._objects).total // 10, 16 * MB))
+    def space(self, min_free_mb: int | None) -> tuple[int, int]:
+        """The bytes that are free, and the reserve: below it new images are refused, to leave room for the rest."""
+        total, _, free = shutil.disk_usage(self._objects)
+        return free, min_free_mb * MB if min_free_mb else min(DEFAULT_RESERVE_BYTES, max(total // 10, 16 * MB))

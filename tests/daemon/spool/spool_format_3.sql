@@ -151,4 +151,21 @@ CREATE INDEX history_events_by_entry ON history_events (entry);
 CREATE INDEX history_events_by_time ON history_events (at);
 DELETE FROM "sqlite_sequence";
 INSERT INTO "sqlite_sequence" VALUES('items',3);
+CREATE TRIGGER image_arrived AFTER UPDATE OF last_at ON history BEGIN 
+    INSERT INTO history_open VALUES (new.id, 0) ON CONFLICT DO UPDATE SET logged = 0 WHERE logged;
+    UPDATE history SET touched_at = round(steady()) WHERE id = new.id AND touched_at < steady() - 3600; END;
+CREATE TRIGGER mark_added AFTER INSERT ON history_marks BEGIN 
+    INSERT INTO history_counts VALUES (new.entry, new.queue, new.derived, new.state, 1,
+        (julianday() - 2440587.5) * 86400) ON CONFLICT DO UPDATE SET count = count + 1, at = excluded.at;
+    
+    INSERT INTO history_open VALUES (new.entry, 0) ON CONFLICT DO UPDATE SET logged = 0 WHERE logged;
+    UPDATE history SET touched_at = round(steady()) WHERE id = new.entry AND touched_at < steady() - 3600; END;
+CREATE TRIGGER mark_moved AFTER UPDATE ON history_marks BEGIN
+    UPDATE history_counts SET count = count - 1
+    WHERE (entry, queue, derived, state) = (old.entry, old.queue, old.derived, old.state); 
+    INSERT INTO history_counts VALUES (new.entry, new.queue, new.derived, new.state, 1,
+        (julianday() - 2440587.5) * 86400) ON CONFLICT DO UPDATE SET count = count + 1, at = excluded.at;
+    
+    INSERT INTO history_open VALUES (new.entry, 0) ON CONFLICT DO UPDATE SET logged = 0 WHERE logged;
+    UPDATE history SET touched_at = round(steady()) WHERE id = new.entry AND touched_at < steady() - 3600; END;
 COMMIT;

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import pytest
 
-from quietscan.daemon.deliver.channel import Refused
+from quietscan.daemon.deliver.channel import Refused, Unavailable
 from quietscan.daemon.spool.history.records import Query
 from quietscan.daemon.spool.ledger import REMEMBER_S
 from rig.simulation import SYNTAXES, Image, series
@@ -98,6 +98,20 @@ def test_a_change_that_crosses_a_correction_on_its_way_to_the_pacs_is_held(simul
     node.receive(Image("A", content="first, coerced"), sender="PACS", comes_from=("pacs",))
     assert node.run() == [Image("A", content="corrected")] * 2
     assert [(item.queue, item.cause) for item in node.items()] == [("second", "superseded")]
+
+
+def test_a_pacs_that_changes_a_study_again_while_our_derived_image_waits_for_it_has_nothing_held(simulate):
+    node = simulate(names=("pacs", "second"))
+    node.receive(Image("A"), filtered=True)
+    node.run()
+    node.answers["pacs"] = lambda image: Unavailable("busy")
+    for patient in ("B", "C"):
+        node.receive(Image("A", content=patient), Image("A", content=patient, derived=True), **FROM_PACS)
+        node.run(for_s=0.5)
+    node.answers.clear()
+    node.run()
+    assert node.items() == []
+    assert [image.content for image in node.has["second"].values()] == ["C", "C"]
 
 
 def test_a_derived_image_that_the_pacs_altered_and_then_deleted_is_made_again(simulate):
