@@ -94,9 +94,8 @@ def _from_format_1(sql: sqlite3.Connection, files: Files) -> None:
     sql.execute(f"{reword} cause = 'filter_failed' AND reason NOT LIKE 'the worker %'", ("it could not be filtered",))
     sql.execute(f"{reword} reason LIKE '%transcoding failed: %'", ("it could not be transcoded",))
     others = "FROM objects AS other WHERE other.sop_instance = objects.sop_instance"
-    sql.execute(
-        f"UPDATE objects SET version = (SELECT round(max(received_at) * 1e6) {others} AND digest = objects.digest)"
-    )
+    latest = f"SELECT round(received_at * 1e6), superseded {others} AND digest = objects.digest ORDER BY 1 DESC"
+    sql.execute(f"UPDATE objects SET (version, superseded) = ({latest} LIMIT 1)")  # content that came back is an undo
     sql.execute(f"UPDATE objects SET correction = EXISTS (SELECT 1 {others} AND version < objects.version)")
     sql.execute(  # it knew that an object was superseded, but not where its successor had gone
         "INSERT INTO taken SELECT hashed(sop_instance), '', 0, max(version + superseded), steady() FROM objects "

@@ -66,12 +66,25 @@ def test_what_format_1_knew_to_be_superseded_does_not_undo_its_correction_afterw
         assert [(item.id, item.cause) for item in spool.admin.find(Selection(state="held"))][1] == (3, "superseded")
 
 
+def test_a_correction_that_was_taken_back_under_format_1_does_not_hold_the_image(tmp_path):
+    earlier = """
+    CREATE TEMP TABLE copy AS SELECT * FROM objects WHERE file = 'ot.dcm';
+    UPDATE copy SET file = 'first.dcm', received_at = received_at - 2, superseded = 1;
+    INSERT INTO objects SELECT * FROM copy;
+    UPDATE copy SET file = 'second.dcm', received_at = received_at + 1, digest = x'00';
+    INSERT INTO objects SELECT * FROM copy;
+    """
+    restore(tmp_path, FORMATS[0], earlier)
+    with closing(Spool.take(tmp_path)) as spool:
+        assert spool.queues.take("pacs", 0, Capacity).stored.file == "ot.dcm"
+
+
 def test_what_format_2_knew_of_versions_still_counts_and_what_it_held_as_a_loop_goes_on(tmp_path):
     restore(tmp_path, FORMATS[1], "UPDATE items SET state = 'held', cause = 'loop' WHERE id = 3;")
     with closing(Spool.take(tmp_path)) as spool, spool.database.reading() as sql:
         assert spool.queues.take("pacs", 0, Capacity).id == 3
         known = sql.execute("SELECT attributes, pixel_encoding, pixels FROM versions").fetchall()
-    assert (-9156592966139952709, 0, 3257032469) in known
+    assert (-9156592966139952709, 0, 3257032469) in map(tuple, known)
     path = FIELD / "ct_plain.dcm"  # whose fingerprint is still the one that format 2 gave it
     assert astuple(fingerprint(path, read_header(path))) == (7352899440998048171, 0, 370348701)
 
