@@ -164,7 +164,7 @@ def admit(
         size=path.stat().st_size,
         framing=framing_of(header),
         address=incoming.address,
-        party="".join(f"\\{name}" for name in sorted(origin.destinations)) or origin.calling,
+        party="".join(f"\\{name}" for name in sorted(origin.destinations)) or f"{origin.calling}\\{incoming.address}",
         background=background,
         recent=text(attributes, "StudyDate") >= f"{date.today() - timedelta(days=1):%Y%m%d}",
     )

@@ -59,7 +59,7 @@ def enter(sql: sqlite3.Connection, stored: Stored, arrival: Arrival, lacks_corre
         version = latest
     elif not alike and lacks_correction and sender_has:  # both have changed it, and neither knew of the other's change
         version, is_doubtful = sender_has, True
-    elif not alike or _is_author(copies, latest, stored.party):
+    elif not alike or _is_author(copies, latest, stored):
         # Versions follow the steady clock, so that they still rise once the last one is forgotten. A derived image has
         # its source's version, so a change to it takes the very next number and leaves room for the source's next.
         (now_us,) = sql.execute("SELECT CAST(steady() * 1e6 AS INTEGER)").fetchone()
@@ -78,7 +78,7 @@ def enter_derived(sql: sqlite3.Connection, item: Item, derived: Stored, fingerpr
     """Give a derived image its source's version, unless whoever last changed the image has now asked for it again."""
     assert item.filtering
     (copies, latest), version = _versions(sql, derived), item.stored.version
-    if latest > version and not item.stored.superseded and _is_author(copies, latest, item.stored.party):
+    if latest > version and not item.stored.superseded and _is_author(copies, latest, item.stored):
         version = latest + 1
     derived = _remember(sql, derived, fingerprint, version, "", copies, latest, _alike(copies, derived, fingerprint, 0))
     values = item.stored.sop_instance, recipe(item.filtering), hashed(derived.sop_instance)
@@ -106,8 +106,9 @@ def _versions(sql: sqlite3.Connection, stored: Stored) -> tuple[list[_Copy], int
     return copies, max([0, *(copy.version for copy in copies), *(version for (version,) in in_spool)])
 
 
-def _is_author(copies: list[_Copy], version: int, party: str) -> bool:
-    return any((copy.version, copy.author) == (version, party) for copy in copies)
+def _is_author(copies: list[_Copy], version: int, stored: Stored) -> bool:
+    """Whether this object's sender sent that version. An author of whom only the title is on record goes by that."""
+    return any(copy.version == version and copy.author in (stored.party, stored.sender) for copy in copies)
 
 
 def _alike(copies: list[_Copy], stored: Stored, fingerprint: Fingerprint, latest: int) -> set[int]:

@@ -89,7 +89,7 @@ class Stored:
     correction: bool = False  # an earlier version of it is known
     framing: int = Framing.SOUND
     address: str = ""  # the sender's
-    party: str = ""  # the sender, under one name for all the identities of a destination
+    party: str = ""  # the sender's title and address, or one name for all the identities of a destination
     background: bool = False  # it was fetched, and yields to live work
     recent: bool = False  # its study is of today or yesterday
 

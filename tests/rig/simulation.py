@@ -228,13 +228,13 @@ class Simulation:
         self.images[path.name] = image
         return path, hashlib.sha256(data).digest()[:16]
 
-    def receive(self, *images, sender="CT1", comes_from=(), background=False, **rule):
+    def receive(self, *images, sender="CT1", comes_from=(), background=False, address="127.0.0.1", **rule):
         """On one association. `comes_from` names the destinations that the sender is known to be."""
         self.shared.config, origin = self._config(**rule), Origin(sender, "QUIETSCAN", frozenset(comes_from))
         association = object()
         for image in images:
             path, digest = self._file(image)
-            incoming = Incoming("", "", "", iter(()), origin, "127.0.0.1", association, is_moved=background)
+            incoming = Incoming("", "", "", iter(()), origin, address, association, is_moved=background)
             admit(self.shared, incoming, path, read_header(path), digest, background)
             self.arrived[image.series].append(self.clock.now)
 

@@ -114,6 +114,15 @@ def test_a_pacs_that_changes_a_study_again_while_our_derived_image_waits_for_it_
     assert [image.content for image in node.has["second"].values()] == ["C", "C"]
 
 
+def test_a_scanners_retry_does_not_undo_the_correction_of_another_machine_with_the_same_title(simulate):
+    node = simulate()
+    for content, address in (("first", "192.0.2.1"), ("corrected", "192.0.2.2"), ("first", "192.0.2.1")):
+        node.receive(Image("A", content=content), address=address)
+        node.run()
+    assert node.has["pacs"]["A.1"].content == "corrected"
+    assert [item.cause for item in node.items()] == ["superseded"]
+
+
 def test_a_derived_image_that_the_pacs_altered_and_then_deleted_is_made_again(simulate):
     node = simulate()
     node.receive(Image("A"), **FROM_PACS)
