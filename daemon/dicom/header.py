@@ -74,7 +74,7 @@ def opened_data_set(file: BinaryIO, syntax: str, offset: int) -> tuple[Stream, E
 
 
 def _read(path: Path, whole: bool) -> Header:
-    with path.open("rb", buffering=0) as file:
+    with path.open("rb", buffering=-1 if whole else 0) as file:  # without a buffer, one read ends at 2 GB
         meta, syntax, offset = _file_meta(file)
         stream, encoding = opened_data_set(file, syntax, offset)
         parser, implicit = Parser(stream, whole), encoding.implicit

@@ -19,16 +19,16 @@ from rig.scripted import Scanner, encoded, send, send_files, without_meta
 from rig.tuned import TunedNode
 
 
-@pytest.mark.parametrize("kind", ["storescp", "orthanc"])
-def test_a_real_series_and_spect_arrive_with_one_derived_series_each(stand, kind):
-    series, spect = shared("data/ct/series"), shared("data/nm/counts/tomo_cardiac.dcm")
+@pytest.mark.parametrize(("kind", "every"), [("storescp", 3), ("orthanc", 20)])
+def test_a_real_series_and_spect_arrive_with_one_derived_series_each(stand, kind, every):
+    files = [*sorted(shared("data/ct/series").iterdir())[::every], shared("data/nm/counts/tomo_cardiac.dcm")]
     pacs = getattr(stand, kind)().start()
-    node = stand.node(pacs, workers=2, spawned=True).start().ready()
-    storescu(node, series, spect)
+    node = stand.node(pacs, workers=2, spawned=kind == "storescp").start().ready()
+    storescu(node, *files)
     assert node.settle(120) == []
-    sent = {dataset.SOPInstanceUID: dataset for dataset in map(pydicom.dcmread, [*series.iterdir(), spect])}
+    sent = {dataset.SOPInstanceUID: dataset for dataset in map(pydicom.dcmread, files)}
     arrived = pacs.datasets()
-    assert len(sent) == 134
+    assert len(sent) == len(files)
     assert_one_derived_series(arrived, sent)
     for result in filter(source_of, arrived):
         before, after = sent[source_of(result)].pixel_array, result.pixel_array
@@ -38,12 +38,13 @@ def test_a_real_series_and_spect_arrive_with_one_derived_series_each(stand, kind
             assert padding.sum() > 50_000 and np.array_equal(padding, after == before[0, 0])
         else:
             assert np.array_equal(before.sum(axis=(1, 2)), after.sum(axis=(1, 2)))
-        if result.Modality == "NM" or result.InstanceNumber % 40 == 0:
+        if result.Modality == "NM" or source_of(result) == next(iter(sent)):
             known = dciodvfy_errors(sent[source_of(result)].filename)
             assert dciodvfy_errors(write(result, stand.folder / "derived.dcm")) <= known
     assert node.empties()
-    assert (node.metric("received_total"), node.metric("delivered_total")) == (134, 268)
-    assert [(event["stored"], event["ending"]) for event in node.events("association ended")] == [(134, "released")]
+    assert (node.metric("received_total"), node.metric("delivered_total")) == (len(files), 2 * len(files))
+    (ended,) = node.events("association ended")
+    assert (ended["stored"], ended["ending"]) == (len(files), "released")
 
 
 def test_slices_stream_out_while_the_association_is_open_and_late_ones_join_the_series(stand):

@@ -13,6 +13,7 @@ def test_with_no_room_for_a_derived_image_the_original_goes_on_and_the_rest_foll
     pacs = stand.pacs().start()
     node = stand.add(CrampedNode, pacs, rules=[CT_RULE | {"forward_original": False}])
     node.configure(spool=node.config["spool"] | {"min_free_mb": 1})
+    node.prelude = "from quietscan.daemon.process import stage; stage._AWAIT_ROOM_S = 0.2"
     node.start().ready()
     large = ct(size=1536)
     large.PixelData = bytes(len(large.PixelData) // 2) + large.PixelData[:2] * (len(large.PixelData) // 4)

@@ -105,7 +105,8 @@ def test_odd_objects_that_others_forgive_are_delivered_to_dcmtk(stand):
     assert node.settle() == [] and len(pacs.files()) == 6
 
 
-def test_input_past_a_limit_is_refused_without_being_held_in_memory(node):
+def test_input_past_a_limit_is_refused_without_being_held_in_memory(stand):
+    node = stand.node(stand.storescp("--ignore").start(), rules=[], limits={"object_mb": 64}, spawned=True).start()
     send(node, [ct()])
     with connect(node) as peer:
         peer.sendall(struct.pack(">BxL", 1, 200 << 20))

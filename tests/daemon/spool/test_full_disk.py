@@ -84,7 +84,7 @@ def test_nothing_is_sent_twice_while_another_program_takes_every_byte_that_comes
 def test_an_image_whose_failed_attempt_cannot_be_recorded_is_tried_again_while_the_disk_stays_full(stand, trouble):
     is_busy = trouble == "busy"
     pacs = stand.pacs(lambda event: fill(node.disk / "filler") or (0xA700 if is_busy else 0))
-    node = stand.add(CrampedNode, destinations={"pacs": pacs.entry(retry_max_s=0.5)}, rules=[]).start()
+    node = stand.add(CrampedNode, destinations={"pacs": pacs.entry(retry_max_s=0.1)}, rules=[]).start()
     sent = send(node, [ct(number, size=16) for number in range(4)])
     fill_with_no_ballast_left(node)
     if is_busy:
@@ -104,7 +104,7 @@ def test_an_image_whose_failed_attempt_cannot_be_recorded_is_tried_again_while_t
 def test_images_put_off_before_the_disk_filled_are_delivered_while_it_stays_full(stand):
     is_busy = True
     pacs = stand.pacs(lambda event: 0xA700 if is_busy else fill(node.disk / "filler") or 0).start()
-    node = stand.add(CrampedNode, destinations={"pacs": pacs.entry(retry_max_s=1)}, rules=[]).start()
+    node = stand.add(CrampedNode, destinations={"pacs": pacs.entry(retry_max_s=0.1)}, rules=[]).start()
     sent = send(node, [ct(number, size=16) for number in range(4)])
     until(lambda: pacs.tries > 3 * len(sent))
     fill_with_no_ballast_left(node)
@@ -136,7 +136,7 @@ def test_a_dead_destination_gets_only_its_share_and_images_for_the_others_are_st
 
 
 def test_a_bulk_push_leaves_room_for_a_live_study_from_another_sender_or_of_today(stand):
-    pacs = stand.pacs()
+    pacs = stand.storescp()
     node = stand.add(CrampedNode, pacs).start()
     with Scanner(node, calling="ROUTER") as router:
         priors = (ct(number, f"Prior {number // 10}", size=256) for number in range(400))
