@@ -87,7 +87,7 @@ def test_a_failure_that_lasts_or_cannot_pass_holds_the_image(archive, code, copi
 def test_unanswered_asks_leave_a_bounded_number_of_rows(archive):
     assert archive.run(lambda now: None, hours=50) is None
     with archive.spool.database.reading() as sql:
-        assert sql.execute("SELECT count(*) FROM asked").fetchone() == (OPEN_ASKS,)
+        assert sql.execute("SELECT count(*) FROM asked").fetchone()[0] == OPEN_ASKS
     assert archive.asks > 290 and archive.copies == 1
 
 
