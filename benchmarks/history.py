@@ -1,4 +1,4 @@
-"""`quietscan history` on a spool that remembers a million series, and what the history costs for each image."""
+"""`quietscan history` on a spool that remembers a million series, and how large the database grows."""
 
 import argparse
 import statistics
@@ -7,16 +7,16 @@ import sys
 import tempfile
 import time
 from contextlib import closing
-from dataclasses import replace
 from pathlib import Path
 
-from quietscan.daemon.denoise.eligibility import SkipReason
-from quietscan.daemon.route import Plan
-from quietscan.daemon.spool.history import writer as history
-from quietscan.daemon.spool.records import Stored
+import node_rig  # noqa: F401 (puts the tests' rig on the path)
+
 from quietscan.daemon.spool.spool import Spool
+from rig.simulation import Simulation
+from rig.simulation import series as series_of
 
 DAYS = 90
+DAYS_KEPT = {"versions": 30, "taken": 30, "repeats": 30, "archived": 30, "history_marks": 7, "pinned": 1}
 # Five series to a study, in an order that scatters them over each index, as real UIDs do. One rule is rare.
 FILL = """
 WITH RECURSIVE counter(n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM counter WHERE n < :series)
@@ -33,7 +33,6 @@ COUNTS = """
 INSERT INTO history_counts SELECT id, column1, column2, column3, column4, last_at FROM history CROSS JOIN (VALUES
     ('filter', 0, 'denoised', 200), ('filter', 0, 'queued', 0), ('pacs', 0, 'delivered', 200), ('pacs', 0, 'queued', 0),
     ('pacs', 1, 'delivered', 200), ('pacs', 1, 'queued', 0))"""
-SIZE = "SELECT page_count * page_size FROM pragma_page_count, pragma_page_size"
 LOOK_UPS = [
     "--accession A7919",
     "--study 1.2.840.113619.2.55.3.604688119.7919",
@@ -54,28 +53,30 @@ def seconds(config, options):
     return time.monotonic() - started
 
 
-def cost_of_an_image(spool, images=20_000):
-    """The microseconds and bytes of the hooks for one relayed image, in a transaction that is rolled back."""
-    first = Stored(
-        "", "", "", "", "1.2", "1.2.3", "A1", "CT", "CT1", 0, time.time(), b"digest", version=time.time_ns() // 1000
-    )
-    with spool.database.transaction() as sql:
-        started, (before,) = time.process_time(), sql.execute(SIZE).fetchone()
-        for number in range(images):
-            stored = replace(first, sop_instance=f"1.2.3.{number}")
-            stored = replace(stored, entry=history.received(sql, stored, Plan(None, ("pacs",), SkipReason.NO_RULE)))
-            history.queued(sql, stored, "pacs")
-            history.delivered(sql, stored, "pacs")
-        spent, (after,) = time.process_time() - started, sql.execute(SIZE).fetchone()
-        sql.rollback()
-    return 1e6 * spent / images, (after - before) / images
+def database_size(folder, slices=3000, a_day=200_000):
+    """Filtered slices go to one archive, with UIDs of 40 characters. Each table is kept for its own number of days."""
+    with closing(Simulation(folder, store_s=0.01)) as day:
+        day.entries["pacs"]["archive"] = True
+        day.restart()
+        for number in range(slices // 200):
+            day.receive(*series_of(f"1.2.840.113619.2.55.3.60{number * 7919 % 1000:03}", 200), filtered=True)
+            day.run()
+        with day.spool.database.reading() as sql:
+            tables = "SELECT tbl_name, sum(pgsize) FROM dbstat JOIN sqlite_master USING (name) GROUP BY 1"
+            sizes = {table: size / slices for table, size in sql.execute(tables) if table in DAYS_KEPT}
+    print(", ".join(f"{table} {size:.0f}" for table, size in sizes.items()), "bytes a slice")
+    total = sum(size * DAYS_KEPT[table] * a_day for table, size in sizes.items())
+    print(f"{a_day:,} slices a day take {total / 1e9:.1f} GB, besides the history of their series")
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--series", type=int, default=1_000_000)
-    series = parser.parse_args().series
+    parser.add_argument("--rounds", type=int, default=15)
+    arguments = parser.parse_args()
+    series = arguments.series
     with tempfile.TemporaryDirectory() as scratch:
+        database_size(Path(scratch, "day"))
         config = Path(scratch, "config.yaml")
         config.write_text("destinations: {pacs: {ae_title: PACS, host: 127.0.0.1, port: 4242}}")
         with closing(Spool.take(Path(scratch, "spool"))) as spool:
@@ -85,16 +86,11 @@ if __name__ == "__main__":
                     FILL, {"series": series, "first": time.time() - DAYS * 86400, "step": DAYS * 86400 / series}
                 )
                 sql.execute(COUNTS)
-            print(
-                "Each relayed image takes {:.0f} µs of CPU, and {:.0f} bytes for a week".format(
-                    *cost_of_an_image(spool)
-                )
-            )
         print(f"{series:,} series take {spool.files.database.stat().st_size / 2**20:,.0f} MB")
         empty = config.parent / "empty" / config.name
         Spool.take(empty.parent / "spool").close()
         empty.write_text(config.read_text())
         for options in LOOK_UPS:
-            pairs = [[seconds(path, options) for path in (config, empty)] for _ in range(15)]
+            pairs = [[seconds(path, options) for path in (config, empty)] for _ in range(arguments.rounds)]
             full_s, empty_s = map(statistics.median, zip(*pairs, strict=True))
             print(f"{full_s:.2f} s, {full_s / empty_s:.2f} times as long as with no series: history {options}")

@@ -26,7 +26,7 @@ def stand() -> Iterator[Any]:
 
 
 def copies(series: Path, count: int, folder: Path) -> list[Path]:
-    """The series again and again under new UIDs, since the node would hold the same bytes as a loop."""
+    """The series again and again under new UIDs, since the node would take the same bytes for repeats."""
     folders = [folder / f"copy{number}" for number in range(count)]
     for target in folders:
         target.mkdir()

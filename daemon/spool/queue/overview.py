@@ -1,7 +1,7 @@
 """The queues in brief, for the status page and the health verdict. It reads beside the node, and never delays it."""
 
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from ..records import Delay, Tally, commitment_queue
 from ..store.database import Database
@@ -52,7 +52,7 @@ class Overview:
             "CROSS JOIN objects USING (file) WHERE state = 'held' GROUP BY 1, 2, 3, 4 ORDER BY 5 DESC LIMIT :limit",
             {"shown": _IDS_SHOWN, "limit": limit},
         )
-        return [HeldGroup(**dict(row, ids=_numbers(row["ids"]), series=_numbers(row["series"]))) for row in rows]
+        return [replace(HeldGroup(*row), ids=_numbers(row["ids"]), series=_numbers(row["series"])) for row in rows]
 
     def failing(self) -> dict[str, tuple[int, str, float]]:
         """By queue: how many waiting items have failed on their own, and the oldest one's reason and time."""
