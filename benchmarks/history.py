@@ -79,13 +79,10 @@ if __name__ == "__main__":
         database_size(Path(scratch, "day"))
         config = Path(scratch, "config.yaml")
         config.write_text("destinations: {pacs: {ae_title: PACS, host: 127.0.0.1, port: 4242}}")
-        with closing(Spool.take(Path(scratch, "spool"))) as spool:
-            with spool.database.transaction() as sql:
-                sql.execute("PRAGMA cache_size = -400000")
-                sql.execute(
-                    FILL, {"series": series, "first": time.time() - DAYS * 86400, "step": DAYS * 86400 / series}
-                )
-                sql.execute(COUNTS)
+        with closing(Spool.take(Path(scratch, "spool"))) as spool, spool.database.transaction() as sql:
+            sql.execute("PRAGMA cache_size = -400000")
+            sql.execute(FILL, {"series": series, "first": time.time() - DAYS * 86400, "step": DAYS * 86400 / series})
+            sql.execute(COUNTS)
         print(f"{series:,} series take {spool.files.database.stat().st_size / 2**20:,.0f} MB")
         empty = config.parent / "empty" / config.name
         Spool.take(empty.parent / "spool").close()

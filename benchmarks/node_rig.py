@@ -12,9 +12,11 @@ from pydicom.uid import generate_uid
 
 sys.path.append(str(Path(__file__).resolve().parent.parent / "tests"))
 
+from quietscan.daemon.dicom.values import silence_pydicom
 from rig.node import Node
 from rig.stand import Stand
 
+silence_pydicom()
 Node.spawned = True
 DATA = Path("../shared/data")
 
