@@ -1,6 +1,8 @@
 """One object: from the socket to the spool."""
 
+import errno
 import hashlib
+import os
 import sqlite3
 import time
 from collections.abc import Iterator
@@ -25,6 +27,7 @@ OUT_OF_RESOURCES, CANNOT_UNDERSTAND = 0xA700, 0xC000
 _WARN_EVERY_S, _MAX_ECHOING_SENDERS = 60, 64
 _WAIT_FOR_ROOM_S = 5  # less than any archive waits for a status
 _MAX_UNCOLLECTED = 16
+_MOST_PIECES = 128
 
 
 class NotStored(Exception):
@@ -107,17 +110,25 @@ def _require_space(shared: Shared) -> None:
 
 
 def _write(shared: Shared, incoming: Incoming, path: Path) -> bytes:
-    digest, unchecked = hashlib.sha256(), 0
+    """Returns the data set's digest. One write for a whole slice costs the kernel less than several."""
     instance = incoming.sop_instance[:66]  # enough for `require_sendable` to refuse it
-    with path.open("wb", buffering=MB) as file:  # one write for a whole slice costs the kernel less than several
-        file.write(file_opening(incoming.sop_class, instance, incoming.syntax))
+    digest, size = hashlib.sha256(), 0
+    pieces: list[bytes | memoryview] = [file_opening(incoming.sop_class, instance, incoming.syntax)]
+    with path.open("wb", buffering=0) as file:
         for fragment in incoming.data:
-            file.write(fragment)
             digest.update(fragment)
-            if (unchecked := unchecked + len(fragment)) > MB:
+            pieces.append(fragment)
+            if (size := size + len(fragment)) > MB or len(pieces) == _MOST_PIECES:
+                _write_all(file.fileno(), pieces)
                 _require_space(shared)
-                unchecked = 0
+                pieces, size = [], 0
+        _write_all(file.fileno(), pieces)
     return digest.digest()[:16]
+
+
+def _write_all(descriptor: int, pieces: list[bytes | memoryview]) -> None:
+    if os.writev(descriptor, pieces) < sum(map(len, pieces)):
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
 
 
 def _take_fetched(

@@ -7,7 +7,7 @@ commitment), `guard` is asked before it is sent, and never lets a version go whe
 import sqlite3
 import time
 from collections.abc import Collection
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from enum import Enum
 from typing import NamedTuple
 
@@ -83,7 +83,7 @@ def enter_derived(sql: sqlite3.Connection, item: Item, derived: Stored, fingerpr
     derived = _remember(sql, derived, fingerprint, version, "", copies, latest, _alike(copies, derived, fingerprint, 0))
     values = item.stored.sop_instance, recipe(item.filtering), hashed(derived.sop_instance)
     sql.execute("UPDATE versions SET source = ?, recipe = ? WHERE instance = ?", values)
-    return replace(derived, superseded=derived.superseded or item.stored.superseded)
+    return derived.changed(superseded=derived.superseded or item.stored.superseded)
 
 
 def recipe(filtering: Filtering) -> int:
@@ -149,7 +149,7 @@ def _remember(
         (instance, hashed(stored.digest), version, author, *vars(fingerprint).values()),
     )
     is_correction = 0 < min([latest, *(copy.version for copy in copies)]) < version
-    return replace(stored, version=version, correction=is_correction, superseded=version < latest)
+    return stored.changed(version=version, correction=is_correction, superseded=version < latest)
 
 
 def _count(sql: sqlite3.Connection, stored: Stored, is_new: bool) -> tuple[int, float, float]:
@@ -217,7 +217,7 @@ def make_latest(sql: sqlite3.Connection, stored: Stored) -> Stored:
         "UPDATE objects SET version = ?, superseded = FALSE, correction = TRUE WHERE sop_instance = ? AND digest = ?",
         (version, stored.sop_instance, stored.digest),
     )
-    return replace(stored, version=version)
+    return stored.changed(version=version)
 
 
 def forget_old(sql: sqlite3.Connection, first: int, last: int) -> None:

@@ -3,7 +3,7 @@
 from collections.abc import Collection
 from dataclasses import dataclass
 from enum import IntEnum, StrEnum
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, Self
 
 from ..dicom.fingerprint import Fingerprint
 from ..dicom.header import Header
@@ -92,6 +92,12 @@ class Stored:
     party: str = ""  # the sender's title and address, or one name for all the identities of a destination
     background: bool = False  # it was fetched, and yields to live work
     recent: bool = False  # its study is of today or yesterday
+
+    def changed(self, **fields: object) -> Self:
+        """As `dataclasses.replace`, which takes twenty times as long over so many fields."""
+        other = object.__new__(type(self))
+        vars(other).update(vars(self), **fields)
+        return other
 
 
 @dataclass(frozen=True)

@@ -15,7 +15,6 @@ import sqlite3
 import time
 from collections import Counter
 from collections.abc import Iterable
-from dataclasses import replace
 from enum import StrEnum
 from functools import lru_cache
 
@@ -49,7 +48,7 @@ _MARKS = "SELECT queue, state FROM history_marks WHERE entry = ? AND instance = 
 def received(sql: sqlite3.Connection, stored: Stored, plan: Plan, station: str = "") -> Stored:
     """An object was acknowledged. Returns it with its entry, which its derived image gets too."""
     filtering = plan.treatment if isinstance(plan.treatment, Filtering) else None
-    stored = replace(stored, entry=entry_for(sql, stored, plan.rule or "", filtering, station))
+    stored = stored.changed(entry=entry_for(sql, stored, plan.rule or "", filtering, station))
     if not sql.execute(_MARKS, (stored.entry, hashed(stored.sop_instance))).fetchall():
         _count_minute(sql, received=1)
     _mark(sql, stored, FILTER_QUEUE, Mark.QUEUED if isinstance(plan.treatment, Filtering) else plan.treatment)
@@ -59,7 +58,7 @@ def received(sql: sqlite3.Connection, stored: Stored, plan: Plan, station: str =
 def refiled(sql: sqlite3.Connection, stored: Stored, filtering: Filtering) -> Stored:
     """An object is to be filtered under other settings after all. Returns it with the entry that has its marks now."""
     (station,) = sql.execute("SELECT station FROM history WHERE id = ?", (stored.entry,)).fetchone()
-    moved = replace(stored, entry=entry_for(sql, stored, filtering.rule, filtering, station))
+    moved = stored.changed(entry=entry_for(sql, stored, filtering.rule, filtering, station))
     for queue, state in sql.execute(_MARKS, (stored.entry, hashed(stored.sop_instance))).fetchall():
         _mark(sql, moved, queue, Mark.QUEUED if queue == FILTER_QUEUE else state)
         merged(sql, stored, moved, queue)

@@ -62,16 +62,15 @@ class Queues:
         deadline = time.monotonic() + 1
         while True:
             with self._database.reading() as sql:
-                if item := self._next(sql, queue, capacity()):
-                    self.wake(queue)  # there may be more
-                if item is None or queue == FILTER_QUEUE:
-                    return item
-                may_send = False
+                if (item := self._next(sql, queue, capacity())) is None:
+                    return None
+                may_go = False
                 try:
-                    if may_send := self._may_send(sql, item, on_withheld):
+                    self._wake_if_more(sql, queue)
+                    if may_go := queue == FILTER_QUEUE or self._may_send(sql, item, on_withheld):
                         return item
                 finally:
-                    if not may_send:
+                    if not may_go:
                         self.release(item)
             if time.monotonic() > deadline:
                 return None
@@ -94,10 +93,18 @@ class Queues:
 
     def release(self, item: Item) -> None:
         """End a claim."""
-        with self._database.lock:
+        with self._database.reading() as sql:
             self._scheduler.release(item)
-        later = (*item.filtering.derived_to, *item.filtering.fallback_to) if item.filtering else ()
-        self.wake(item.queue, *later)
+            self._wake_if_more(sql, item.queue)
+        if item.filtering:
+            self.wake(*item.filtering.derived_to, *item.filtering.fallback_to)
+
+    def _wake_if_more(self, sql: sqlite3.Connection, queue: str) -> None:
+        """Waking a thread in vain costs several times as much as this look."""
+        claimed = self._scheduler.claimed
+        waiting = sql.execute("SELECT id FROM items WHERE queue = ? AND state = 'waiting'", (queue,))
+        if any(row["id"] not in claimed for row in waiting):
+            self.wake(queue)
 
     def _next(self, sql: sqlite3.Connection, queue: str, capacity: Capacity | None) -> Item | None:
         for resend in self._resends.ended() if queue == FILTER_QUEUE else ():
@@ -265,8 +272,7 @@ class Queues:
 
 
 def _derived(source: Stored, result: Derived, file: str) -> Stored:
-    return replace(
-        source,
+    return source.changed(
         file=file,
         sop_instance=result.sop_instance,
         syntax=result.syntax,
