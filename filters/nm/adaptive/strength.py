@@ -14,7 +14,7 @@ class Tuning(NamedTuple):
 
 
 TUNINGS: dict[Strength, Tuning] = {
-    "low": Tuning(1.05, 0.4, 0.35, 0.6),
+    "low": Tuning(1.05, 0.4, 0.3, 0.6),
     "medium": Tuning(1.05, 0.07, 0.0, 0.35),
     "high": Tuning(1.3, 0.07, 0.0, 0.2),
 }
