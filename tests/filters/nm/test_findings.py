@@ -137,10 +137,14 @@ def test_spect_lesions_are_kept_at_any_radius_and_the_noise_forms_no_rings(name)
     assert studies.arcs(study, camera, plain, filtered) < 1.1
 
 
-@pytest.mark.parametrize("acquisition", [None, Unordered()])
+def test_a_faint_sharp_lesion_near_the_skin_is_kept_though_few_views_see_it():
+    camera = Camera(orbit(36, 360), **SMALL, attenuation_per_cm=0.2, blur_fwhm_mm=(3, 7))
+    assert min(run(studies.spect(camera, z=8))[0].values()) > KEPT
+
+
 @pytest.mark.parametrize("camera", [CAMERAS["ideal"], Camera(orbit(48, 360), **SMALL, **REAL, focal_length_mm=300)])
-def test_spect_lesions_are_kept_without_the_geometry(camera, acquisition):
-    study = replace(studies.spect(camera), acquisition=acquisition)
+def test_spect_lesions_are_kept_without_the_geometry(camera):
+    study = replace(studies.spect(camera), acquisition=Unordered())
     kept, plain, filtered = run(study)
     assert min(kept.values()) > KEPT
     assert study.error(plain, filtered) < 0.95

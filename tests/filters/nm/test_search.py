@@ -40,9 +40,7 @@ def test_single_frames_of_a_dynamic_study():
 
 
 @pytest.mark.parametrize(
-    ("views", "arc_deg", "pixel_mm", "fwhm"),
-    [(24, -180, 4.8, 2), (36, 360, 4.8, 1.1), (24, 180, 2.4, 2)],
-    ids=["a half turn", "lesions a pixel wide", "a small child"],
+    ("views", "arc_deg", "pixel_mm", "fwhm"), [(36, 360, 4.8, 1.1), (24, -180, 2.4, 2)], ids=["sharp", "a child"]
 )
 def test_spect_with_attenuation_and_depth_blur(views, arc_deg, pixel_mm, fwhm):
     """`fwhm` is a lesion's, in pixels. The patient and the blur scale with the pixels too."""
