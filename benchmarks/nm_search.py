@@ -91,14 +91,18 @@ def rounded(peer: Filter) -> Filter:
     return lambda half: np.array([whole_counts(each, maximum=65535) for each in peer(half)])
 
 
-def best_butterworth(search: Search, worst_tenth: float) -> tuple[float, ...]:
-    """The figures of the smoothest one that keeps this much of the worst tenth, to 0.01 cycles a pixel."""
-    fails, keeps = 0.08, 0.72
-    while keeps - fails > 0.011:
-        cutoff = (fails + keeps) / 2
-        is_enough = search.figures(rounded(partial(butterworth, cutoff=cutoff)))[1] >= worst_tenth - 0.005
-        fails, keeps = (fails, cutoff) if is_enough else (cutoff, keeps)
-    return search.figures(rounded(partial(butterworth, cutoff=keeps)))
+def matched(
+    search: Search, worst_tenth: float, peer: Callable[[np.ndarray, float], np.ndarray], fails: float, keeps: float
+) -> tuple[float, ...]:
+    """A peer's figures at the lowest setting that keeps this much of the worst tenth, to a 64th of its range."""
+
+    def figures(setting: float) -> tuple[float, ...]:
+        return search.figures(rounded(lambda half: peer(half, setting)))
+
+    for _ in range(6):
+        setting = (fails + keeps) / 2
+        fails, keeps = (fails, setting) if figures(setting)[1] >= worst_tenth - 0.005 else (setting, keeps)
+    return figures(keeps)
 
 
 def cells(figures: tuple[float, ...]) -> str:
@@ -106,11 +110,15 @@ def cells(figures: tuple[float, ...]) -> str:
 
 
 def beside_peers(name: str, search: Search, cache: Path) -> None:
+    def blended_bm3d(counts: np.ndarray, input_share: float) -> np.ndarray:
+        return input_share * counts + (1 - input_share) * anscombe_bm3d(counts, cache=cache)
+
     ours = search.figures(search.adaptive())
     rows = {
         "None": search.figures(np.asarray),
         "AAR": ours,
-        "Butterworth": best_butterworth(search, ours[1]),
+        "Butterworth": matched(search, ours[1], butterworth, 0.08, 0.72),
+        "BM3D, blended": matched(search, ours[1], blended_bm3d, 0, 1),
         "BM3D": search.figures(rounded(partial(anscombe_bm3d, cache=cache))),
         **{f"AAR, {strength}": search.figures(search.adaptive(strength)) for strength in ("low", "high")},
     }
