@@ -38,7 +38,7 @@ def denoise(
     trust = min(confidence(working, working_map), confidence(hu, noise_map, is_fine=True) if grid else 1)
     if spacing is None and min(hu.shape) < SMALL_MATRIX:
         trust *= tissue_is_mostly_flat(noise_map)
-    shares = trust * shares_removed(working_map, head, strength)
+    shares = trust * shares_removed(working_map, working_mm, head, strength)
     noise = _noise_in(working, working_map, working_mm, shares, database)
     if grid:
         shares = resized(shares, noise_map.block_hu.shape)

@@ -42,3 +42,9 @@ def test_a_dark_finding_keeps_as_much_as_a_bright_one(height_sd):
         np.mean((lc_nlm(noisy * sign + findings * sign) - lc_nlm(noisy * sign))[places > 0]) * sign for sign in (1, -1)
     )
     assert dark == pytest.approx(bright, rel=0.02)
+
+
+def test_noise_as_wide_as_a_finding_is_left_since_removing_it_would_hide_findings():
+    trial = ct_search(20, lambda f: f * np.exp(-50 * f**2) + 1e-5, 0.8, np.random.default_rng(0), slices=8)
+    results = np.array([lc_nlm(half, pixel_mm=0.8) for half in trial.raw])
+    assert trial.figures(results).found >= trial.figures().found - 0.01
