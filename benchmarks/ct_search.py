@@ -29,8 +29,11 @@ def trial_of(scan, slices, seed=0):
     return ct_search(noise_hu, power, pixel_mm, rng, level_hu=level_hu, skull=skull, slices=slices)
 
 
-def cells(scan, trial, denoise):
-    results = np.array([[denoise(hu) for hu in half] for half in trial.raw])
+def filtered(trial, denoise):
+    return np.array([[denoise(hu) for hu in half] for half in trial.raw])
+
+
+def cells(scan, trial, results):
     figures, (level_hu, noise_hu, *_) = trial.figures(results), SCANS[scan]
     error = np.sqrt(np.mean((results[0][:, trial.inside] - level_hu) ** 2)) / noise_hu
     shares = (f"{share:.2f}" for share in (figures.found, figures.median_kept, figures.worst_tenth_kept))
@@ -46,9 +49,12 @@ def main():
         trial, (_, _, peak, pixel_mm, _) = trial_of(scan, 24), SCANS[scan]
         filters = {"None": np.copy, "Gaussian": partial(ndimage.gaussian_filter, sigma=0.2 / (peak * pixel_mm))}
         filters |= {name: partial(lc_nlm, strength=name, pixel_mm=pixel_mm) for name in ("low", "medium", "high")}
+        results = {name: filtered(trial, denoise) for name, denoise in filters.items()}
         if options.bm3d:
-            filters["BM3D"] = partial(bm3d_told_spectrum, noise=(trial.raw[0, 0] - trial.raw[0, 1]) / np.sqrt(2))
-        rows += [[scan, name, *cells(scan, trial, denoise)] for name, denoise in filters.items()]
+            noise = (trial.raw[0, 0] - trial.raw[0, 1]) / np.sqrt(2)
+            results["BM3D"] = filtered(trial, partial(bm3d_told_spectrum, noise=noise))
+            results["BM3D, a third put back"] = (2 * results["BM3D"] + trial.raw) / 3
+        rows += [[scan, name, *cells(scan, trial, images)] for name, images in results.items()]
     print_table(["Scan", "Filter", *HEADINGS], rows)
 
 

@@ -6,7 +6,7 @@ from unittest import mock
 
 import numpy as np
 from ct_scans import pairs, parser, print_table
-from ct_search import HEADINGS, cells, trial_of
+from ct_search import HEADINGS, cells, filtered, trial_of
 from scipy import ndimage
 
 from quietscan.filters.ct import Database, lc_nlm, measures
@@ -49,7 +49,8 @@ def main():
                 stack.enter_context(mock.patch.object(*each))
             denoise = partial(lc_nlm, database=database)
             psnr_db = np.mean([measures.psnr_db(denoise(low, pixel_mm=mm), full) for low, full, mm in cases])
-            rows.append([name, f"{psnr_db:.2f}", *cells("Liver", trial, partial(denoise, pixel_mm=0.7))])
+            results = filtered(trial, partial(denoise, pixel_mm=0.7))
+            rows.append([name, f"{psnr_db:.2f}", *cells("Liver", trial, results)])
     print_table(["Filter", "PSNR, dB", *HEADINGS], rows)
 
 
