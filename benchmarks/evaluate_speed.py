@@ -1,4 +1,4 @@
-"""How long `quietscan evaluate` takes on one series of 300 slices, beside `quietscan denoise` on the same."""
+"""How long `quietscan evaluate` takes on one CT slice and on thousands, beside `quietscan denoise` on the same."""
 
 import argparse
 import itertools
@@ -14,14 +14,18 @@ from rig.processes import quietscan
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, default=DATA)
-    files = sorted((parser.parse_args().data / "ct/series").iterdir())
-    with tempfile.TemporaryDirectory() as scratch:
-        for number, path in zip(range(300), itertools.cycle(files)):
-            dataset = pydicom.dcmread(path)
-            dataset.ImagePositionPatient[2] = number
-            dataset.save_as(Path(scratch, f"{number}.dcm"))
-        with tempfile.TemporaryDirectory() as out:
-            for command in (["denoise", scratch, out], ["evaluate", scratch, "--report", Path(out, "report.html")]):
+    parser.add_argument("--slices", type=int, action="append", help="1, 300 and 3000 by default")
+    parser.add_argument("--series-length", type=int, default=750)
+    arguments = parser.parse_args()
+    chest = [pydicom.dcmread(path) for path in sorted((arguments.data / "ct/series").iterdir())]
+    for count in arguments.slices or (1, 300, 3000):
+        with tempfile.TemporaryDirectory() as scans, tempfile.TemporaryDirectory() as out:
+            for number, dataset in zip(range(count), itertools.cycle(chest[60:] + chest[:60])):
+                dataset.ImagePositionPatient[2] = number
+                dataset.SeriesInstanceUID = f"2.25.{1 + number // arguments.series_length}"
+                dataset.SOPInstanceUID = dataset.file_meta.MediaStorageSOPInstanceUID = f"2.25.0.{number}"
+                dataset.save_as(Path(scans, f"{number}.dcm"))
+            for command in (["denoise", scans, out], ["evaluate", scans, "--report", Path(out, "report.html")]):
                 started = time.monotonic()
-                quietscan(*command, check=True)
-                print(f"{command[0]}: {time.monotonic() - started:.0f} s")
+                quietscan(*command, spawned=True, check=True)
+                print(f"{command[0]}, {count} slices: {time.monotonic() - started:.1f} s", flush=True)

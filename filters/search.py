@@ -6,7 +6,7 @@ with hot and cold ones that range from barely visible to plain. `ct.measures` an
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any
 
 import numpy as np
@@ -91,7 +91,11 @@ class SearchTrial:
     def _peaks(self, images: Array) -> Array:
         """The heights of the hot and cold spots."""
         height = np.abs(images)
-        return np.asarray(height[self.inside & (height == ndimage.maximum_filter(height, 5, axes=(1, 2)))])
+        highest = np.pad(height, ((0, 0), (2, 2), (2, 2)))
+        for _ in range(4):  # over 5×5 pixels
+            highest = np.maximum(highest[:, 1:], highest[:, :-1])
+            highest = np.maximum(highest[:, :, 1:], highest[:, :, :-1])
+        return np.asarray(height[self.inside & (height == highest)])
 
     def _found(self, response: Array) -> float:
         threshold = np.sort(self._peaks(response[0]))[-max(self.pixels // PIXELS_PER_FALSE_ALARM, 1)]
@@ -101,7 +105,14 @@ class SearchTrial:
 
 
 def _blurred(images: Array, sd: float) -> Array:
-    return np.asarray(ndimage.gaussian_filter(np.asarray(images, np.float32), sd, axes=(-2, -1), truncate=3))
+    """By a Gaussian. As a product of matrices, a wide one takes a fraction of SciPy's time."""
+    down, across = (_blur_matrix(length, sd) for length in images.shape[-2:])
+    return np.asarray(down @ np.asarray(images, np.float32) @ across.T)
+
+
+@lru_cache(maxsize=16)
+def _blur_matrix(length: int, sd: float) -> Array:
+    return np.asarray(ndimage.gaussian_filter1d(np.eye(length, dtype=np.float32), sd, axis=0, truncate=3))
 
 
 def spot_response(images: Array, fwhm: float) -> Array:

@@ -27,7 +27,7 @@ from .technique import Figures, dose
 from .versions import INPUT, STRENGTHS, VERSIONS, Images
 from .workers import Failure, Job
 
-_ADDED_SLICES = 6
+_ADDED_SLICES, _SPECTRUM_SLICES = 6, 32
 _LEAST_AREA_MM2 = {"soft tissue": 100, "lung": 1000}
 _PHANTOM_SLICES = 4  # for its pictures and tissues. Its own measurements choose their slices.
 
@@ -62,9 +62,13 @@ class CtStudy:
         self._versions: Figures = {}
         self._kinds: dict[Finding, bool] = {}  # the findings to add, and whether each can be seen
         self.failures: dict[Path, Failure] = {}
+        for_spectrum = spread(self._chosen, _SPECTRUM_SLICES)
         self.first_jobs: list[Job] = [
             *([partial(measure_phantom, series.frames, tasks, settings)] if is_phantom else []),
-            *(partial(ct_jobs.measure_slice, frame, matches.references.get(frame), settings) for frame in self._chosen),
+            *(
+                partial(ct_jobs.measure_slice, frame, matches.references.get(frame), frame in for_spectrum, settings)
+                for frame in self._chosen
+            ),
         ]
 
     def _succeeded(self, frame: Frame, result: object) -> bool:

@@ -81,7 +81,7 @@ def to_show(frame: Frame, reference: Frame | None, settings: Settings) -> Images
     return filtered(source_of(frame), settings) | ({"reference": source_of(reference).hu} if reference else {})
 
 
-def measure_slice(frame: Frame, reference: Frame | None, settings: Settings) -> SliceResult:
+def measure_slice(frame: Frame, reference: Frame | None, for_spectrum: bool, settings: Settings) -> SliceResult:
     (images, noise), reference_noise = with_noise(source_of(frame), settings), None
     figures = {name: {"noise_hu": noise_hu} for name, noise_hu in noise.items()}
     if reference and min(frame.shape) >= 7:
@@ -89,7 +89,10 @@ def measure_slice(frame: Frame, reference: Frame | None, settings: Settings) -> 
         reference_noise = estimate_noise(truth.hu, truth.padding)
         for name, hu in images.items():
             figures[name] |= {"psnr_db": measures.psnr_db(hu, truth.hu), "ssim": measures.ssim(hu, truth.hu)}
-    places, masks = measures.uniform_regions(images[INPUT]), measures.tissue_masks(images[INPUT])
+    places, masks = (
+        measures.uniform_regions(images[INPUT]) if for_spectrum else [],
+        measures.tissue_masks(images[INPUT]),
+    )
     return SliceResult(
         figures,
         {name: measures.hu_shifts(images[INPUT], images[name], masks) for name in STRENGTHS},

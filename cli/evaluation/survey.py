@@ -14,7 +14,7 @@ from .ct_jobs import source_of
 from .frames import Frame, spread
 
 PHANTOM, HEAD, BODY = "phantom", "head", "body"
-_PROBES, _LEAST_GEOMETRIC = 12, 0.35  # a patient resembles a phantom only here and there, if at all
+_PROBES, _LEAST_GEOMETRIC = 12, 0.25  # a patient resembles a phantom only here and there, if at all
 _TRUNK_PARTS = ("CHEST", "THORAX", "ABD", "LIVER", "PELVIS")
 _WIDEST_BRAIN_WINDOW, _WIDEST_HEAD_FIELD_MM = 120, 280
 _MOST_SLABS, _THICKEST_SLAB_MM = 100, 4
@@ -38,7 +38,7 @@ def subject_of(frames: list[Frame], body_part: str, window_width: float) -> str:
 
 def _is_phantom(frames: list[Frame]) -> bool:
     probes = spread([frame for frame in frames if frame.solid_mm2 > 0.6 * LEAST_DIAMETER_MM**2], _PROBES)
-    needed, found = math.floor(_LEAST_GEOMETRIC * len(probes)) + 1, 0
+    needed, found = max(math.floor(_LEAST_GEOMETRIC * len(probes)) + 1, min(len(probes), 2)), 0
     for tried, frame in enumerate(probes, start=1):
         found += phantom_section(source_of(frame).hu, frame.spacing_mm) is not None
         if found == needed or found + len(probes) - tried < needed:

@@ -30,7 +30,7 @@ def _environment() -> Environment:
         "charts": charts,
         "panels": panels,
         "worst": worst,
-        "notices_of": notices,
+        "notices": notices,
         "TOLERANCES": Tolerances.model_fields,
         "STRENGTHS": STRENGTHS,
         "VERSIONS": VERSIONS,

@@ -13,8 +13,9 @@ Notice = tuple[str, str]  # a few words to put in bold, and the rest
 
 
 def notices(run: Figures) -> list[Notice]:
+    compared = {series["label"]: series["baseline"] for series in run["ct"] + run["nm"] if series["baseline"]}
     gaps = [("Incomplete.", f"{gap}.") for found in run["gaps"].values() for gap in found]
-    return [*_changes(run), *gaps, *_limits(run)]
+    return [*_changes(compared), *gaps, *_doubts(compared), *_limits(run)]
 
 
 def _some(names: list[str]) -> str:
@@ -22,8 +23,7 @@ def _some(names: list[str]) -> str:
     return "; ".join(names[:_MOST_NAMED]) + (f"; and {rest} more" if rest > 0 else "")
 
 
-def _changes(run: Figures) -> Iterator[Notice]:
-    compared = {series["label"]: series["baseline"] for series in run["ct"] + run["nm"] if series["baseline"]}
+def _changes(compared: dict[str, Figures]) -> Iterator[Notice]:
     for label, found in compared.items():
         if moved := found["scanner_changed"]:
             then, now = found["dose"]["then"], found["dose"]["now"]
@@ -37,6 +37,9 @@ def _changes(run: Figures) -> Iterator[Notice]:
             "The filter's effect changed.",
             f"In {listed(labels)} only filtered figures are outside the baseline's tolerances.",
         )
+
+
+def _doubts(compared: dict[str, Figures]) -> Iterator[Notice]:
     for label, found in compared.items():
         if lost := found["faint_inserts_not_found"]:
             yield (

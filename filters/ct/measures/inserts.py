@@ -15,7 +15,7 @@ from .types import Image
 DIAMETERS_MM = (8.5, 60.5)  # a nominal 9 mm and 60 mm are inside
 LEAST_LENGTH_MM = 8  # a fastener's end and a cone-beam artefact are shorter
 _SLABS_MM = (8, 24)  # a faint insert shows only in a thick slab, and a short one only in a thin slab
-_RING_ARTEFACT_HU = 30
+_RING_ARTEFACT_HU, _OFF_AXIS_MM = 30, 6
 
 
 def faintest_hu(images: Sequence[Image], sections: Sequence[Section], spacing_mm: float) -> float:
@@ -40,7 +40,7 @@ def find_inserts(
     for slices in slabs:
         slab, section = slab_of(slices), present[slices[0]]
         for guess in guesses(slab, slices, spacing_mm):
-            if _is_ring(guess, section) or any(_overlap(guess, other) for other in rods):
+            if _is_ring(guess, section, spacing_mm) or any(_overlap(guess, other) for other in rods):
                 continue
             # It is fitted where it was seen, followed along the axis, and fitted again in all its slices.
             if not stands_out(guess, slab, spacing_mm) or not (seen := fitted(guess, slab, spacing_mm, least_sds=2.5)):
@@ -50,9 +50,10 @@ def find_inserts(
             if len(run) < fewest or not (rod := fitted(replace(seen, slices=run), slab_of(run), spacing_mm, LEAST_SDS)):
                 continue
             if math.dist(rod.centre, seen.centre) + abs(rod.radius - seen.radius) < 0.25 * rod.radius:
-                rods += [] if _is_ring(rod, section) else [rod]
+                rods += [] if _is_ring(rod, section, spacing_mm) else [rod]
                 if run not in slabs:  # its fainter neighbours show best in just these slices
                     slabs.append(run)
+    rods = [rod for rod in rods if not any(_is_end_of(other, rod) for other in rods)]
     # Where one module gives way to the next, shading can pass for a short, faint rod.
     rods = [rod for rod in rods if rod.is_sure or len(rod.slices) >= min(2 * fewest, 0.7 * len(present))]
     narrowest, widest = (diameter_mm / 2 / spacing_mm for diameter_mm in DIAMETERS_MM)
@@ -75,10 +76,17 @@ def _overlap(one: Insert, other: Insert) -> bool:
     return _is_in_line(one, other) and any(index in other.span for index in one.slices)
 
 
-def _is_ring(rod: Insert, section: Section) -> bool:
-    """A detector's error leaves a faint rod along the axis of rotation: the middle of the image or of the phantom."""
-    axes = section.centre, np.divide(section.outline.shape, 2)
-    return abs(rod.contrast_hu) < _RING_ARTEFACT_HU and any(math.dist(at, rod.centre) < rod.radius for at in axes)
+def _is_end_of(rod: Insert, part: Insert) -> bool:
+    """One thick slice is long enough for an insert, but may hold only the end of a rod, or its shadow."""
+    is_beside = len(part.slices) == 1 and rod.slices[0] - 2 <= part.slices[0] <= rod.slices[-1] + 2
+    is_same_disc = math.dist(rod.centre, part.centre) + abs(rod.radius - part.radius) < 0.3 * rod.radius
+    return is_beside and is_same_disc and 0 < part.contrast_hu / rod.contrast_hu < 1
+
+
+def _is_ring(rod: Insert, section: Section, spacing_mm: float) -> bool:
+    """A detector's error leaves a faint rod on the axis of rotation: near the middle of the image or of the phantom."""
+    axes, reach = (section.centre, np.divide(section.outline.shape, 2)), rod.radius + _OFF_AXIS_MM / spacing_mm
+    return abs(rod.contrast_hu) < _RING_ARTEFACT_HU and any(math.dist(at, rod.centre) < reach for at in axes)
 
 
 def _run_through(seen: Insert, images: Sequence[Image], free: Mask, slab_noise_hu: float) -> tuple[int, ...]:

@@ -40,7 +40,7 @@ def find_layout(
     # The faint ones come last, so that one which is missed does not change the others' numbers.
     inserts = sorted(
         (insert for module in modules for insert in module),
-        key=lambda one: (abs(one.contrast_hu) < _LOW_CONTRAST_HU, not one.is_sure),
+        key=lambda one: 0 if abs(one.contrast_hu) >= _LOW_CONTRAST_HU else 1 if one.is_sure else 2,
     )
     masks = {index: _uniform(section, index, found, spacing_mm) for index, section in present.items()}
     runs = _plain_runs(present, masks, found)

@@ -59,6 +59,19 @@ def test_an_nm_filter_that_picks_peaks_fails(run, nm_filter, tmp_path, study, th
     assert tolerance in failed(entry)
 
 
+def test_a_gated_spect_is_filtered_gate_by_gate_and_searched_in_their_sum(monkeypatch, tmp_path):
+    shapes = set()
+    monkeypatch.setattr(search, "SPECT_PIXELS", 1)
+    monkeypatch.setattr(nm, "aar", lambda counts, **_: shapes.add(counts.shape[:2]) or counts)
+    study = tomo_image(np.tile(simulated_spect(views=16, size=32, counts_per_view=10_000), (3, 1, 1)), "Gated")
+    study.RotationInformationSequence[0].update({"NumberOfFramesInRotation": 16, "AngularStep": 22.5})
+    study.update({"AngularViewVector": [*range(1, 17)] * 3, "TimeSlotVector": np.repeat([1, 2, 3], 16).tolist()})
+    study.update({"NumberOfTimeSlots": 3, "ImageType": ["ORIGINAL", "PRIMARY", "GATED TOMO", "EMISSION"]})
+    versions = search.search_nm(write(study, tmp_path / "a.dcm"))["versions"]
+    assert shapes == {(3, 16)}
+    assert versions["medium"] == versions["input"]
+
+
 def test_a_scan_with_no_noise_to_search_in_does_not_pass(run, ct_filter, tmp_path):
     done = run(write(Scanner(noise_hu=1).series("Water", 1, rods=())[0], tmp_path / "a.dcm"), searching=True)
     assert done.figures["result"]["medium"] == "incomplete"

@@ -54,6 +54,19 @@ def test_each_module_is_measured_in_its_middle_and_noise_is_read_in_the_plain_on
     assert list(layout.squares) == list(range(13, 18))
 
 
+def test_a_thick_slice_through_the_rods_ends_holds_no_insert():
+    scanner, rng = Scanner(noise_hu=4), np.random.default_rng(0)
+    ends = [(*rod[:3], rod[3] / 3) for rod in RODS]
+    layout = laid_out([scanner.scan(rng, rods) for rods in (ends, RODS, RODS, ends, ())], scanner.pixel_mm, pitch_mm=10)
+    assert [insert.slices for insert in layout.inserts] == [(1, 2)] * 4
+    assert list(layout.squares) == [4]
+
+
+def test_a_ring_artefact_is_no_insert():
+    rng = np.random.default_rng(0)
+    assert laid_out([Scanner(noise_hu=4).scan(rng, [(5, 3, 14, -15)]) for _ in range(4)], 0.8).inserts == []
+
+
 def test_an_air_bubble_and_the_couch_do_not_hide_a_phantom():
     hu = Scanner().scan(np.random.default_rng(0), shift_mm=(0, 0))
     hu[:14], hu[181:] = -1000, 150
