@@ -87,7 +87,7 @@ class CtStudy:
         measured, spacing_mm = list(self._results.values()), self._chosen[0].spacing_mm
         self._versions = {name: _version(name, measured, self._phantom, spacing_mm) for name in VERSIONS}
         spectrum = _spectrum(self._versions[INPUT], spacing_mm)
-        self._kinds = _kinds(spectrum)
+        self._kinds, noise = _kinds(spectrum), spectrum if self._phantom else spectrum.without_anatomy()
         frames, references = list(self._results), self._matches.references
         self._shown["middle"] = spread([frame for frame in frames if frame in references] or frames, 1)[0]
         if self._phantom and not references:
@@ -104,7 +104,7 @@ class CtStudy:
             if roomy and tissue == "lung":
                 self._shown["lung"] = max(areas, key=areas.__getitem__)
         return [
-            partial(search_ct, self._shown["middle"], spectrum, self._subject == HEAD, self._settings),
+            partial(search_ct, self._shown["middle"], noise, self._subject == HEAD, self._settings),
             partial(_caveat, self._shown["middle"], self._settings),
             *(
                 partial(ct_jobs.measure_added, *arguments, list(self._kinds), material_hu, self._settings)

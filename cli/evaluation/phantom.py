@@ -20,7 +20,7 @@ from quietscan.filters.ct.measures.detectability import (
     room_in,
     square_at,
 )
-from quietscan.filters.ct.measures.intervals import T_95, mean_margin, sector_of
+from quietscan.filters.ct.measures.intervals import SECTORS, T_95, mean_margin, sector_of
 from quietscan.filters.ct.measures.rods import Insert
 from quietscan.filters.ct.measures.types import Square
 
@@ -32,8 +32,12 @@ from .versions import INPUT, STRENGTHS, VERSIONS, Images
 
 INSERT_TASK_MM = 5
 LEAST_TOTAL_CNR = 15  # TG-233's advice for a TTF that can be relied on
+# A disc above the first d′ is all but never missed. A filter that gives the clearest ones back whole spreads their
+# scores upwards, which lowers d′ and costs no detection. So such a task is judged on a disc of the second d′.
+CERTAIN_D_PRIME, DOUBTFUL_D_PRIME = 4, 3
 _LAYERS = 12  # filterings with discs added
 _LEAST_NOISE_HU = 0.1
+_ERASED = Estimate(1e-6, np.full(SECTORS, 1e-6))  # the d′ after a filter that leaves nothing of a disc
 
 
 @dataclass(frozen=True)
@@ -90,7 +94,14 @@ def measure_phantom(frames: list[Frame], tasks: list[Task], settings: Settings) 
         for place, insert in enumerate(layout.inserts)
     ]
     blur_from = _sharpest(inserts)
-    measured = study.task_figures(tasks, study.transfer(layout.inserts[blur_from - 1], INPUT) if blur_from else None)
+    blur = study.transfer(layout.inserts[blur_from - 1], INPUT) if blur_from else None
+    measured = study.task_figures(tasks, blur)
+    fainter = {
+        task: Task(task.diameter_mm, float(f"{task.contrast_hu * DOUBTFUL_D_PRIME / d_prime:.2g}"))
+        for task, one in measured.items()
+        if (d_prime := one["versions"][INPUT]["d_prime"]) > CERTAIN_D_PRIME
+    }
+    in_doubt = study.task_figures(list(dict.fromkeys(fainter.values())), blur) if fainter else {}
     figures = {
         "diameter_mm": float(np.median([section.diameter_mm for section in found.sections.values()])),
         "slices": len(found.sections),
@@ -100,7 +111,10 @@ def measure_phantom(frames: list[Frame], tasks: list[Task], settings: Settings) 
         "dose": dose([frames[index].exposure for index in study.plain]),
         "inserts": inserts,
         "blur_from_insert": blur_from,
-        "tasks": list(measured.values()),
+        "tasks": [
+            one | {"fainter": in_doubt.get(fainter[task]) if task in fainter else None}
+            for task, one in measured.items()
+        ],
     }
     lost = [f"{task.diameter_mm:g} mm of {task.contrast_hu:+g} HU" for task in tasks if task not in measured]
     shown = spread(layout.inserts[0].slices if layout.inserts else list(study.plain), 1)[0]
@@ -229,10 +243,9 @@ class _Study:
                 estimates[task, name] = observed_d_prime(task, trials[task, name], backgrounds, spacing)
         return {
             task: {"diameter_mm": task.diameter_mm, "contrast_hu": task.contrast_hu, "discs": len(trials[task, INPUT])}
-            | {"versions": _with_gains(found)}
+            | {"versions": _with_gains({name: estimates[task, name] or _ERASED for name in VERSIONS})}
             for task in tasks
-            if len(found := {name: estimate for name in VERSIONS if (estimate := estimates[task, name])})
-            == len(VERSIONS)
+            if estimates[task, INPUT]
         }
 
     def maps(self) -> list[Map]:

@@ -13,7 +13,7 @@ from quietscan.daemon.config.load import TextLoader
 from quietscan.daemon.denoise.job import Strength
 
 from ..terminal import CommandError
-from .phantom import LEAST_TOTAL_CNR
+from .phantom import DOUBTFUL_D_PRIME, LEAST_TOTAL_CNR
 from .technique import Figures
 from .versions import INPUT, STRENGTHS
 
@@ -129,7 +129,13 @@ def ct_readings(series: Figures) -> Iterator[Reading]:
                 {name: after[name]["f50_per_mm"] / before["f50_per_mm"] for name in STRENGTHS},
             )
     for task in phantom["tasks"]:
-        yield "min_ct_d_prime_kept", task_name(task), {name: task["versions"][name]["gain"] for name in STRENGTHS}
+        for disc in filter(None, (task if is_judged_itself(task) else None, task["fainter"])):
+            yield "min_ct_d_prime_kept", task_name(disc), {name: disc["versions"][name]["gain"] for name in STRENGTHS}
+
+
+def is_judged_itself(task: Figures) -> bool:
+    """A task that is never missed is judged by a fainter disc alone, unless the filter brings it into doubt."""
+    return not task["fainter"] or min(found["d_prime"] for found in task["versions"].values()) < DOUBTFUL_D_PRIME
 
 
 def task_name(task: Figures) -> str:

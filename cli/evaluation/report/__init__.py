@@ -9,7 +9,7 @@ from ..ct_jobs import EXAMPLE_MM
 from ..nm import CURVE_PARTS
 from ..phantom import INSERT_TASK_MM, LEAST_TOTAL_CNR
 from ..study import Evaluation
-from ..tolerances import FEWEST_FINDINGS, Tolerances, has_sure_f50, task_name, worst
+from ..tolerances import FEWEST_FINDINGS, Tolerances, has_sure_f50, is_judged_itself, task_name, worst
 from ..versions import STRENGTHS, VERSIONS
 from . import charts, formats, panels
 from .notices import notices
@@ -25,7 +25,7 @@ def _environment() -> Environment:
         lstrip_blocks=True,
     )
     environment.filters |= formats.FILTERS | {"task_name": task_name}
-    environment.tests["sure_f50"] = has_sure_f50
+    environment.tests |= {"sure_f50": has_sure_f50, "judged_itself": is_judged_itself}
     environment.globals |= {
         "charts": charts,
         "panels": panels,

@@ -11,6 +11,7 @@ from ..denoise import estimate_noise
 from .types import Curve, Image, Square
 
 _MOST_STRUCTURE = 0.75  # of a square's SD that survives smoothing; noise alone leaves 0.15 to 0.6
+_LOWEST_PEAK = 0.2  # cycles per mm
 _MOST_OF_NOISE = 1.6  # a square with a larger SD, over the slice's noise, holds vessels or edges
 
 
@@ -25,6 +26,14 @@ class NoiseSpectrum:
     def power_at(self, frequency: Image) -> Image:
         """The first ring is left out, since taking a surface from each square empties it."""
         return np.asarray(np.interp(frequency, self.frequency[1:], self.power[1:]))
+
+    def without_anatomy(self) -> "NoiseSpectrum":
+        """For a patient's spectrum. Back-projected noise falls to zero along a ramp; what lies above is anatomy."""
+        # The steepest ramp is that of a soft kernel, whose spectrum f exp(-f² / 2 p²) has its peak at p.
+        ramp = self.power_at(np.array(_LOWEST_PEAK)) * np.minimum(np.exp(0.5) * self.frequency / _LOWEST_PEAK, 1)
+        power = np.where(self.frequency < _LOWEST_PEAK, np.minimum(self.power, ramp), self.power)
+        share = power @ self.frequency / (self.power @ self.frequency) if self.power[1:].any() else 1
+        return NoiseSpectrum(self.frequency, power, self.sd_hu * float(np.sqrt(share)))
 
     @property
     def mean_frequency(self) -> float:

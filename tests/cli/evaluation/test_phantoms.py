@@ -50,6 +50,21 @@ def test_a_phantoms_figures_before_and_after_a_known_filter_are_those_of_theory(
     assert "the data supports no dose saving" in done.words
 
 
+@pytest.mark.parametrize(("erased_hu", "passes"), [(0, True), (30, False)])
+def test_a_plain_task_is_judged_on_a_disc_that_is_in_doubt(run, ct_filter, tmp_path, erased_hu, passes):
+    """The filter cheats: it knows the scan, and takes so much off whatever was added. The plain disc hardly notices."""
+    scans = Scanner(pixel_mm=1, side=160).series("Water", 1, rods=())
+    plain = scans[0].pixel_array
+    ct_filter(lambda hu: hu - np.clip(hu - plain, 0, erased_hu))
+    done = run(write_all(scans, tmp_path / "in"), task=["5:900"])
+    (series,) = done.figures["ct"]
+    (task,), (check,) = series["phantom"]["tasks"], [c for c in series["checks"] if "d_prime" in c["tolerance"]]
+    assert task["versions"]["medium"]["gain"] > 0.9
+    assert task["fainter"]["versions"]["input"]["d_prime"] == pytest.approx(3, abs=0.3)
+    assert check["passed"]["medium"] == passes
+    assert "The fainter one, which is in doubt, is judged instead" in done.words
+
+
 def test_a_filter_that_changes_nothing_supports_no_dose_saving(run, ct_filter, tmp_path):
     done = run(at_doses(tmp_path / "in", {8: 10, 2: 20, 4: 14.1}), task=["5:-25"])
     (study,) = done.figures["dose_studies"]

@@ -61,9 +61,8 @@ def test_an_nm_filter_that_picks_peaks_fails(run, nm_filter, tmp_path, study, th
 
 def test_a_gated_spect_is_filtered_gate_by_gate_and_searched_in_their_sum(monkeypatch, tmp_path):
     shapes = set()
-    monkeypatch.setattr(search, "SPECT_PIXELS", 1)
     monkeypatch.setattr(nm, "aar", lambda counts, **_: shapes.add(counts.shape[:2]) or counts)
-    study = tomo_image(np.tile(simulated_spect(views=16, size=32, counts_per_view=10_000), (3, 1, 1)), "Gated")
+    study = tomo_image(np.tile(simulated_spect(views=16, size=32, counts_per_view=30_000), (3, 1, 1)), "Gated")
     study.RotationInformationSequence[0].update({"NumberOfFramesInRotation": 16, "AngularStep": 22.5})
     study.update({"AngularViewVector": [*range(1, 17)] * 3, "TimeSlotVector": np.repeat([1, 2, 3], 16).tolist()})
     study.update({"NumberOfTimeSlots": 3, "ImageType": ["ORIGINAL", "PRIMARY", "GATED TOMO", "EMISSION"]})

@@ -97,6 +97,15 @@ def test_ttf_noise_spectrum_and_d_prime_are_those_of_theory():
         assert fourier_d_prime(Task(5, 20), transfer, spectrum) == pytest.approx(scanner.d_prime(5, 20), rel=0.06)
 
 
+def test_anatomy_is_taken_from_a_spectrum_and_noise_is_not():
+    frequency = np.linspace(0, 0.6, 17)
+    noise = measures.NoiseSpectrum(frequency, Scanner(blur_mm=0.4).noise_power(frequency), 10)
+    np.testing.assert_allclose(noise.without_anatomy().power, noise.power)
+    lumpy = measures.NoiseSpectrum(frequency, noise.power + 20 * noise.power.max() * (frequency < 0.1), 14)
+    assert lumpy.without_anatomy().power.max() == pytest.approx(noise.power.max())
+    assert lumpy.without_anatomy().sd_hu < 12
+
+
 def test_a_patient_is_never_a_phantom():
     rng = np.random.default_rng(0)
     for noise_hu in (0, 80):
