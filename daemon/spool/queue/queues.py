@@ -222,6 +222,7 @@ class Queues:
         """An outage is over, so the items that met it take their places again."""
         failed = "queue = ? AND state = 'waiting' AND failures"
         with suppress(sqlite3.OperationalError), self._database.transaction() as sql:  # they come due in any case
+            self._scheduler.start_afresh(sql, queue)
             sql.execute(
                 f"UPDATE items SET not_before = 0, failures = 0, reason = '', remark = '' WHERE {failed}", (queue,)
             )

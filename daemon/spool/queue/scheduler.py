@@ -57,6 +57,11 @@ class Scheduler:
         if item.filtering:
             self._spent_s[item.series.flow] += time.monotonic() - claimed_at
 
+    def start_afresh(self, sql: sqlite3.Connection, queue: str) -> None:
+        in_hand = [item.series for item, _ in self._claims.values() if item.queue == queue]
+        for priority in (*_LIVE, *_BACKGROUND):
+            self._order(queue, priority, "").start_afresh(sql, in_hand)
+
     def _to_deliver(self, sql: sqlite3.Connection, queue: str, capacity: Capacity) -> Iterator[SeriesKey]:
         """One connection is always left for a live original. A store may slow the destination for the others, so
         while originals are going, only a newer series' derived images go, on one connection, and no background work.

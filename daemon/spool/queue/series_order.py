@@ -8,13 +8,18 @@
 
 import itertools
 import sqlite3
-from collections.abc import Callable, Iterator
+from collections import Counter
+from collections.abc import Callable, Collection, Iterator
 
 from ..records import SeriesKey
 from .ready import Ready
 
 _OLDEST_EVERY, _FEW_SERIES = 5, 6
 _PAUSED_SERIES = 8  # that count as started though they have no item at the moment, as when a scanner is slower than we
+
+
+def _newest(sql: sqlite3.Connection) -> int:
+    return int(sql.execute("SELECT max(id) FROM history").fetchone()[0])
 
 
 class SeriesOrder:
@@ -42,7 +47,8 @@ class SeriesOrder:
             for fresh in itertools.islice(filter(may_go, self._unstarted(due, flows, since, False)), 1):
                 yield next(unstarted) if is_oldests_turn else fresh
         if self._images % _OLDEST_EVERY:  # a sender with several started is not to keep another's one waiting
-            started.sort(key=lambda one: (sum(other.flow == one.flow for other in ready), -one.entry))
+            shares = Counter(series.flow for series in ready if series != self._oldest)
+            started.sort(key=lambda series: (max(shares[series.flow], 1), -series.entry))
         yield from started
         yield from unstarted
 
@@ -51,8 +57,12 @@ class SeriesOrder:
         if series not in self._started:
             self._last_start[series.flow] = self._starts = self._starts + 1
             self._oldest = self._oldest or (None if self._starts % _OLDEST_EVERY else series)
-            (self._started[series],) = sql.execute("SELECT max(id) FROM history").fetchone()
+            self._started[series] = _newest(sql)
         self._started[series] = self._started.pop(series)
+
+    def start_afresh(self, sql: sqlite3.Connection, in_hand: Collection[SeriesKey]) -> None:
+        """After an outage. The series that were tried in vain have not started, and all that waits is backlog."""
+        self._started = {series: _newest(sql) for series in self._started if series in in_hand}
 
     def has_arrived_since(self, series: SeriesKey, started: SeriesKey) -> bool:
         return series.entry > self._started.get(started, 0)

@@ -68,6 +68,24 @@ def test_fresh_studies_at_two_thirds_of_the_pace_pass_a_backlog_that_still_moves
     assert len(times["old0"]) >= 20 and day.is_in_order()
 
 
+@pytest.mark.parametrize("connections", [1, 4])
+def test_series_that_were_tried_during_a_long_outage_keep_neither_a_fresh_scan_nor_each_other_waiting(
+    simulate, connections
+):
+    day = simulate(connections=connections)
+    day.is_off = True
+    for number in range(9):
+        day.scan(series(f"old{number}", 20), start_s=60 * number, sender=f"CT{number % 3}")
+    day.wait(600)
+    day.is_off = False
+    day.run(until=lambda: day.stored)
+    day.scan(series("fresh", 5), start_s=3 * day.store_s)
+    day.run()
+    times = day.times()
+    assert times["fresh"][-1] - day.arrived["fresh"][0] <= 9 * day.store_s
+    assert max(each[-1] - each[0] for each in times.values()) <= 1.5 * 20 * day.store_s
+
+
 def test_fresh_studies_that_never_let_up_do_not_starve_the_backlog(simulate):
     day = simulate(connections=1)
     backlog(day, 10, 10)
