@@ -1,22 +1,22 @@
-"""numba's cache of compiled kernels, made safe against upgrades, power cuts and accounts with no home.
+"""Where numba keeps the compiled kernels: in a private folder, with one directory for each build.
 
-With `cache=True` alone, numba notices a change only in the kernel's own file, although it compiles in the constants
-and kernels of other files. It also trusts whatever it finds on disk, and raises if it has nowhere to write.
+Left to itself, numba notices a change only in a kernel's own file, although it compiles in the constants and kernels of
+other files. It also raises if it has nowhere to write, or finds a file that a power cut has spoilt.
 
-    <root>/<installation>/<module>-<build>/<kernel>/    numba's files, and their checksum
+    <root>/<installation>/<build>/    numba's files; deleting any of these directories is always safe
 """
 
-import ast
 import fcntl
 import hashlib
 import os
+import pickletools
 import shutil
 import stat
 import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar, cast
@@ -24,11 +24,10 @@ from typing import Any, TypeVar, cast
 import llvmlite
 import numba
 import numpy as np
-from numba.core import config
-from numba.core.caching import FunctionCache
 
 _FILTERS = Path(__file__).resolve().parent
 _KEEP_UNUSED_S = 30 * 86400
+_ROOM_BYTES = 32 << 20  # a few times what all the kernels take
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
@@ -37,64 +36,33 @@ def kernel(**options: Any) -> Callable[[_Function], _Function]:
     """`numba.njit` with these options and this cache. With nowhere to write, each process compiles for itself."""
 
     def compiled(function: _Function) -> _Function:
-        dispatcher: Any = numba.njit(**options)(function)
-        with suppress(OSError):
-            if build := _build_folder(Path(function.__code__.co_filename).resolve()):
-                dispatcher._cache = _CheckedCache(function, build)
-        return cast(_Function, dispatcher)
+        build, settings = _build_folder(), cast(Any, numba.config)
+        usual, settings.CACHE_DIR = settings.CACHE_DIR, str(build)  # for now: the caller may have kernels too
+        try:
+            return cast(_Function, numba.njit(cache=build is not None, **options)(function))
+        finally:
+            settings.CACHE_DIR = usual
 
     return compiled
 
 
-class _CheckedCache(FunctionCache):
-    """Damaged machine code may crash or compute wrongly, so it is checked before numba reads it."""
-
-    def __init__(self, function: Callable[..., Any], build: Path) -> None:
-        self._root, self._folder = build.parent.parent, build / function.__name__
-        self._checksum_file = self._folder / "checksum"
-        self._folder.mkdir(exist_ok=True)
-        usual = vars(config)["CACHE_DIR"]
-        vars(config)["CACHE_DIR"] = str(self._folder)
-        try:
-            super().__init__(function)  # type: ignore[no-untyped-call]
-        finally:
-            vars(config)["CACHE_DIR"] = usual
-
-    def load_overload(self, sig: Any, target_context: Any) -> Any:
-        with suppress(OSError), self._checked():
-            return super().load_overload(sig, target_context)  # type: ignore[no-untyped-call]
-        return None
-
-    def save_overload(self, sig: Any, data: Any) -> None:
-        with suppress(OSError), self._checked():  # a full disk must not stop the filter
-            super().save_overload(sig, data)  # type: ignore[no-untyped-call]
-            self._checksum_file.write_bytes(self._checksum())
-
-    @contextmanager
-    def _checked(self) -> Iterator[None]:
-        """Locks out the other workers, and empties the folder unless it holds just what the last writer left."""
-        _make_private(self._root)
-        self._folder.mkdir(parents=True, exist_ok=True)
-        with self._checksum_file.open("a+b") as lock:
-            fcntl.flock(lock, fcntl.LOCK_EX)
-            if self._checksum_file.read_bytes() != self._checksum():
-                shutil.rmtree(self.cache_path, ignore_errors=True)
-            yield
-
-    def _checksum(self) -> bytes:
-        return _digest(*(path.read_bytes() for path in sorted(Path(self.cache_path).glob("*")))).encode()
+@cache
+def _build_folder() -> Path | None:
+    """In the first root that is private, can be written and has room."""
+    toolchain = f"{sys.version} {numba.__version__} {llvmlite.__version__} {np.__version__}"
+    installation = _digest(os.fsencode(sys.prefix), os.fsencode(_FILTERS))
+    build = _digest(toolchain.encode(), *(path.read_bytes() for path in sorted(_FILTERS.rglob("*.py"))))
+    for root in _roots():
+        with suppress(OSError):
+            _make_private(root)
+            if shutil.disk_usage(root).free > _ROOM_BYTES:
+                _prepare(root / installation / build)
+                return root / installation / build
+    return None
 
 
 def _digest(*parts: bytes) -> str:
     return hashlib.sha256(b"".join(hashlib.sha256(part).digest() for part in parts)).hexdigest()[:16]
-
-
-def _make_private(folder: Path) -> None:
-    """Whoever can write to the cache can run code in our processes. Raises OSError unless that is only us."""
-    folder.mkdir(0o700, parents=True, exist_ok=True)
-    status = folder.lstat()
-    if not stat.S_ISDIR(status.st_mode) or status.st_uid != os.geteuid() or status.st_mode & 0o022:
-        raise PermissionError(f"{folder} is not private")
 
 
 def _roots() -> Iterator[Path]:
@@ -107,54 +75,34 @@ def _roots() -> Iterator[Path]:
     yield Path(tempfile.gettempdir(), f"quietscan-{os.geteuid()}")
 
 
-@cache
-def _build_folder(source: Path) -> Path | None:
-    """The folder for one module's kernels, in the first root that can be written."""
-    installation = _digest(os.fsencode(sys.prefix), os.fsencode(_FILTERS))
-    module = ".".join(Path(os.path.relpath(source, _FILTERS)).with_suffix("").parts).lstrip(".")
-    toolchain = f"{sys.version} {numba.__version__} {llvmlite.__version__} {np.__version__}"
-    build = _digest(toolchain.encode(), *(path.read_bytes() for path in sorted(_with_imports(source))))
-    for root in _roots():
-        with suppress(OSError):
-            _make_private(root)
-            folder = root / installation / f"{module}-{build}"
-            folder.mkdir(parents=True, exist_ok=True)
-            tempfile.TemporaryFile(dir=folder).close()
-            os.utime(folder)
-            _clear_old_builds(folder, module)
-            return folder
-    return None
+def _make_private(folder: Path) -> None:
+    """Whoever can write to the cache can run code in our processes. Raises OSError unless that is only us."""
+    folder.mkdir(0o700, parents=True, exist_ok=True)
+    status = folder.lstat()
+    if not stat.S_ISDIR(status.st_mode) or status.st_uid != os.geteuid() or status.st_mode & 0o022:
+        raise PermissionError(f"{folder} is not private")
 
 
-def _clear_old_builds(current: Path, module: str) -> None:
-    """This installation's other builds of the module go at once. Any other folder goes when it is long unused."""
-    for folder in current.parent.parent.glob(f"{'[0-9a-f]' * 16}/*-{'[0-9a-f]' * 16}"):
-        with suppress(OSError):  # another worker was quicker, or the installation has more folders
-            replaced = folder.parent == current.parent and folder.name.rpartition("-")[0] == module
-            if folder != current and (replaced or time.time() - folder.stat().st_mtime > _KEEP_UNUSED_S):
-                shutil.rmtree(folder)
-                folder.parent.rmdir()
+def _prepare(build: Path) -> None:
+    """Delete it if it is damaged, and this installation's other builds, and any installation that is long unused."""
+    installation, root = build.parent, build.parent.parent
+    with (root / "lock").open("w") as lock:  # workers start together
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        build.mkdir(parents=True, exist_ok=True)
+        os.utime(installation)
+        unwanted = [folder for folder in installation.iterdir() if folder != build]
+        unwanted += [old for old in root.glob("[0-9a-f]" * 16) if time.time() - old.stat().st_mtime > _KEEP_UNUSED_S]
+        unwanted += [] if all(map(_is_whole, build.rglob("*.nb[ic]"))) else [build]
+        for folder in unwanted:
+            shutil.rmtree(folder, ignore_errors=True)
 
 
-def _with_imports(source: Path) -> set[Path]:
-    """The file, and every file of ours whose constants or kernels can reach it."""
-    found, unread = set(), [source]
-    while unread:
-        if (path := unread.pop()) not in found:
-            found.add(path)
-            unread += _imports(path)
-    return found
-
-
-@cache
-def _imports(source: Path) -> list[Path]:
-    """Imports within filters/ are relative."""
-    files = []
-    for node in ast.walk(ast.parse(source.read_bytes())):
-        if isinstance(node, ast.ImportFrom) and node.level:
-            base = source.parents[node.level - 1].joinpath(*(node.module or "").split("."))
-            for alias in node.names:
-                name = base / alias.name
-                places = (name.with_suffix(".py"), name / "__init__.py", base / "__init__.py", base.with_suffix(".py"))
-                files += [path for path in places if path.is_file()][:1]
-    return files
+def _is_whole(path: Path) -> bool:
+    """numba's files are pickles, and it does not sync them. A power cut can leave one short, or filled with zeros."""
+    with path.open("rb") as file:
+        try:
+            while list(pickletools.genops(file)) and file.peek(1):  # an index is several
+                pass
+        except ValueError:
+            return False
+    return True

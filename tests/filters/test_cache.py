@@ -5,13 +5,15 @@ import os
 import shutil
 import sys
 import tempfile
+from types import SimpleNamespace
 
+import numba
 import pytest
 
 from needs import ROOT
 
 KERNEL = """
-from ..cache import kernel
+from .cache import kernel
 from .constants import GAIN
 
 @kernel()
@@ -23,21 +25,20 @@ def scaled(value):
 class Installation:
     def __init__(self, folder):
         self.package = folder / "trial_filters"
-        for name in ("ct", "nm"):
-            (self.package / name).mkdir(parents=True)
-            (self.package / name / "kernels.py").write_text(KERNEL)
-            self.set_gain(name, 2)
+        self.package.mkdir(parents=True)
+        (self.package / "kernels.py").write_text(KERNEL)
+        self.set_gain(2)
         shutil.copy(ROOT / "filters/cache.py", self.package)
 
-    def set_gain(self, name, gain):
-        (self.package / name / "constants.py").write_text(f"GAIN = {gain}")
+    def set_gain(self, gain):
+        (self.package / "constants.py").write_text(f"GAIN = {gain}")
 
-    def start(self, name="ct"):
+    def start(self):
         """As a new process would: the kernel's answer, and whether it had to be compiled."""
         sys.path.insert(0, str(self.package.parent))
         importlib.invalidate_caches()
         try:
-            scaled = importlib.import_module(f"trial_filters.{name}.kernels").scaled
+            scaled = importlib.import_module("trial_filters.kernels").scaled
             return scaled(10), "cached" if scaled.stats.cache_hits else "compiled"
         finally:
             sys.path.remove(str(self.package.parent))
@@ -61,29 +62,41 @@ def kernels(folder):
     return list(folder.rglob("*.nbc"))
 
 
-def test_a_constant_changed_in_another_file_rebuilds_only_what_imports_it(installed, tmp_path):
-    assert [installed.start(name) for name in ("ct", "nm", "ct")] == [(20, "compiled")] * 2 + [(20, "cached")]
-    installed.set_gain("ct", 3)
-    assert [installed.start(name) for name in ("ct", "nm")] == [(30, "compiled"), (20, "cached")]
-    assert len(kernels(tmp_path / "home")) == 2 and not kernels(installed.package)
+def test_a_constant_changed_in_another_file_makes_a_new_build_in_place_of_the_old(installed, tmp_path):
+    assert [installed.start(), installed.start()] == [(20, "compiled"), (20, "cached")]
+    installed.set_gain(3)
+    assert installed.start() == (30, "compiled")
+    assert len(kernels(tmp_path / "home")) == 1
+    assert not kernels(installed.package)
     assert (tmp_path / "home/.cache/quietscan").stat().st_mode & 0o777 == 0o700
 
 
-@pytest.mark.parametrize("pattern", ["*.nbi", "*.nbc", "checksum"])
-def test_a_file_that_a_power_cut_has_damaged_is_rebuilt(installed, tmp_path, pattern):
+def test_the_callers_own_kernels_are_cached_where_they_were(installed):
+    usual = numba.config.CACHE_DIR
     installed.start()
-    for damage in (lambda data: b"", lambda data: data[:8] + bytes(len(data) - 12) + data[-4:]):
+    assert usual == numba.config.CACHE_DIR
+
+
+@pytest.mark.parametrize("pattern", ["*.nbi", "*.nbc"])
+def test_a_build_that_a_power_cut_has_damaged_is_made_again(installed, tmp_path, pattern):
+    installed.start()
+    for damage in (
+        lambda data: b"",
+        lambda data: data[:-9],
+        lambda data: data[:8] + bytes(len(data) - 12) + data[-4:],
+    ):
         (path,) = (tmp_path / "home").rglob(pattern)
         path.write_bytes(damage(path.read_bytes()))
         assert [installed.start(), installed.start()] == [(20, "compiled"), (20, "cached")]
 
 
 def test_another_installations_kernels_stay_until_they_are_long_unused(installed, tmp_path):
-    (other := Installation(tmp_path / "other")).set_gain("ct", 5)
+    (other := Installation(tmp_path / "other")).set_gain(5)
     assert [each.start() for each in (other, installed, other)] == [(50, "compiled"), (20, "compiled"), (50, "cached")]
-    for build in tmp_path.glob("home/.cache/quietscan/*/*"):
-        os.utime(build, (0, 0))
-    assert installed.start() == (20, "cached") and len(list(tmp_path.glob("home/.cache/quietscan/*"))) == 1
+    for installation in tmp_path.glob("home/.cache/quietscan/*"):
+        os.utime(installation, (0, 0))
+    assert installed.start() == (20, "cached")
+    assert len(kernels(tmp_path / "home")) == 1
 
 
 def test_an_account_with_no_home_has_a_private_cache_or_none(installed, tmp_path, monkeypatch):
@@ -92,15 +105,14 @@ def test_an_account_with_no_home_has_a_private_cache_or_none(installed, tmp_path
     assert [installed.start(), installed.start()] == [(20, "compiled"), (20, "cached")]
     (root,) = (tmp_path / "tmp").iterdir()
     root.chmod(0o777)
-    assert installed.start() == (20, "compiled") and not kernels(installed.package)
-
-
-def test_a_full_disk_does_not_stop_a_kernel(installed, monkeypatch):
-    def full(*_):
-        raise OSError(28, "No space left on device")
-
-    monkeypatch.setattr(os, "replace", full)
     assert installed.start() == (20, "compiled")
+    assert not kernels(installed.package)
+
+
+def test_a_full_disk_does_not_stop_a_kernel(installed, tmp_path, monkeypatch):
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=0))
+    assert installed.start() == (20, "compiled")
+    assert not kernels(tmp_path)
 
 
 def test_every_kernel_goes_through_this_cache():
