@@ -18,7 +18,7 @@ def compared_again(node):
 
 def test_what_orthanc_got_while_the_node_was_down_is_denoised_at_the_start(stand):
     orthanc = stand.orthanc()
-    node = stand.node(destinations={"pacs": orthanc.entry(catch_up=True, paused=True)}, spawned=True)
+    node = stand.node(destinations={"pacs": orthanc.entry(catch_up=True, paused=True)})
     orthanc.know("quietscan", node)
     partial, missed = scan("PARTIAL", 7), scan("MISSED1") + scan("MISSED2")
     send(orthanc.start(), partial + missed + scan("OLD", date="20200301"))
