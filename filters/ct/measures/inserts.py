@@ -15,6 +15,7 @@ from .types import Image
 DIAMETERS_MM = (8.5, 60.5)  # a nominal 9 mm and 60 mm are inside
 LEAST_LENGTH_MM = 8  # a fastener's end and a cone-beam artefact are shorter
 _SLABS_MM = (8, 24)  # a faint insert shows only in a thick slab, and a short one only in a thin slab
+_GRAZING_MM = 4
 _RING_ARTEFACT_HU, _OFF_AXIS_MM = 30, 6
 
 
@@ -40,7 +41,7 @@ def find_inserts(
     for slices in slabs:
         slab, section = slab_of(slices), present[slices[0]]
         for guess in guesses(slab, slices, spacing_mm):
-            if _is_ring(guess, section, spacing_mm) or any(_overlap(guess, other) for other in rods):
+            if _is_ring(guess, section, spacing_mm) or any(_explains(other, guess, spacing_mm) for other in rods):
                 continue
             # It is fitted where it was seen, followed along the axis, and fitted again in all its slices.
             if not stands_out(guess, slab, spacing_mm) or not (seen := fitted(guess, slab, spacing_mm, least_sds=2.5)):
@@ -72,8 +73,11 @@ def _is_in_line(one: Insert, other: Insert) -> bool:
     return math.dist(one.centre, other.centre) < 0.9 * (one.radius + other.radius)
 
 
-def _overlap(one: Insert, other: Insert) -> bool:
-    return _is_in_line(one, other) and any(index in other.span for index in one.slices)
+def _explains(rod: Insert, guess: Insert, spacing_mm: float) -> bool:
+    """A guess is of a known rod if the two overlap. Any circle that grazes a rod has a little of its contrast too."""
+    gap_mm = spacing_mm * (math.dist(rod.centre, guess.centre) - rod.radius - guess.radius)
+    is_grazing = gap_mm < _GRAZING_MM and abs(guess.contrast_hu) < 0.2 * abs(rod.contrast_hu)
+    return (is_grazing or _is_in_line(guess, rod)) and any(index in rod.span for index in guess.slices)
 
 
 def _is_end_of(rod: Insert, part: Insert) -> bool:

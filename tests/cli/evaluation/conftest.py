@@ -46,6 +46,7 @@ def evaluated(tmp_path_factory):
         report, figures = folder / f"{name}.html", folder / f"{name}.json"
         with pytest.MonkeyPatch.context() as patch:
             patch.setattr(study, "Workers", InProcess)
+            patch.setattr(ct, "_ADDED_SLICES", 2)
             for size in ("CT_PIXELS", "PLANAR_PIXELS", "SPECT_PIXELS"):
                 patch.setattr(search, size, getattr(search, size) // 4)
             for module, trial in () if searching else ((ct, "search_ct"), (study, "search_nm")):
