@@ -14,11 +14,11 @@ from rig.processes import quietscan
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, default=DATA)
-    parser.add_argument("--slices", type=int, action="append", help="1, 300 and 3000 by default")
+    parser.add_argument("--slices", type=int, action="append", help="1 and 3000 by default")
     parser.add_argument("--series-length", type=int, default=750)
     arguments = parser.parse_args()
     chest = [pydicom.dcmread(path) for path in sorted((arguments.data / "ct/series").iterdir())]
-    for count in arguments.slices or (1, 300, 3000):
+    for count in arguments.slices or (1, 3000):
         with tempfile.TemporaryDirectory() as scans, tempfile.TemporaryDirectory() as out:
             for number, dataset in zip(range(count), itertools.cycle(chest[60:] + chest[:60])):
                 dataset.ImagePositionPatient[2] = number
