@@ -129,8 +129,11 @@ def ct_readings(series: Figures) -> Iterator[Reading]:
                 {name: after[name]["f50_per_mm"] / before["f50_per_mm"] for name in STRENGTHS},
             )
     for task in phantom["tasks"]:
-        for disc in filter(None, (task if is_judged_itself(task) else None, task["fainter"])):
-            yield "min_ct_d_prime_kept", task_name(disc), {name: disc["versions"][name]["gain"] for name in STRENGTHS}
+        if is_judged_itself(task):
+            yield "min_ct_d_prime_kept", task_name(task), {name: task["versions"][name]["gain"] for name in STRENGTHS}
+        if disc := task["fainter"]:  # it is chosen anew for each scan, so it fails only beyond chance
+            highest = {name: disc["versions"][name]["gain_interval"][1] for name in STRENGTHS}
+            yield "min_ct_d_prime_kept", task_name(disc), highest
 
 
 def is_judged_itself(task: Figures) -> bool:

@@ -61,6 +61,7 @@ def test_a_plain_task_is_judged_on_a_disc_that_is_in_doubt(run, ct_filter, tmp_p
     (task,), (check,) = series["phantom"]["tasks"], [c for c in series["checks"] if "d_prime" in c["tolerance"]]
     assert task["versions"]["medium"]["gain"] > 0.9
     assert task["fainter"]["versions"]["input"]["d_prime"] == pytest.approx(3, abs=0.3)
+    assert check["values"]["medium"] == task["fainter"]["versions"]["medium"]["gain_interval"][1]
     assert check["passed"]["medium"] == passes
     assert "The fainter one, which is in doubt, is judged instead" in done.words
 
