@@ -1,8 +1,10 @@
+import subprocess
+import sys
+
 import pytest
 from hypothesis import HealthCheck, settings
 
 from quietscan.daemon.dicom.values import silence_pydicom
-from quietscan.daemon.process.worker import Worker
 from rig.node import Node
 from rig.stand import Stand
 
@@ -12,13 +14,20 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
+# Two halves of about the same compile time.
+WARM_UPS = (
+    "from quietscan.daemon.denoise.ct import ADAPTER; ADAPTER.warm_up()",
+    "from quietscan.daemon.denoise.nm import ADAPTER; ADAPTER.warm_up();"
+    "from quietscan.filters.ct import lc_nlm, phantom; lc_nlm(phantom.simulated_chest(size=32), method='paper')",
+)
+
+
 def pytest_sessionstart(session):
-    """Compile the kernels once, rather than in the first few nodes at the same time."""
+    """Compile each kernel once, rather than in several tests at the same time."""
     silence_pydicom()
     if session.config.option.numprocesses and not hasattr(session.config, "workerinput"):
-        worker = Worker()
-        worker.warm_up()
-        worker.close()
+        compilers = [subprocess.Popen([sys.executable, "-c", code]) for code in WARM_UPS]
+        assert [compiler.wait() for compiler in compilers] == [0, 0]
 
 
 @pytest.fixture
