@@ -3,6 +3,7 @@
 1. A series that is started is finished before another starts, since a reader may open it half complete.
 2. But one that has arrived since may start beside it and go first, so that no backlog keeps a fresh scan waiting.
 3. Series start by round robin among the senders, each sender's in order; but the newest first if it has many.
+   Those that have arrived since an outage start before its backlog.
 4. So that nothing starves, every fifth start is a sender's oldest, and every fifth image the longest-waiting series'.
 """
 
@@ -28,6 +29,7 @@ class SeriesOrder:
         self._started: dict[SeriesKey, int] = {}  # each with the newest series when it started; the last served last
         self._last_start: dict[str, int] = {}  # by flow
         self._starts = self._images = 0
+        self._backlog_end = 0  # the newest series when the last outage ended
         self._oldest: SeriesKey | None = None  # the latest to start because it was that
 
     def candidates(
@@ -41,7 +43,9 @@ class SeriesOrder:
         self._oldest = self._oldest if self._oldest in started else None
         flows = sorted(flows, key=lambda flow: self._last_start.get(flow, 0))
         is_oldests_turn = self._starts % _OLDEST_EVERY == _OLDEST_EVERY - 1 and not self._oldest
-        unstarted = filter(may_go, self._unstarted(due, flows, 0, is_oldests_turn))
+        afters = (self._backlog_end, 0) if self._backlog_end and not is_oldests_turn else (0,)
+        unstarted = (one for after in afters for one in self._unstarted(due, flows, after, is_oldests_turn))
+        unstarted = (series for series in unstarted if may_go(series))
         if started and len({*started} - {self._oldest}) <= slots + 1:
             since = min(self._started[series] for series in started)
             for fresh in itertools.islice(filter(may_go, self._unstarted(due, flows, since, False)), 1):
@@ -62,7 +66,8 @@ class SeriesOrder:
 
     def start_afresh(self, sql: sqlite3.Connection, in_hand: Collection[SeriesKey]) -> None:
         """After an outage. The series that were tried in vain have not started, and all that waits is backlog."""
-        self._started = {series: _newest(sql) for series in self._started if series in in_hand}
+        self._backlog_end = _newest(sql)
+        self._started = {series: self._backlog_end for series in self._started if series in in_hand}
 
     def has_arrived_since(self, series: SeriesKey, started: SeriesKey) -> bool:
         return series.entry > self._started.get(started, 0)

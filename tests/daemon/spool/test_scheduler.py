@@ -86,6 +86,20 @@ def test_series_that_were_tried_during_a_long_outage_keep_neither_a_fresh_scan_n
     assert max(each[-1] - each[0] for each in times.values()) <= 1.5 * 20 * day.store_s
 
 
+def test_the_derived_images_of_scans_since_an_outage_go_before_those_of_other_senders_backlogs(simulate):
+    day = simulate(connections=1)
+    day.is_off = True
+    for number in range(6):
+        day.scan(series(f"old{number}", 6), sender=f"NM{number}", filtered=True)
+    day.wait(5)
+    day.is_off = False
+    day.run(until=lambda: day.stored)
+    for number in range(3):
+        day.scan(series(f"fresh{number}", 2), start_s=0.5 + number / 2, filtered=True)
+    day.run()
+    assert list(day.times(derived=True))[:3] == ["fresh0", "fresh1", "fresh2"]
+
+
 def test_fresh_studies_that_never_let_up_do_not_starve_the_backlog(simulate):
     day = simulate(connections=1)
     backlog(day, 10, 10)
