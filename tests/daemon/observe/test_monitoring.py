@@ -77,7 +77,7 @@ def test_metrics_are_clean_documented_and_fill_the_dashboard_whose_tiles_turn_re
     lint = subprocess.run([program("promtool"), "check", "metrics"], input=exposition, capture_output=True, text=True)
     assert (lint.returncode, lint.stderr) == (0, "")
     names = {name for name in re.findall(r"^# TYPE (\w+)", exposition, re.M) if "_process_" not in name}
-    assert names == set(re.findall(r"^\| `(quietscan_\w+)`", (ROOT / "docs/monitoring.md").read_text(), re.M))
+    assert names == set(re.findall(r"`(quietscan_\w+[a-z])`", (ROOT / "docs/monitoring.md").read_text()))
     assert {name for rule in ALERTS for name in re.findall(r"quietscan_\w+", rule["expr"])} <= names
     for noise in ("ct_noise_hu_sum", "nm_noise_percent_sum"):
         assert 0 < node.metric(noise, stage="after") < 0.7 * node.metric(noise, stage="before")
