@@ -76,7 +76,7 @@ def step(self):
     while os.path.exists({str(jam)!r}):
         time.sleep(0.05)
 housekeeping.Housekeeper.step = step"""
-    node = stand.add(TunedNode, stand.pacs(), constants={"stage.STUCK_AFTER_S": 4}, patch=blocks_while_jammed)
+    node = stand.add(TunedNode, stand.pacs(), constants={"stage.STUCK_AFTER_S": 2}, patch=blocks_while_jammed)
     systemd = stand.keep(Systemd(node, f"@quietscan-test-{node.port}"))
     node.start()
     until(lambda: systemd.count("WATCHDOG=1"))

@@ -87,9 +87,8 @@ class Node(Server):
 
     def metric(self, name, **labels):
         """The sum of the samples that have these labels."""
-        samples = [
-            sample for family in text_string_to_metric_families(self.get("/metrics")[1]) for sample in family.samples
-        ]
+        lines = [line for line in self.get("/metrics")[1].splitlines(True) if line.startswith(f"quietscan_{name}")]
+        samples = [sample for family in text_string_to_metric_families("".join(lines)) for sample in family.samples]
         found = [s.value for s in samples if s.name == f"quietscan_{name}" and labels.items() <= s.labels.items()]
         assert found, f"no metric {name} {labels}"
         return sum(found)
@@ -117,7 +116,7 @@ class Node(Server):
 
     def settle(self, timeout_s=60):
         """Wait until nothing is waiting, and return what is held."""
-        until(lambda: not self.metric("queue_length", state="waiting"), timeout_s, every_s=0.1)
+        until(lambda: not self.metric("queue_length", state="waiting"), timeout_s, every_s=0.05)
         return self.items()
 
     def workers(self):

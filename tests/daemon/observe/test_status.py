@@ -19,6 +19,7 @@ from rig.node import CT_RULE, NM_RULE, Node, fetch
 from rig.processes import HOST, quietscan, until
 from rig.scripted import Scanner, send, status
 from rig.stand import Stand
+from rig.tuned import TunedNode
 
 PATIENT = {
     "PatientName": "Zzyzx^Quentin",
@@ -177,7 +178,7 @@ def test_held_items_are_grouped_with_a_command_that_works_and_superseded_ones_ar
 
 
 def test_a_frozen_worker_shows_and_so_does_a_node_that_has_gone(stand, browser):
-    node = stand.node(stand.pacs().start()).start().ready()
+    node = stand.add(TunedNode, stand.pacs().start(), constants={"observe.health.SLOW_S": 1}).start().ready()
     until(lambda: node.metric("verdict") == 0)
     assert browser.show(node).value("document.title") == "All is well · QUIETSCAN"
     for worker in (workers := node.workers()):

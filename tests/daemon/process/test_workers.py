@@ -1,5 +1,7 @@
 """When workers start, and that large objects do not take them all."""
 
+import time
+
 import pytest
 
 from rig.catalogue import ct, ct_series, enhanced_ct, source_of
@@ -30,6 +32,7 @@ def test_no_worker_runs_until_a_rule_needs_one_and_the_node_stays_ready_meanwhil
     while set(map(source_of, pacs.datasets())) - {None} != sent:
         assert node.get("/readyz")[0] == 200
         assert node.metric("verdict") <= 1
+        time.sleep(0.2)
     assert len(node.workers()) == 1
 
 

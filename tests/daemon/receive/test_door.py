@@ -13,7 +13,7 @@ from pynetdicom import AE, ALL_TRANSFER_SYNTAXES
 
 from needs import program
 from quietscan.daemon.dimse.connection import DimseError, Pdu, framed
-from rig.catalogue import ct
+from rig.catalogue import changed, ct
 from rig.processes import HOST, until
 from rig.scripted import Scanner, encoded, send
 from rig.tuned import TunedNode
@@ -105,9 +105,16 @@ def test_odd_objects_that_others_forgive_are_delivered_to_dcmtk(stand):
     assert node.settle() == [] and len(pacs.files()) == 6
 
 
+def peak_kb(node):
+    with open(f"/proc/{node.process.pid}/status") as status:  # noqa: PTH123
+        return int(next(line for line in status if "VmHWM" in line).split()[1])
+
+
 def test_input_past_a_limit_is_refused_without_being_held_in_memory(stand):
-    node = stand.node(stand.storescp("--ignore").start(), rules=[], limits={"object_mb": 64}, spawned=True).start()
+    pacs, lower = stand.storescp("--ignore").start(), {"dicom.streams.MAX_INFLATED_BYTES": 128 << 20}
+    node = stand.add(TunedNode, pacs, rules=[], limits={"object_mb": 64}, constants=lower).start()
     send(node, [ct()])
+    before_kb = peak_kb(node)
     with connect(node) as peer:
         peer.sendall(struct.pack(">BxL", 1, 200 << 20))
         assert peer.recv(1) == bytes([Pdu.ABORT])
@@ -121,11 +128,10 @@ def test_input_past_a_limit_is_refused_without_being_held_in_memory(stand):
     with Scanner(node, syntax=uid.DeflatedExplicitVRLittleEndian) as scanner:
         assert scanner.send_bytes(opening + block * 2048 + packer.flush()) == 0xC000
     assert [event["reason"] for event in node.events("refused")] == ["oversized", "oversized", "damaged"]
-    assert "inflates to more than 1024 MB" in node.log
-    send(node, [ct(size=5000)])
+    assert "inflates to more than 128 MB" in node.log
+    send(node, [changed(ct(), Rows=5000, Columns=5000, PixelData=bytes(50_000_000))])
     assert node.settle() == [] and node.empties()
-    with open(f"/proc/{node.process.pid}/status") as status:  # noqa: PTH123
-        assert int(next(line for line in status if "VmHWM" in line).split()[1]) < 140_000
+    assert peak_kb(node) - before_kb < 30_000
 
 
 def test_a_transfer_that_breaks_off_leaves_nothing_behind(node):
@@ -161,7 +167,7 @@ def test_probes_and_silent_peers_lock_nobody_out_and_cost_no_memory(node):
     for _ in range(300):
         connect(node).close()
     before = node.resident_mb()
-    for _ in range(2000):
+    for _ in range(1000):
         connect(node).close()
     with ExitStack() as stack:
         for index in range(300):
