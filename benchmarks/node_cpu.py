@@ -2,6 +2,7 @@
 
 import argparse
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -37,7 +38,7 @@ def measure(series: Path, count: int, filtered: bool, profile: Path | None) -> t
             until(lambda: len(os.listdir(pacs.received)) >= slices * (1 + filtered), 300, 0.1)  # noqa: PTH208
             own_s, workers_s = cpu_s(own) - own_s, cpu_s(workers) - workers_s
             spy.send_signal(signal.SIGINT)
-        gil_s = sum(int(line.split()[-1]) for line in samples.read_text().splitlines()) / SAMPLES_PER_S
+        gil_s = sum(map(int, re.findall(r" (\d+)$", samples.read_text(errors="replace"), re.M))) / SAMPLES_PER_S
     return 1000 * own_s / slices, 1000 * gil_s / slices, 1000 * workers_s / slices
 
 
