@@ -27,6 +27,8 @@ def rate(series: Path, middle: str) -> float:
             target.start()
         else:
             target = made.node(pacs, workers=None, **({"rules": []} if middle == "relay" else {})).start().ready()
+        os.sync()  # or this run would pay for the last one's files
+        time.sleep(2)
         started = time.monotonic()
         storescu(target, series)
         until(lambda: len(os.listdir(pacs.received)) >= slices * (2 if middle == "filter" else 1), 300, 0.02)  # noqa: PTH208
