@@ -36,7 +36,7 @@ class Tolerances(Section):
     max_ct_false_spots: Size = Field(default=1, title="CT search: false spots gained beyond chance")
     max_ct_shift_hu: Size = Field(default=3, title="CT: change in a tissue's or an insert's CT number")
     min_ct_f50_kept: Share = Field(default=0.8, title="CT phantom: an insert's TTF f50, after over before")
-    min_ct_d_prime_kept: Share = Field(default=0.9, title="CT phantom: a task's d′, after over before")
+    min_ct_d_prime_kept: Share = Field(default=0.9, title="CT phantom: a task's d′, after over before, within chance")
     min_nm_finding_kept: Share = Field(default=0.8, title="NM: contrast kept by findings")
     min_nm_worst_tenth_kept: Share = Field(default=0.7, title="NM search: contrast kept by all but the worst tenth")
     min_nm_found: Share = Field(default=1, title="NM search: findings found, after over before, within chance")
