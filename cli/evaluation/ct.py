@@ -41,7 +41,7 @@ class CtSection:
 
 
 def _caveat(frame: Frame, settings: Settings) -> str:
-    return caveat_for(ct_jobs.source_of(frame)) if settings.method == "adaptive" else ""
+    return caveat_for(ct_jobs.source_of(frame), settings)
 
 
 class CtStudy:

@@ -65,8 +65,7 @@ def search_ct(frame: Frame, spectrum: NoiseSpectrum, is_head: bool, settings: Se
     )
 
     def filter_half(slices: Array, strength: Strength) -> Array:
-        stored = np.rint((slices - source.intercept) / source.slope).clip(*source.limits).astype(source.stored.dtype)
-        sources = (replace(source, stored=pixels, declared_padding=None) for pixels in stored)
+        sources = (replace(source, stored=pixels, declared_padding=None) for pixels in source.as_stored(slices))
         return np.array([at_strength(one, settings, strength).hu for one in sources])
 
     return _figures(trial, frame.spacing_mm, filter_half)

@@ -59,7 +59,7 @@ def _run(dataset: Dataset, settings: Settings) -> Filtered:
         result = denoised(source, settings)
         frames.append(source.restored(result.hu))
         noise.append((result.noise_before_hu, result.noise_after_hu))
-        caveat = caveat or (caveat_for(source) if settings.method == "adaptive" else "")
+        caveat = caveat or caveat_for(source, settings)
     identity = Identity(
         ADAPTER.name, settings.method, ALGORITHM_VERSION, settings.strength, database.digest, database.is_network
     )
@@ -67,8 +67,10 @@ def _run(dataset: Dataset, settings: Settings) -> Filtered:
     return Filtered(np.stack(frames), identity, before, after, caveat)
 
 
-def caveat_for(source: Slice) -> str:
-    """Why the default method filters this slice more gently than usual, if it does."""
+def caveat_for(source: Slice, settings: Settings) -> str:
+    """Why this slice is filtered more gently than usual, if it is. The paper's method takes no spacing."""
+    if settings.method != "adaptive":
+        return ""
     if source.pixel_mm is None:
         return "filtered gently, because Pixel Spacing is missing or unusable"
     if max(source.pixel_mm) > LARGE_PIXEL_MM:

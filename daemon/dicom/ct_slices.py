@@ -41,11 +41,15 @@ class Slice:
             mask |= (self.stored >= self.declared_padding[0]) & (self.stored <= self.declared_padding[1])
         return mask
 
-    def restored(self, hu: NDArray[Any]) -> NDArray[Any]:
-        """Stored values for a filtered slice. Padding stays as it was, and no other pixel turns into padding."""
+    def as_stored(self, hu: NDArray[Any]) -> NDArray[Any]:
+        """The nearest stored values that its rescale and bit depth allow, for an array of any shape."""
         exact = np.subtract(hu, self.intercept, dtype=np.float64)  # in float32, the intercept would tip a half
         exact /= self.slope
-        values: NDArray[Any] = np.rint(exact, out=exact).clip(*self.limits, out=exact).astype(self.stored.dtype)
+        return np.asarray(np.rint(exact, out=exact).clip(*self.limits, out=exact), self.stored.dtype)
+
+    def restored(self, hu: NDArray[Any]) -> NDArray[Any]:
+        """Stored values for a filtered slice. Padding stays as it was, and no other pixel turns into padding."""
+        values = self.as_stored(hu)
         if self.declared_padding:
             first, last = self.declared_padding
             inside = (values >= first) & (values <= last) & ~self.padding
