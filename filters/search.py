@@ -16,19 +16,22 @@ from scipy import ndimage
 Array = NDArray[Any]
 
 FWHM_PER_SD = 2.355
-PLAIN_SD = 5  # Rose's criterion, for a reader who does not know where to look
+VISIBLE_SD = 5  # Rose's criterion, for a reader who does not know where to look
+PLAIN_SD = 7
 FALSE_SPOT_SD = 4.5
 PIXELS_PER_FALSE_ALARM = 10_000
 
 
 @dataclass(frozen=True)
 class SearchFigures:
-    """The two shares of contrast are of plain findings: those that stand 5 SDs above the unfiltered noise."""
+    """A finding is visible if it stands 5 SDs above the unfiltered noise, and plain from 7 SDs."""
 
     found: float  # the share of all findings, at one false alarm in 10,000 pixels, for the worse of two observers
-    median_kept: float
-    worst_tenth_kept: float  # what all but the worst tenth keep
+    median_kept: float  # the share of its contrast that the median visible finding keeps
+    worst_tenth_kept: float  # the share that all but the worst tenth of the visible findings keep
+    plain_kept: float  # the same, of the plain findings
     false_spots: float  # in 100,000 pixels without findings: spots 4.5 SDs above the texture around them
+    hottest: float  # the worst spot of all the images without findings, in SDs of their texture
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,24 +49,43 @@ class SearchTrial:
         """How many the reader searches."""
         return len(self._unfiltered[0]) * int(self.inside.sum())
 
-    @cached_property
+    @property
+    def visible(self) -> Array:
+        """For each finding, whether it is visible before filtering."""
+        return self._heights_sd > VISIBLE_SD
+
+    @property
     def plain(self) -> Array:
         """For each finding, whether it is plain before filtering."""
-        image, row, column, sign = self.findings.T
-        without, marked = spot_response(self._deviations(self._unfiltered), self.fwhm)
-        return np.asarray(sign * marked[image, row, column] > PLAIN_SD * without[:, self.inside].std())
+        return self._heights_sd > PLAIN_SD
 
     def figures(self, filtered: ArrayLike | None = None) -> SearchFigures:
-        """For no filter, if none is given. The shares of contrast are NaN if no finding is plain."""
+        """For no filter, if none is given. A share of contrast is NaN if no finding counts towards it."""
         views = self._unfiltered if filtered is None else self._viewed(filtered)
         deviations = self._deviations(views)
         response, fine = spot_response(deviations, self.fwhm), _blurred(deviations[0], 0.5)
-        kept = self._contrasts(views)[self.plain] / self._contrasts(self._unfiltered)[self.plain]
-        median, tenth = np.quantile(kept, (0.5, 0.1)) if len(kept) else (np.nan, np.nan)
+        left, added = self._contrasts(views), self._contrasts(self._unfiltered)
+
+        def kept(chosen: Array, quantile: float) -> float:
+            return float(np.quantile(left[chosen] / added[chosen], quantile)) if chosen.any() else np.nan
+
         # One observer goes by a spot's height, and the other by its height above the texture around it.
         found = min(self._found(response), self._found(response / self._texture(response[0])))
         spots = np.sum(self._peaks(fine / self._texture(fine)) > FALSE_SPOT_SD)
-        return SearchFigures(found, float(median), float(tenth), float(1e5 * spots / self.pixels))
+        return SearchFigures(
+            found=found,
+            median_kept=kept(self.visible, 0.5),
+            worst_tenth_kept=kept(self.visible, 0.1),
+            plain_kept=kept(self.plain, 0.1),
+            false_spots=float(1e5 * spots / self.pixels),
+            hottest=float(np.abs(fine / (_blurred(fine.std(axis=0), 3) + 1e-9))[:, self.inside].max()),
+        )
+
+    @cached_property
+    def _heights_sd(self) -> Array:
+        image, row, column, sign = self.findings.T
+        without, marked = spot_response(self._deviations(self._unfiltered), self.fwhm)
+        return np.asarray(sign * marked[image, row, column] / without[:, self.inside].std())
 
     def _viewed(self, data: ArrayLike) -> Array:
         return np.array([self.view(half) for half in np.asarray(data)], np.float32)

@@ -36,13 +36,13 @@ _SPECT_ROWS, _MOST_SCANS = 48, 3
 
 
 def _figures(trial: SearchTrial, pixel_mm: float, filter_half: Callable[[Array, Strength], Array]) -> Figures | None:
-    if len(trial.findings) == 0 or trial.plain.sum() < 10:
+    if len(trial.findings) == 0 or trial.visible.sum() < 10:
         return None
     after = {name: trial.figures([filter_half(half, name) for half in trial.raw]) for name in STRENGTHS}
     return {
         "width_mm": trial.fwhm * pixel_mm,
         "findings": len(trial.findings),
-        "plain_findings": trial.plain.sum(),
+        "plain_findings": trial.visible.sum(),
         "pixels": trial.pixels,
         "versions": {name: asdict(found) for name, found in ({INPUT: trial.figures()} | after).items()},
     }

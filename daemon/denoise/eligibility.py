@@ -35,6 +35,7 @@ class SkipReason(StrEnum):
     CORRECTED_COUNTS = "corrected_counts"
     NOT_POISSON = "not_poisson"
     TOO_LARGE = "too_large"
+    TOO_COARSE = "too_coarse"
 
     @property
     def explanation(self) -> str:
@@ -59,6 +60,7 @@ _EXPLANATIONS = {
     SkipReason.CORRECTED_COUNTS: "its header says that the counts were corrected for attenuation or scatter",
     SkipReason.NOT_POISSON: "its noise is not that of raw counts: they were scaled, smoothed or corrected",
     SkipReason.TOO_LARGE: "it is past the size that the filter takes",
+    SkipReason.TOO_COARSE: "its pixels are too large, or too few, for the filter to remove any noise safely",
 }
 
 

@@ -30,9 +30,11 @@ def trial(request):
 def test_without_a_filter_every_finding_is_whole_and_most_are_found(trial):
     figures = trial.figures()
     assert figures == trial.figures(trial.raw)
-    assert figures.worst_tenth_kept == 1
+    assert figures.worst_tenth_kept == figures.plain_kept == 1
+    assert 3 < figures.hottest < 6
     assert 0.6 < figures.found < 1
-    assert 0.2 < trial.plain.mean() < 0.95
+    assert 0 < trial.plain.mean() < trial.visible.mean()
+    assert 0.2 < trial.visible.mean() < 0.95
 
 
 def test_a_filter_that_halves_every_finding_keeps_half_and_finds_less(trial):
@@ -49,4 +51,5 @@ def test_a_filter_that_keeps_only_peaks_makes_false_spots_and_erases_some_findin
     detector, linear = trial.figures(level + smooth * np.where(is_peak, 1, 0.2)), trial.figures(level + smooth)
     assert linear.false_spots < 3
     assert detector.false_spots > 20
+    assert detector.hottest > linear.hottest
     assert linear.worst_tenth_kept > 0.85 * linear.median_kept

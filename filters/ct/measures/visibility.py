@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from ...search import FWHM_PER_SD, PLAIN_SD
+from ...search import FWHM_PER_SD, VISIBLE_SD
 from .findings import Finding
 from .spectrum import NoiseSpectrum
 
@@ -23,7 +23,7 @@ def finding_d_prime(finding: Finding, spectrum: NoiseSpectrum) -> float:
 
 def made_visible(finding: Finding, spectrum: NoiseSpectrum) -> Finding:
     """The finding itself if it meets Rose's criterion, and otherwise one dense enough to, to the next 10 HU."""
-    shortfall = PLAIN_SD / finding_d_prime(finding, spectrum)
+    shortfall = VISIBLE_SD / finding_d_prime(finding, spectrum)
     if shortfall <= 1:
         return finding
     return replace(
