@@ -24,7 +24,7 @@ from quietscan.daemon.dimse.proxy import plain_address
 from quietscan.daemon.observe.control import NoAnswer, ask
 from quietscan.daemon.process.worker import JobFailed, Worker, WorkerLost, job_timeout_s
 from quietscan.daemon.receive.admission import Refusal, identify
-from quietscan.daemon.receive.store import require_sendable
+from quietscan.daemon.receive.admit import require_sendable
 from quietscan.daemon.route import Filtering, Origin, route
 
 from .folders import files_in, object_header

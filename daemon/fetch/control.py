@@ -21,7 +21,8 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
 
-from ..receive.store import Incoming, NotStored, store
+from ..receive.admit import Incoming, NotStored
+from ..receive.store import store
 from ..retrievals import Retrieval
 from ..stage import POLL_S, Shared, Stage
 from .forecast import origin_of

@@ -20,7 +20,8 @@ from ..dimse.proxy import read_source
 from ..observe import logs
 from ..stage import Shared
 from .admission import Caller, Refusal, identify
-from .store import CANNOT_UNDERSTAND, Incoming, NotStored, NotWanted, store
+from .admit import CANNOT_UNDERSTAND, Incoming, NotStored
+from .store import NotWanted, store
 
 _UNRECOGNISED_OPERATION = 0x0211
 _NEXT_IMAGE_S, _MOST_SPARE_FILES = 0.1, 16

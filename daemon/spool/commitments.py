@@ -180,11 +180,13 @@ class Commitments:
 
 def _fail(sql: sqlite3.Connection, item: Item, code: int, timeout_s: float) -> Outcome:
     reason = f"the destination stored it but has not committed to it (reason {code:04X})"
-    ((failing_s,),) = sql.execute(
+    sql.execute(
         "INSERT INTO commitment_waits (item, failing_since) VALUES (?, steady()) "
-        "ON CONFLICT DO UPDATE SET failing_since = ifnull(failing_since, steady()) RETURNING steady() - failing_since",
+        "ON CONFLICT (item) DO UPDATE SET failing_since = ifnull(failing_since, steady())",
         (item.id,),
-    ).fetchall()
+    )
+    since = "SELECT steady() - failing_since FROM commitment_waits WHERE item = ?"
+    (failing_s,) = sql.execute(since, (item.id,)).fetchone()
     is_final = code in (CLASS_CONFLICT, CLASS_NOT_SUPPORTED)
     if not is_final and failing_s < _PATIENCE_S.get(code, _OTHER_PATIENCE_S):
         delay_s = min(max(failing_s / 2, _FIRST_REPEAT_S), timeout_s)

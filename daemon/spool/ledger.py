@@ -185,7 +185,7 @@ def version_at(sql: sqlite3.Connection, stored: Stored, destination: str) -> int
 
 def _note(sql: sqlite3.Connection, stored: Stored, destination: str, version: int, offered: int) -> None:
     sql.execute(
-        "INSERT INTO taken VALUES (?, ?, ?, ?, round(steady())) ON CONFLICT DO UPDATE SET "
+        "INSERT INTO taken VALUES (?, ?, ?, ?, round(steady())) ON CONFLICT (instance, destination) DO UPDATE SET "
         "version = max(version, excluded.version), offered = max(offered, excluded.offered), at = excluded.at",
         (hashed(stored.sop_instance), destination, version, offered),
     )

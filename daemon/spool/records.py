@@ -110,6 +110,7 @@ class Arrival:
     is_own_output: bool = False
     association: object = None  # the same for all that came on one
     station: str = ""
+    whole_fetch: int = 0  # if a fetch has asked for its whole series, a number that no other such request has
 
 
 class SeriesKey(NamedTuple):

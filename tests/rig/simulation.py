@@ -33,7 +33,7 @@ from quietscan.daemon.dicom.encoding import file_opening
 from quietscan.daemon.dicom.fingerprint import fingerprint
 from quietscan.daemon.dicom.header import read_header
 from quietscan.daemon.observe.metrics import Metrics
-from quietscan.daemon.receive.store import Incoming, admit
+from quietscan.daemon.receive.admit import Incoming, admit
 from quietscan.daemon.route import Origin
 from quietscan.daemon.spool.queue.scheduler import Capacity
 from quietscan.daemon.spool.records import FILTER_QUEUE, Selection

@@ -155,18 +155,18 @@ def entry_for(
     settings = _fingerprint(filtering)
     values = vars(stored) | {"rule": rule, "settings": settings, "station": station, "open_s": OPEN_S}
     found = sql.execute(
-        "UPDATE history SET last_at = max(first_at, :received_at) WHERE id = (SELECT max(id) FROM history INDEXED BY "
-        "history_by_series WHERE (series, study, accession, sender, rule) = (:series, :study, :accession, :sender, "
-        ":rule) AND touched_at > steady() - :open_s AND (settings IN (:settings, '') OR :settings = '')) "
-        "RETURNING id, settings",
+        "SELECT id, settings FROM history INDEXED BY history_by_series WHERE (series, study, accession, sender, rule) "
+        "= (:series, :study, :accession, :sender, :rule) AND touched_at > steady() - :open_s "
+        "AND (settings IN (:settings, '') OR :settings = '') ORDER BY id DESC LIMIT 1",
         values,
-    ).fetchall()
+    ).fetchone()
     new = (
         "INSERT INTO history (first_at, last_at, sender, rule, accession, study, series, modality, station) VALUES "
-        "(:received_at, :received_at, :sender, :rule, :accession, :study, :series, :modality, :station) "
-        "RETURNING id, settings"
+        "(:received_at, :received_at, :sender, :rule, :accession, :study, :series, :modality, :station)"
     )
-    ((entry, has_settings),) = found or sql.execute(new, values).fetchall()
+    entry, has_settings = found or (sql.execute(new, values).lastrowid or 0, "")
+    if found:
+        sql.execute("UPDATE history SET last_at = max(first_at, ?) WHERE id = ?", (stored.received_at, entry))
     if filtering and not has_settings:
         chosen = filtering.settings
         sql.execute(
@@ -190,7 +190,7 @@ def _fingerprint(filtering: Filtering | None) -> str:
 def _mark(sql: sqlite3.Connection, stored: Stored, queue: str, state: str, kept: tuple[str, ...] = _DONE) -> bool:
     """Returns whether the mark moved. One in a `kept` state stays, unless this is a later version."""
     moved = sql.execute(
-        "INSERT INTO history_marks VALUES (?, ?, ?, ?, ?, ?) ON CONFLICT DO UPDATE "
+        "INSERT INTO history_marks VALUES (?, ?, ?, ?, ?, ?) ON CONFLICT (entry, instance, queue, derived) DO UPDATE "
         "SET state = excluded.state, version = excluded.version "
         "WHERE excluded.version > version OR (excluded.version = version AND NOT instr(?, state))",
         (stored.entry, hashed(stored.sop_instance), queue, stored.derived, state, stored.version, " ".join(kept)),
@@ -200,7 +200,7 @@ def _mark(sql: sqlite3.Connection, stored: Stored, queue: str, state: str, kept:
 
 def _count_minute(sql: sqlite3.Connection, received: int = 0, delivered: int = 0) -> None:
     sql.execute(
-        "INSERT INTO history_minutes VALUES (?, ?, ?) ON CONFLICT DO UPDATE "
+        "INSERT INTO history_minutes VALUES (?, ?, ?) ON CONFLICT (minute) DO UPDATE "
         "SET received = received + excluded.received, delivered = delivered + excluded.delivered",
         (int(time.time() // 60), received, delivered),
     )

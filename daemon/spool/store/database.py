@@ -12,7 +12,8 @@ from .clock import SteadyClock
 from .files import Files
 
 # A change to the schema, to the JSON in items.filtering or to the files' layout raises this and adds a migration.
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
+OLDEST_SQLITE = (3, 34)  # that of RHEL 9, so no statement may use RETURNING, or ON CONFLICT without its target
 
 _NO_SPACE = (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR_SHMSIZE)
 _CHECKPOINT_PAGES, _CHECKPOINT_PAGES_WHEN_FULL = 1000, 1
@@ -42,6 +43,10 @@ def _connect(path: Path) -> sqlite3.Connection:
 
 class Database:
     def __init__(self, files: Files, may_create: bool) -> None:
+        if sqlite3.sqlite_version_info < OLDEST_SQLITE:
+            needed = ".".join(map(str, OLDEST_SQLITE))
+            found = f"this Python uses SQLite {sqlite3.sqlite_version}"
+            raise SpoolError(f"{found}, and the spool needs {needed} or later; install quietscan with another Python")
         self.lock, self._reader_lock, self.clock = threading.RLock(), threading.Lock(), SteadyClock()
         self._changes: dict[str, threading.Event] = {}  # by queue
         self._files, self._is_cramped, self._is_syncing, path = files, False, True, files.database

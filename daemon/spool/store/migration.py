@@ -43,8 +43,9 @@ def _rebuild(sql: sqlite3.Connection, files: Files, old_format: int) -> None:
         return [name for (name,) in sql.execute(f"SELECT name FROM {query}", values)]
 
     latest = last_item(sql) if old_format else 0
-    for index in names("sqlite_master WHERE type = 'index' AND sql IS NOT NULL"):
-        sql.execute(f"DROP INDEX {index}")
+    for kind in ("trigger", "index"):
+        for name in names("sqlite_master WHERE type = ? AND sql IS NOT NULL", kind):
+            sql.execute(f"DROP {kind} {name}")
     tables = names("sqlite_master WHERE type = 'table' AND name NOT LIKE 'sqlite%' ORDER BY name != 'objects'")
     if old_format:
         _complete_files_and_plans(sql, files, old_format)
@@ -53,16 +54,17 @@ def _rebuild(sql: sqlite3.Connection, files: Files, old_format: int) -> None:
     _execute(sql, SCHEMA)
     for table in tables:
         columns = {old: _RENAMED.get((table, old), old) for old in names("pragma_table_info(?)", f"old_{table}")}
-        if kept := {old: new for old, new in columns.items() if new in names("pragma_table_info(?)", table)}:
+        kept = {old: new for old, new in columns.items() if new in names("pragma_table_info(?)", table)}
+        if kept and table != "holdings":  # which triggers fill from the items
             sql.execute(f"INSERT INTO {table} ({', '.join(kept.values())}) SELECT {', '.join(kept)} FROM old_{table}")
         sql.execute(f"DROP TABLE old_{table}")
     _execute(sql, HISTORY_TRIGGERS)
     if old_format:
         sql.execute("DELETE FROM sqlite_sequence")
         sql.execute("INSERT INTO sqlite_sequence VALUES ('items', ?)", (latest,))
-        sql.execute("UPDATE objects SET party = sender")
-        if old_format == 1:
-            _from_format_1(sql, files)
+    if old_format == 1:
+        _from_format_1(sql, files)
+    if old_format in (1, 2):
         _from_format_2(sql)
 
 
@@ -119,6 +121,7 @@ def _from_format_1(sql: sqlite3.Connection, files: Files) -> None:
 
 
 def _from_format_2(sql: sqlite3.Connection) -> None:
+    sql.execute("UPDATE objects SET party = sender")
     sql.execute("UPDATE items SET state = 'waiting', cause = NULL, reason = '' WHERE cause = 'loop'")
     sql.execute("UPDATE versions SET pixel_encoding = NULL WHERE pixel_encoding != 0")  # their checksums were others
     for item in list(select_items(sql, "", ())):
@@ -127,7 +130,7 @@ def _from_format_2(sql: sqlite3.Connection) -> None:
     sql.execute(  # an empty destination stood for all of them
         "INSERT INTO taken SELECT instance, queue, 0, offered, at FROM taken, "
         "(SELECT DISTINCT queue FROM history_counts WHERE queue != ?) WHERE destination = '' "
-        "ON CONFLICT DO UPDATE SET offered = max(offered, excluded.offered)",
+        "ON CONFLICT (instance, destination) DO UPDATE SET offered = max(offered, excluded.offered)",
         (FILTER_QUEUE,),
     )
     sql.execute("DELETE FROM taken WHERE destination = ''")

@@ -5,6 +5,7 @@ A column named `at` in the ledger, pins and commitments, and `touched_at` in the
 
 _QUEUES = """
 CREATE TABLE clock (steady REAL NOT NULL, wall REAL NOT NULL);
+CREATE TABLE catch_up (destination TEXT PRIMARY KEY, progress TEXT NOT NULL) WITHOUT ROWID;  -- as JSON
 CREATE TABLE objects (
     file TEXT PRIMARY KEY, sop_class TEXT NOT NULL, sop_instance TEXT NOT NULL, syntax TEXT NOT NULL,
     study TEXT NOT NULL, series TEXT NOT NULL, accession TEXT NOT NULL, modality TEXT NOT NULL,
@@ -40,7 +41,8 @@ _COUNT = """
     INSERT INTO holdings SELECT {0}.queue, background, {1}size, {1}decoded_bytes * ({0}.filtering IS NOT NULL)
     FROM objects WHERE file = {0}.file UNION ALL SELECT value, background, 0, {1}decoded_bytes
     FROM objects, json_each({0}.filtering, '$.derived_to') WHERE file = {0}.file
-    ON CONFLICT DO UPDATE SET bytes = bytes + excluded.bytes, promised = promised + excluded.promised;"""
+    ON CONFLICT (queue, background) DO UPDATE
+    SET bytes = bytes + excluded.bytes, promised = promised + excluded.promised;"""
 _ADD, _SUBTRACT = _COUNT.format("new", ""), _COUNT.format("old", "-")
 _HOLDINGS = f"""
 CREATE TRIGGER item_added AFTER INSERT ON items BEGIN {_ADD} END;
@@ -137,11 +139,12 @@ CREATE INDEX history_events_by_time ON history_events (at);
 """
 
 _TOUCH = """
-    INSERT INTO history_open VALUES ({0}, 0) ON CONFLICT DO UPDATE SET logged = 0 WHERE logged;
+    INSERT INTO history_open VALUES ({0}, 0) ON CONFLICT (entry) DO UPDATE SET logged = 0 WHERE logged;
     UPDATE history SET touched_at = round(steady()) WHERE id = {0} AND touched_at < steady() - 3600;"""
 _ENTER = f"""
     INSERT INTO history_counts VALUES (new.entry, new.queue, new.derived, new.state, 1,
-        (julianday() - 2440587.5) * 86400) ON CONFLICT DO UPDATE SET count = count + 1, at = excluded.at;
+        (julianday() - 2440587.5) * 86400)
+    ON CONFLICT (entry, queue, derived, state) DO UPDATE SET count = count + 1, at = excluded.at;
     {_TOUCH.format("new.entry")}"""
 # Apart from the rest, since a migration copies the marks and their counts as they are.
 HISTORY_TRIGGERS = f"""
