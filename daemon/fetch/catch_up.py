@@ -162,7 +162,8 @@ class CatchUpStage(Stage):
             logs.warning("catch-up failed", destination=self._destination, reason=cause)
         self._state = self.shared.catch_up[self._destination] = replace(
             old,
-            missing=missing,
+            missing=len(self._gaps),
+            waiting=len(self._gaps) - missing,
             missing_since=(old.missing_since or now) if missing else None,
             cause=cause,
             failing_since=(old.failing_since or now) if cause else None,

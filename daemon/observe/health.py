@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Iterator
+from datetime import timedelta
 
 from ..spool.records import FILTER_QUEUE, commitment_queue
 from .snapshot import RESTARTS_S, DestinationState, Snapshot
@@ -134,16 +135,21 @@ def _catch_up(now: Snapshot, destination: DestinationState) -> Iterator[Problem]
     name, state = destination.name, destination.catch_up
     if state is None or destination.paused:
         return
-    missing = f"{state.missing:,} series missing or partial"
-    listing = command(now, "fetch", "--from", name, "--missing", "--since", "3d", "--dry-run")
+    fetch = "fetch", "--from", name, "--missing", "--since"
+    if state.uncovered:
+        first, last = state.uncovered
+        summary = f"catching up from {name} did not cover the studies of {first} to {last}"
+        cause, by_hand = "it does not look back that far", command(now, *fetch, first, "--before", last + timedelta(1))
+        yield Problem(Kind.CATCH_UP_FAILING, Level.WARNING, summary, cause, None, by_hand, name, party="uncovered")
+    listing = command(now, *fetch, state.first_day or "3d", "--dry-run")
     is_overdue = state.missing_since and time.time() - state.missing_since > MISSING_TOO_LONG_S
     if state.cause or (state.missing and is_overdue):
-        summary = f"catching up from {name} is failing" + (f", with {missing}" if state.missing else "")
+        summary = f"catching up from {name} is failing" + (f", with {state.tally}" if state.missing else "")
         cause = state.cause or "series have been missing for over an hour"
         since = state.failing_since or state.missing_since
         yield Problem(Kind.CATCH_UP_FAILING, Level.WARNING, summary, cause, since, listing, name)
     elif state.missing:
-        summary = f"catching up from {name}, with {missing}"
+        summary = f"catching up from {name}, with {state.tally}"
         yield Problem(Kind.CATCHING_UP, Level.NOTICE, summary, "", state.missing_since, listing, name)
     elif state.checked_at is None:
         yield Problem(Kind.STARTING, Level.NOTICE, f"{name} has not yet been asked what the node missed")

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Iterable
 from dataclasses import dataclass
+from datetime import date
 from pathlib import Path
 
 from ..spool.queue.overview import Repeating
@@ -16,10 +17,18 @@ class CatchUp:
     """How a destination's recent series compare with the history."""
 
     checked_at: float | None = None  # of the last complete comparison; None before the first
-    missing: int = 0  # series known to be missing or partial, whether being fetched or failed
-    missing_since: float | None = None
+    first_day: date | None = None  # the earliest Study Date that is compared
+    missing: int = 0  # series known to be missing or partial
+    waiting: int = 0  # those of them that are not fetched yet, since the archive may still route them
+    missing_since: float | None = None  # of the others
     cause: str = ""  # why the last query or retrieval failed, with the fix; it is shown, so it quotes no peer
     failing_since: float | None = None
+    uncovered: tuple[date, date] | None = None  # the first and last Study Date that it had to give up
+
+    @property
+    def tally(self) -> str:
+        waiting = f", {self.waiting:,} of them to be fetched unless routed here shortly" if self.waiting else ""
+        return f"{self.missing:,} series missing or partial{waiting}"
 
 
 @dataclass(frozen=True)
