@@ -1,9 +1,13 @@
 """`quietscan check`: is the configuration valid, do the destinations answer, and what would become of a file?"""
 
 import tempfile
+import time
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from functools import partial
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, TypeVar
 
 import typer
 from pydicom.uid import CTImageStorage
@@ -21,6 +25,8 @@ from quietscan.daemon.denoise.job import Derived, Settings
 from quietscan.daemon.dicom.header import Damaged, Header, decoded_bytes
 from quietscan.daemon.dicom.values import text
 from quietscan.daemon.dimse.proxy import plain_address
+from quietscan.daemon.fetch.archive import Archive
+from quietscan.daemon.fetch.source import FetchError
 from quietscan.daemon.observe.control import NoAnswer, ask
 from quietscan.daemon.process.worker import JobFailed, Worker, WorkerLost, job_timeout_s
 from quietscan.daemon.receive.admission import Refusal, identify
@@ -32,6 +38,8 @@ from .terminal import DEFAULT_CONFIG, CommandError, ConfigOption, counted, say
 from .workers import on_all_cores
 
 _ALIKE = ("SOPClassUID", "SeriesInstanceUID", "Rows", "Columns", "PixelSpacing")
+_COMPILING_S = 600
+_Result = TypeVar("_Result")
 
 
 def check(
@@ -50,7 +58,7 @@ def check(
         say(f"WARNING: {warning}")
     has_trouble = echo and not _echo_all(loaded, config)
     origin = _origin(loaded, calling, called or loaded.listen.ae_title, address)
-    paths, trials = [path for source in files or () for path in files_in(source)], _Trials()
+    paths, trials = [path for source in files or () for path in files_in(source)], _Trials(loaded)
     with on_all_cores(lambda path, worker: _explain(path, loaded, origin, trials, worker), paths) as explained:
         for path, (explanation, is_trouble) in zip(paths, explained, strict=True):
             say(f"{path}: {explanation}")
@@ -65,7 +73,7 @@ def _echo_all(config: Config, path: Path) -> bool:
     A destination may answer an echo and yet fail every store, which only the running node can know.
     """
     with ThreadPoolExecutor() as pool:
-        troubles = list(pool.map(lambda destination: _echo(destination, config), config.destinations.values()))
+        troubles = list(pool.map(lambda name: _echo(name, config) or _query(name, config), config.destinations))
     try:
         known = ask(path, "problems")
     except NoAnswer:
@@ -81,8 +89,8 @@ def _echo_all(config: Config, path: Path) -> bool:
     return all_answer
 
 
-def _echo(destination: Destination, config: Config) -> str:
-    channel = open_channel(destination, config)
+def _echo(name: str, config: Config) -> str:
+    channel = open_channel(config.destinations[name], config)
     try:
         channel.probe()
         if isinstance(channel, StowChannel):
@@ -91,6 +99,17 @@ def _echo(destination: Destination, config: Config) -> str:
         return f"UNAVAILABLE: {error}; check that it is running and that these settings are right"
     finally:
         channel.close()
+    return ""
+
+
+def _query(name: str, config: Config) -> str:
+    if not config.destinations[name].catch_up:
+        return ""
+    try:
+        with closing(Archive(config, name)) as archive:
+            archive.check()
+    except FetchError as error:
+        return f"QUERIES FAIL, although an echo succeeds, so catch_up cannot work: {error}"
     return ""
 
 
@@ -120,21 +139,29 @@ def _may_call_as(destination: Destination, calling: str) -> bool:
 class _Trials:
     """Runs the filter, since only that tells for sure. Of a CT series' like slices, the rest need only be decoded."""
 
-    def __init__(self) -> None:
+    def __init__(self, config: Config) -> None:
+        self._timeout_s = config.limits.filter_timeout_s
         self._derived: dict[object, Derived] = {}
 
     def run(self, path: Path, header: Header, settings: Settings, worker: Worker) -> Derived | SkipReason:
         """Raises JobFailed or WorkerLost."""
-        timeout_s = job_timeout_s(decoded_bytes(header.attributes))
+        timeout_s = job_timeout_s(decoded_bytes(header.attributes), self._timeout_s)
         kind = settings, *(text(header.attributes, keyword) for keyword in _ALIKE)
         if derived := self._derived.get(kind):
-            reason = worker.call("denoise.trial", "decode_if_eligible", (path, settings.filter), timeout_s)
+            decode = partial(worker.call, "denoise.trial", "decode_if_eligible", (path, settings.filter))
+            reason = _once_compiled(decode, timeout_s)
             return reason if isinstance(reason, SkipReason) else derived
         with tempfile.TemporaryDirectory(prefix="quietscan-check-") as scratch:
-            result = worker.denoise(path, Path(scratch, "derived.dcm"), settings, timeout_s)
+            result = _once_compiled(partial(worker.denoise, path, Path(scratch, "derived.dcm"), settings), timeout_s)
         if isinstance(result, Derived) and text(header.attributes, "SOPClassUID") == CTImageStorage:
             self._derived[kind] = result
         return result
+
+
+def _once_compiled(job: Callable[[float], _Result], timeout_s: float) -> _Result:
+    """The result of a job that is given its timeout. A first try may compile kernels, so only a second is too slow."""
+    began, result = time.monotonic(), job(timeout_s + _COMPILING_S)
+    return result if time.monotonic() - began <= timeout_s else job(timeout_s)
 
 
 def _explain(path: Path, config: Config, origin: Origin, trials: _Trials, worker: Worker) -> tuple[str, bool]:

@@ -13,11 +13,12 @@ from .config.load import ConfigError, load_config
 from .config.peers import asks_commitment
 from .config.schema import Config
 from .deliver.stage import DeliveryStage
+from .fetch.arrivals import Arrivals
 from .fetch.catch_up import CatchUpStage
-from .fetch.control import Control
 from .housekeeping import Housekeeper, Syncer
 from .monitor import Monitor, Watched
 from .observe import logs, wording
+from .observe.control import Control
 from .observe.metrics import Metrics
 from .observe.runs import Runs
 from .observe.snapshot import Reload
@@ -26,6 +27,7 @@ from .process.stage import Processor
 from .process.standby import Standby
 from .process.worker import default_workers
 from .receive.listener import Listener, listen_on
+from .spool.catch_up import keep_only
 from .spool.records import FILTER_QUEUE
 from .spool.spool import Spool
 from .stage import Shared, Stage
@@ -56,9 +58,11 @@ class Node:
         )
         self.monitor = monitor = Monitor(shared, self._watched)
         self._fixed: list[Stage] = [*self._processors, Standby(self._processors, shared), scp, self._housekeeper]
-        self._fixed += [Syncer("sync", shared), self._listener, Control(shared), monitor]
+        self._fixed += [Syncer("sync", shared), self._listener, monitor]
         self._outgoing: dict[str, tuple[DeliveryStage, *tuple[Stage, ...]]] = {}
         self._web = WebServer(listen_on(config.metrics.host, config.metrics.port, "metrics"), monitor.endpoints)
+        self.control = Control(config.spool.path, config_path)
+        self.control.handlers["fetch"] = Arrivals(shared, self._listener.stopping).serve
 
     def start(self) -> None:
         self._watched.run = run = self._runs.begin(f"quietscan {VERSION}, with {self._summary()}")
@@ -67,6 +71,7 @@ class Node:
         self._fit_destinations(self._shared.config)
         for stage in self._fixed:
             stage.start()
+        self.control.start()
         self._web.start()
 
     @property
@@ -103,6 +108,7 @@ class Node:
     def stop(self) -> None:
         """Finish what can be finished in DRAIN_S. The rest is in the spool, and goes on at the next start."""
         self._watched.is_stopping, deadline = True, time.monotonic() + DRAIN_S
+        self.control.stop()
         self._listener.stop()
         self._listener.join(1)
         self._listener.drain(deadline)
@@ -151,4 +157,6 @@ class Node:
                 for stage in outgoing[name]:
                     stage.start()
         self._outgoing = outgoing
+        with suppress(sqlite3.Error, OSError):
+            keep_only(self._shared.spool.database, [name for name, entry in new.destinations.items() if entry.catch_up])
         self._watched.deliveries = {name: outgoing[name][0] for name in new.destinations}

@@ -12,10 +12,12 @@ from pathlib import Path
 from . import VERSION
 from .config.load import load_config
 from .node import Node
-from .observe import control, logs, systemd
+from .observe import logs, systemd
+from .observe.control import is_trusted, reply
 from .observe.verdict import Kind, Level
 
 _TICK_S = 0.1
+_FORBIDDEN = {"is_applied": False, "detail": "only root or the node's own user may reload it"}
 _Requests = queue.SimpleQueue[Future[object] | None]  # a reload, with a place for its outcome; or None, to stop
 
 
@@ -34,8 +36,9 @@ def serve(config_path: Path) -> None:
     config = load_config(config_path)
     logs.start_logging(config.log.format, config.log.level)
     node = Node(config, config_path)
+    node.control.handlers["reload"] = lambda peer: reply(peer, reload().result() if is_trusted(peer) else _FORBIDDEN)
+    node.control.handlers["problems"] = lambda peer: reply(peer, _problems(node))  # for anyone, like the status page
     node.start()
-    control.answer_commands(config_path, reload, lambda: _problems(node))
     listen = config.listen
     logs.info(
         "listening", ae_title=listen.ae_title, host=listen.host, port=listen.port, version=VERSION, pid=os.getpid()

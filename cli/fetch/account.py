@@ -3,8 +3,8 @@
 from collections import Counter
 from dataclasses import dataclass, field
 
-from quietscan.daemon.fetch.search import Study
 from quietscan.daemon.fetch.selection import Series
+from quietscan.daemon.fetch.studies import Study
 
 from ..terminal import counted, say
 
@@ -19,11 +19,14 @@ class Account:
     left: Counter[str] = field(default_factory=Counter)  # series, by reason
     failures: list[str] = field(default_factory=list)
     is_finished: bool = False
+    is_named: bool = True  # and not just in the period
     note: str = "it has no CT or NM series"  # if there is nothing else to say
 
     @classmethod
-    def of(cls, study: Study) -> "Account":
-        return cls(" ".join([study.accession or "-", str(study.day or "-"), study.uid]), study)
+    def of(cls, study: Study, is_named: bool = True) -> "Account":
+        return cls(
+            " ".join([study.accession or "-", str(study.day or "-"), study.uid or "-"]), study, is_named=is_named
+        )
 
     def fail(self, reason: str) -> None:
         self.failures.append(reason)
@@ -41,6 +44,11 @@ class Account:
     @property
     def is_trouble(self) -> bool:
         return bool(self.failures) or not self.is_finished
+
+    @property
+    def is_of_interest(self) -> bool:
+        """Not so for the studies of other modalities that a period holds."""
+        return bool(self.is_named or self.is_trouble or self.taken or self.left)
 
 
 def summary(accounts: list[Account], verb: str) -> str:

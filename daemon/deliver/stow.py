@@ -5,7 +5,6 @@ import uuid
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
-from email.utils import parsedate_to_datetime
 from pathlib import Path
 
 from pydicom import Dataset
@@ -16,7 +15,7 @@ from ..config.peers import WebDestination
 from ..dicom.values import integer, items, text
 from ..dicomweb.client import Client
 from ..dicomweb.datasets import read_datasets
-from ..dicomweb.transport import WebError, status_line
+from ..dicomweb.transport import WebError, retry_after_s, status_line
 from .channel import NeedsSyntax, OutgoingInstance, Refused, Unavailable, Unreachable
 from .statuses import stow_failure
 
@@ -25,7 +24,6 @@ _ABOUT_ANY_IMAGE = (*range(300, 400), 401, 404, 405, 407, 429)
 _BARRED = (ImplicitVRLittleEndian, ExplicitVRBigEndian)  # from the web, by PS3.18
 _PROCESSING_FAILURE, _SYNTAX_NOT_SUPPORTED = 0x0110, 0xC122
 _GOOGLE_FAILURE_DETAIL = 0x00090097
-_MAX_RETRY_AFTER_S = 3600
 _REMEMBER_REFUSAL_S = 600
 _SECOND_TRY_S = 0.5
 _BYTES_PER_TIMEOUT = 16 * MB  # a proxy may take the whole body at once, and then pass it on over a slow link
@@ -158,15 +156,7 @@ class StowChannel:
                 receipt = (read_datasets(response.read(MB)) or [Dataset()])[0]
         except WebError as error:
             raise kind(str(error)) from None
-        return _Answer(response.status, receipt, _retry_after_s(response.headers.get("Retry-After", "").strip()))
-
-
-def _retry_after_s(written: str) -> float:
-    try:
-        seconds = float(written) if written.isdigit() else parsedate_to_datetime(written).timestamp() - time.time()
-    except ValueError:
-        return 0
-    return min(max(seconds, 0), _MAX_RETRY_AFTER_S)
+        return _Answer(response.status, receipt, retry_after_s(response))
 
 
 def _judged(answer: _Answer, instance: OutgoingInstance) -> int:

@@ -54,7 +54,8 @@ class Client:
                 tokens = tokens_for(destination) if auth and auth.token_url else None
                 authorization = tokens.header() if tokens else auth.header() if auth else ""
                 response = attempt(authorization)
-                if response.status == 401 and tokens:  # revoked, or expired before its time
+                # A revoked token should get 401, but some gateways answer 403. Others forbid OPTIONS to any token.
+                if tokens and (response.status == 401 or (response.status == 403 and method != "OPTIONS")):
                     response.close()
                     response = attempt(tokens.header(rejected=authorization))
                 with response:

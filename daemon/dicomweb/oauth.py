@@ -37,7 +37,7 @@ class Tokens:
                     with as_web_error():
                         self._renew()
                 except WebError as error:
-                    raise WebError(f"no token from auth.token_url: {error}") from None
+                    raise WebError(f"no token from auth.token_url: {error}", error.status) from None
             return self._header
 
     def _renew(self) -> None:
@@ -47,7 +47,7 @@ class Tokens:
             (status, body), self._uses_basic = other, not self._uses_basic
         if status != 200:
             code = _ERRORS.search(body)
-            raise WebError(status_line(status) + (f", {code[0].decode()}" if code else ""))
+            raise WebError(status_line(status) + (f", {code[0].decode()}" if code else ""), status)
         try:
             grant = json.loads(body)
             token = re.fullmatch(r"[!-~]+", grant["access_token"])[0]  # type: ignore[index]

@@ -3,25 +3,51 @@
 import http.client
 import re
 import ssl
+import time
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
+from email.utils import parsedate_to_datetime
 from typing import Any
 
 import urllib3
 from urllib3.connection import HTTPSConnection
-from urllib3.exceptions import ConnectTimeoutError, HTTPError, ProxyError
+from urllib3.exceptions import ConnectTimeoutError, DecodeError, HTTPError, ProtocolError, ProxyError, ReadTimeoutError
 
 from .. import VERSION
 from ..config.peers import ClientTls, WebDestination
 from ..dimse.connection import described
 
+_MAX_RETRY_AFTER_S = 3600
+
 
 class WebError(Exception):
     """A request failed. The message quotes nothing from the server, which could name a patient or a secret."""
 
+    def __init__(self, reason: str, status: int = 0) -> None:
+        super().__init__(reason)
+        self.status = status  # the token server's, if it refused
+
+
+class NoAnswer(WebError):
+    """The server had the request, and fell silent."""
+
+
+class BrokenOff(WebError):
+    """The server had the request, and ended the connection or did not answer in HTTP."""
+
 
 def status_line(status: int) -> str:
     return f"HTTP {status} {http.client.responses.get(status, '')}".strip()
+
+
+def retry_after_s(response: urllib3.BaseHTTPResponse) -> float:
+    """The pause that the server asks for, up to an hour. Zero if it names none."""
+    written = response.headers.get("Retry-After", "").strip()
+    try:
+        seconds = float(written) if written.isdigit() else parsedate_to_datetime(written).timestamp() - time.time()
+    except ValueError:
+        return 0
+    return min(max(seconds, 0), _MAX_RETRY_AFTER_S)
 
 
 @contextmanager
@@ -30,7 +56,8 @@ def as_web_error() -> Iterator[None]:
     try:
         yield
     except HTTPError as error:
-        raise WebError(("the proxy: " if isinstance(error, ProxyError) else "") + _cause(error)) from None
+        kind = {ReadTimeoutError: NoAnswer, ProtocolError: BrokenOff, DecodeError: BrokenOff}.get(type(error), WebError)
+        raise kind(("the proxy: " if isinstance(error, ProxyError) else "") + _cause(error)) from None
     except ValueError as error:  # a secret or a certificate cannot be read
         raise WebError(str(error)) from None
 

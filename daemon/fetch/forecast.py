@@ -2,12 +2,14 @@
 
 import re
 import uuid
+from collections.abc import Collection, Iterable
 
 from pydicom import Dataset
 
 from ..config.peers import Destination, DicomDestination
 from ..config.rules import CALLED, CALLING
 from ..config.schema import Config
+from ..denoise.adapter import Adapter
 from ..denoise.eligibility import SkipReason, is_own_output
 from ..denoise.table import FILTERS
 from ..dicom.values import text, texts, words
@@ -51,13 +53,8 @@ def _level_of(keyword: str) -> Level:
 
 def skip_reason(config: Config, name: str, *answers: Dataset) -> SkipReason | None:
     """None if it may be filtered. `answers` are those about its study, its series and, if there is one, itself."""
-    keywords = _keywords(config).union(_FAVOURABLE)
-    told = {keyword: values for answer in answers for keyword in keywords if (values := texts(answer, keyword))}
-    known = Dataset()
-    for keyword, values in (_FAVOURABLE | told).items():
-        if keyword in (*_FOR_ELIGIBILITY, *_FAVOURABLE):  # with a part of the rest, a filter might judge wrongly
-            known.add_new(keyword, "LO", values)
-    told |= _titles(config.destinations[name], origin_of(config, name))
+    known = _for_filters(answers)
+    told = _told(answers, _keywords(config)) | _titles(config.destinations[name], origin_of(config, name))
     if is_own_output(known):
         return SkipReason.OWN_OUTPUT
     reason = SkipReason.NO_RULE
@@ -66,18 +63,37 @@ def skip_reason(config: Config, name: str, *answers: Dataset) -> SkipReason | No
         if False in verdicts:
             continue
         if rule.filter in FILTERS:
-            adapter = FILTERS[rule.filter]
-            if text(known, "SOPClassUID") not in ("", *adapter.classes):
-                reason = SkipReason.OTHER_CLASS
-            elif skipped := adapter.skip_by_header(known):
-                reason = skipped
-            else:
+            if not (unfit := _unfit(FILTERS[rule.filter], known)):
                 return None
+            reason = unfit
         elif None not in verdicts and reason is SkipReason.NO_RULE:
             reason = SkipReason.NO_FILTER
         if None not in verdicts:
             break
     return reason
+
+
+def could_be_filtered(*answers: Dataset) -> bool:
+    """Whether some filter could take it, whatever the rules say."""
+    known = _for_filters(answers)
+    return not is_own_output(known) and not all(_unfit(adapter, known) for adapter in FILTERS.values())
+
+
+def _told(answers: Iterable[Dataset], keywords: Collection[str]) -> dict[str, list[str]]:
+    return {keyword: values for answer in answers for keyword in keywords if (values := texts(answer, keyword))}
+
+
+def _for_filters(answers: Iterable[Dataset]) -> Dataset:
+    """Only some attributes, since a filter might judge wrongly by a part of the rest."""
+    known = Dataset()
+    for keyword, values in (_FAVOURABLE | _told(answers, (*_FOR_ELIGIBILITY, *_FAVOURABLE))).items():
+        known.add_new(keyword, "LO", values)
+    return known
+
+
+def _unfit(adapter: Adapter, known: Dataset) -> SkipReason | None:
+    is_its_class = text(known, "SOPClassUID") in ("", *adapter.classes)
+    return adapter.skip_by_header(known) if is_its_class else SkipReason.OTHER_CLASS
 
 
 def _titles(destination: Destination, origin: Origin) -> dict[str, list[str]]:

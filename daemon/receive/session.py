@@ -18,6 +18,7 @@ from ..dimse.connection import Closed, Connection, DimseError, Oversized, TlsErr
 from ..dimse.negotiate import accept, read_request, reject
 from ..dimse.proxy import read_source
 from ..observe import logs
+from ..retrievals import Originator
 from ..stage import Shared
 from .admission import Caller, Refusal, identify
 from .admit import CANNOT_UNDERSTAND, Incoming, NotStored
@@ -85,12 +86,21 @@ class Session(threading.Thread):
     def _admit(self, request: Request) -> Caller | None:
         caller = identify(self._shared.config, request.calling, request.called, self._address)
         if isinstance(caller, Caller) and self._take_slot(self):
+            if caller.may_store:
+                self._shared.retrievals.note_call(caller.origin)
+            else:
+                self._note_turned_away(request, Refusal.UNKNOWN_SENDER)
             return caller
         refusal = caller if isinstance(caller, Refusal) else Refusal.TOO_MANY_ASSOCIATIONS
         explanation, *codes = refusal.value
         self._refused(refusal.name.lower(), explanation, calling=request.calling, called=request.called)
+        self._note_turned_away(request, refusal)
         reject(self.connection, *codes)
         return None
+
+    def _note_turned_away(self, request: Request, refusal: Refusal) -> None:
+        words = f"meanwhile the node turned away {request.calling} at {self._address}, as {refusal.value[0]}"
+        self._shared.retrievals.note_turned_away(words)
 
     def _refused(self, label: str, explanation: str, instance: str = "", **titles: str) -> None:
         self._shared.metrics.refused.labels(label).inc()
@@ -159,12 +169,13 @@ class Session(threading.Thread):
         spare = self._spare_files.pop() if self._spare_files else None
         instance, context = message.command.text("AffectedSOPInstanceUID"), message.context
         data = association.data(self._shared.config.limits.object_mb * MB)
-        is_moved = bool(message.command.text("MoveOriginatorApplicationEntityTitle"))
+        title = message.command.text("MoveOriginatorApplicationEntityTitle")
+        originator = Originator(title, message.command.number("MoveOriginatorMessageID"))
         incoming = Incoming(
-            context.sop_class, instance, context.syntax, data, caller.origin, caller.address, association, is_moved
+            context.sop_class, instance, context.syntax, data, caller.origin, caller.address, association, bool(title)
         )
         try:
-            queues = store(self._shared, incoming, spare)
+            queues = store(self._shared, incoming, spare, originator)
         except NotStored as refusal:
             self._counts["refused"] += 1
             self._discard_spare_files()

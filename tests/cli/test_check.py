@@ -2,6 +2,7 @@
 
 import os
 import subprocess
+import time
 from pathlib import Path
 
 import pytest
@@ -9,6 +10,7 @@ from pydicom import uid
 from pydicom.encaps import encapsulate, generate_frames
 
 from needs import ROOT, program
+from quietscan.cli.check import _once_compiled
 from quietscan.daemon.config.advice import warnings_about
 from quietscan.daemon.config.load import load_config
 from rig.catalogue import changed, compressed, ct, ct_series, other, tomo, write_all
@@ -47,6 +49,18 @@ def test_every_slice_of_a_series_is_judged_and_decoded_though_one_is_filtered(st
     assert "not Hounsfield units" in other_units
     assert damaged.startswith("would be held (a compressed frame")
     assert "Pixel Spacing is missing" in gentle
+
+
+def test_the_time_that_a_first_job_spends_on_compiling_is_not_held_against_its_file():
+    timeouts = []
+
+    def job(timeout_s):
+        timeouts.append(timeout_s)
+        time.sleep(0.02 * (len(timeouts) == 1))
+        return len(timeouts)
+
+    assert _once_compiled(job, 0.01) == 2 and timeouts == [600.01, 0.01]
+    assert _once_compiled(job, 60) == 3
 
 
 def test_it_knows_who_would_be_rejected(stand):

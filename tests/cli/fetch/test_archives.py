@@ -86,6 +86,29 @@ def test_a_period_is_listed_whole_though_the_archive_caps_its_answers(site, sour
     assert "its rule has no filter" in done.text and "Would fetch 9 series, 9 images" in done.text
 
 
+@pytest.mark.parametrize("source", ["pacs", "web"])
+def test_accession_numbers_with_punctuation_are_found_and_so_is_a_series_by_its_uid_alone(site, source):
+    orthanc, node = site
+    numbers = [f"{source}/26:1", f"{source} 26+2&"]
+    images = [image for number in numbers for image in scan(number, 1, date="20190101")]
+    send(orthanc, images + scan(numbers[0], 1, "Other", date="20190101") + scan(f"{source}-26-2-", 1, date="20190101"))
+    done = fetch(node, "--from", source, "--dry-run", "--accession", numbers[0], "--accession", numbers[1])
+    assert "Would fetch 3 series" in done.text and done.status == 0
+    done = fetch(node, "--from", source, "--dry-run", "--series", images[0].SeriesInstanceUID)
+    assert "Would fetch 1 series" in done.text and images[0].SeriesInstanceUID in done.text and done.status == 0
+
+
+def test_an_orthanc_that_does_not_know_the_node_is_named_by_fetch_and_by_check(site, stand):
+    orthanc, _ = site
+    node = stand.node(destinations={"pacs": orthanc.entry(calling_ae_title="NEW", catch_up=True, retry_max_s=0.01)})
+    advice = "it aborted a C-FIND at the STUDY level; register NEW in it"
+    assert advice in fetch(node, "--since", "1d", "--dry-run").text
+    done = node.run("check")
+    assert "QUERIES FAIL" in done.stdout and advice in done.stdout and done.returncode == 1
+    node.configure(destinations={"pacs": orthanc.entry(catch_up=True)})
+    assert node.run("check").returncode == 0
+
+
 def test_dcmqrscp_fills_a_folder_with_no_node_and_then_feeds_one(stand, tmp_path):
     archive = stand.add(Dcmqrscp)
     node = stand.node(archive)
@@ -99,7 +122,7 @@ def test_dcmqrscp_fills_a_folder_with_no_node_and_then_feeds_one(stand, tmp_path
     assert uids(map(pydicom.dcmread, (tmp_path / "scans").glob("*/*/*"))) == uids(wanted)
 
     send(node.start(), wanted[:1], calling=archive.ae_title)
-    assert "Fetched 2 series, 4 images" in fetch(node, "--since", "today", "--missing").text
+    assert "Fetched 2 series, 3 images" in fetch(node, "--since", "today", "--missing").text
     assert node.settle(240) == [] and node.metric("delivered_total") >= 3
     assert "Fetched 0 series" in fetch(node, "--since", "today", "--missing").text
     node.stop()

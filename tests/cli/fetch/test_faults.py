@@ -1,14 +1,18 @@
-"""Archives that fail, stall or send only a part, and fetches that are cut short."""
+"""Fetches through a node: those that are cut short, those of what is missing, and whose an arriving image is."""
 
 import signal
 import subprocess
 import threading
+from io import BytesIO
+from types import SimpleNamespace
 
 import pytest
 
-from rig.processes import QUIETSCAN, free_port
+from quietscan.daemon.dimse.association import Service
+from rig.node import CT_RULE
+from rig.processes import HOST, QUIETSCAN, free_port
 from rig.query import Queryable, fetch, scan
-from rig.scripted import Scanner
+from rig.scripted import Scanner, encoded, send
 from rig.stand import Stand
 
 
@@ -17,7 +21,7 @@ def running(tmp_path_factory):
     stand = Stand(tmp_path_factory.mktemp("site"))
     pacs = stand.keep(Queryable()).start()
     try:
-        yield pacs, (node := stand.node(destinations={"pacs": pacs.entry(timeout_s=2)}).start())
+        yield pacs, (node := stand.node(destinations={"pacs": pacs.entry(timeout_s=2, retry_max_s=0.05)}).start())
         assert "unexpected error" not in node.log
     finally:
         stand.close()
@@ -26,23 +30,8 @@ def running(tmp_path_factory):
 @pytest.fixture
 def site(running):
     pacs, node = running
-    pacs.node, pacs.moves, pacs.before_sending = node, [], lambda image: True
+    pacs.hold([], is_terse=True).node = node
     return pacs, node
-
-
-def test_after_a_partial_move_it_asks_for_the_rest_and_owns_up_to_what_never_came(site):
-    pacs, node = site
-    pacs.images, lapses = scan("A1", 5) + scan("A2", 3), [2, 4]
-
-    def fails(image):
-        if image.AccessionNumber == "A1" and image.InstanceNumber in lapses:
-            return lapses.remove(image.InstanceNumber) is None
-        return (image.AccessionNumber, image.InstanceNumber) == ("A2", 3)
-
-    pacs.before_sending = lambda image: not fails(image)
-    done = fetch(node, "--accession", "A1", "--accession", "A2")
-    assert "fetched 1 series, 5 images" in done.text and pacs.moves == [5, 2, 3, 1]
-    assert "FAILED: only 2 of 3 images came: it answered C-MOVE with status A702" in done.text and done.status == 1
 
 
 def test_an_archive_that_does_not_know_the_node_ends_the_run_and_every_study_is_accounted_for(site):
@@ -65,29 +54,104 @@ def test_an_interrupted_fetch_says_where_it_was_and_goes_on_from_there(site):
         text = process.communicate(timeout=30)[0]
     assert "Of 3 studies: 1 fetched, 2 not finished" in text and "run it again with --missing" in text
     pacs.before_sending = lambda image: True
-    assert "Fetched 2 series, 4 images" in fetch(node, *names, "--missing").text and process.returncode == 1
+    assert "Fetched 2 series, 3 images" in fetch(node, *names, "--missing").text and process.returncode == 1
     resume.set()
 
 
-def test_a_scanners_images_are_never_taken_for_those_fetched_into_a_folder(site, stand, tmp_path):
+def store(node, image, calling="PACS", title=None, number=None):
+    """The status of a C-STORE with this move originator."""
+    originator = {"MoveOriginatorApplicationEntityTitle": title, "MoveOriginatorMessageID": number} if title else {}
+    uids = {"AffectedSOPClassUID": image.SOPClassUID, "AffectedSOPInstanceUID": image.SOPInstanceUID}
+    with Scanner(node, calling=calling) as scanner:
+        association = scanner.association
+        context = association.context(image.SOPClassUID, scanner.syntax)
+        association.request(context, Service.C_STORE, BytesIO(encoded(image)), Priority=0, **uids, **originator)
+        return association.response().status
+
+
+@pytest.mark.parametrize("sender", [{"calling": "SCANNER"}, {}, {"title": "VIEWER", "number": 1}])
+def test_an_image_that_may_be_routed_is_never_kept_from_the_rules_by_a_fetch_into_a_folder(site, stand, sender):
     pacs, node = site
-    pacs.images, statuses = scan("D1"), []
-
-    def scanner_sends(image):
-        with Scanner(pacs.node) as scanner:
-            statuses.append(scanner.send(image))
-
-    pacs.before_sending, received = scanner_sends, node.metric("received_total")
-    assert fetch(node, "--accession", "D1", "--into", tmp_path / "one").status == 0
+    pacs.images, statuses, received = scan(f"D{len(sender)}"), [], node.metric("received_total")
+    pacs.before_sending = lambda image: statuses.append(store(pacs.node, image, **sender))
+    assert fetch(node, "--since", "today", "--into", stand.folder / "one").status == 0
     assert statuses == [0, 0] and node.metric("received_total") == received + 2
-    pacs.node = stand.node(pacs)  # which is not running, so the scanner must keep its images
-    assert fetch(pacs.node, "--accession", "D1", "--into", tmp_path / "two").status == 0
-    assert statuses[2:] == [0xA700] * 2 and len(list(tmp_path.glob("*/*/*/*.dcm"))) == 4
+    pacs.node = stand.node(pacs)  # which is not running, so the sender must keep its images
+    assert fetch(pacs.node, "--since", "today", "--into", stand.folder / "two").status == 0
+    assert statuses[2:] == [0xA700] * 2 and len(list(stand.folder.glob("*/*/*/*.dcm"))) == 4
+
+
+def test_an_archive_that_names_no_originator_still_fills_a_folder_and_the_doubt_is_told(site, tmp_path):
+    pacs, node = site
+    pacs.images, received = scan("U1"), node.metric("received_total")
+    pacs.on_retrieval = lambda level, images: [image for image in images if store(node, image)]
+    done = fetch(node, "--accession", "U1", "--into", tmp_path)
+    assert "Saved 1 series, 2 images" in done.text and "also went through the node's rules" in done.text
+    assert node.metric("received_total") == received + 2 and done.status == 0
+
+
+def test_a_late_answer_to_a_fetch_into_a_folder_is_refused_even_by_a_node_that_never_saw_the_fetch(site, stand):
+    pacs, node = site
+    absent = pacs.node = stand.node(destinations={"pacs": pacs.entry(timeout_s=0.2)})
+    pacs.images, pacs.on_retrieval, received = scan("L1", 1), lambda level, images: [], node.metric("received_total")
+    assert "nothing came" in fetch(absent, "--accession", "L1", "--into", stand.folder).text
+    for title in ("QUIETSCAN", "PACS"):
+        assert store(node, pacs.images[0], title=title, number=pacs.request.MessageID) == 0xA700
+    pacs.on_retrieval = lambda level, images: "abort"
+    assert fetch(node, "--accession", "L1", "--into", stand.folder).status == 1
+    assert store(node, pacs.images[0], title="QUIETSCAN", number=1) == 0xA700  # it does not repeat our Message ID
+    assert node.metric("received_total") == received and store(node, pacs.images[0]) == 0
+
+
+def test_missing_asks_only_for_what_is_missing_and_takes_what_was_never_denoised(site):
+    pacs, node = site
+    partial, unfiltered = scan("M1", 4), scan("M2", 3, CTDIvol=30.0)
+    unfiltered[0].CTDIvol = 10.0
+    pacs.hold(partial + unfiltered)
+    node.reload(rules=[CT_RULE | {"match": {"AccessionNumber": "M1"}}])
+    send(node, partial[:3] + unfiltered, calling="PACS")
+    node.settle(240)
+    assert "Fetched 1 series, 1 image." in fetch(node, "--since", "today", "--missing").text and pacs.moves == [1]
+    node.reload(rules=[CT_RULE | {"match": {"CTDIvol": {"max": 20}}}])
+    done = fetch(node, "--accession", "M2", "--missing")
+    assert "Fetched 1 series, 3 images" in done.text  # all of it, although the rule matches one image
+    assert "Fetched 0 series" in fetch(node, "--accession", "M2", "--missing").text
+    node.reload(rules=[CT_RULE])
+
+
+def test_a_series_is_fetched_alone_by_its_uid_and_from_the_study_that_the_history_knows(site, stand):
+    pacs, node = site
+    known, other = scan("S1", 2), scan("S1", 1, "Other")
+    pacs.hold(known + other)
+    pacs.on_query = lambda query, rows: rows if query.StudyInstanceUID else "level"
+    pacs.on_retrieval = lambda level, images: pacs.images  # it sends the whole study, whatever is asked for
+    send(node, known[:1], calling="PACS")
+    received, copy = node.metric("received_total"), stand.folder / "copy.yaml"
+    copy.write_text(node.config_path.read_text())  # the node is found through its spool
+    done = fetch(SimpleNamespace(config_path=copy), "--series", known[0].SeriesInstanceUID)
+    assert "Fetched 1 series, 2 images" in done.text and node.metric("received_total") == received + 2
+    done = fetch(node, "--series", other[0].SeriesInstanceUID)
+    assert "add --study" in done.text and done.status == 1
+    done = fetch(node, "--study", other[0].StudyInstanceUID, "--series", other[0].SeriesInstanceUID, "--series", "1.2")
+    assert "fetched 1 series, 1 image" in done.text and "1.2: FAILED: not found" in done.text and done.status == 1
+
+
+def test_the_address_is_blamed_only_when_the_archive_never_reaches_the_node(stand, tmp_path):
+    pacs = stand.keep(Queryable(scan("R1", 1))).start()
+    pacs.node = node = stand.node(destinations={"pacs": pacs.entry(timeout_s=0.2, retry_max_s=0.01)})
+    pacs.on_retrieval = lambda level, images: []
+    assert "AE title, address and port" in fetch(node, "--accession", "R1", "--into", tmp_path).text
+    pacs.on_retrieval = lambda level, images: "refuse"
+    text = fetch(node, "--accession", "R1", "--into", tmp_path).text
+    assert "status C000" in text and "SERIES level" in text and "address" not in text
+    node.configure(senders=[{"ae_title": "OTHER", "address": HOST}])
+    pacs.on_retrieval = lambda level, images: images
+    assert "turned away PACS at 127.0.0.1, as no entry" in fetch(node, "--accession", "R1", "--into", tmp_path).text
 
 
 def test_a_silent_or_absent_archive_is_named(stand, tmp_path):
     pacs, never = stand.keep(Queryable(scan("E1"))).start(), threading.Event()
-    pacs.node = node = stand.node(destinations={"pacs": pacs.entry(timeout_s=0.5)})
+    pacs.node = node = stand.node(destinations={"pacs": pacs.entry(timeout_s=0.2)})
     pacs.before_sending = lambda image: never.wait(30)
     assert "no answer in time" in fetch(node, "--accession", "E1", "--into", tmp_path).text
     never.set()

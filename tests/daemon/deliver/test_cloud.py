@@ -53,10 +53,10 @@ def channel_to(archive, **keys):
     return closing(StowChannel(WebDestination.model_validate({"url": archive.url, **keys})))
 
 
-@pytest.mark.parametrize("by_basic", [False, True])
-def test_connections_share_a_token_which_is_renewed_when_it_is_revoked(stand, image, oauth, by_basic):
+@pytest.mark.parametrize(("by_basic", "status"), [(False, 401), (True, 403)])
+def test_connections_share_a_token_which_is_renewed_when_it_is_revoked(stand, image, oauth, by_basic, status):
     tokens, revoked = stand.keep(TokenServer(SECRET, by_basic)), []
-    archive = stand.keep(Archive(accepting, guard=lambda request: 401 * (request.headers["Authorization"] in revoked)))
+    archive = stand.keep(Archive(accepting, guard=lambda asked: status * (asked.headers["Authorization"] in revoked)))
     with channel_to(archive, auth=oauth(tokens)) as one, channel_to(archive, auth=oauth(tokens)) as other:
         one.send(image), other.send(image)
         revoked.append("Bearer token1")

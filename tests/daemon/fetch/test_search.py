@@ -11,15 +11,18 @@ from quietscan.daemon.denoise.eligibility import SkipReason
 from quietscan.daemon.denoise.identity import Identity
 from quietscan.daemon.dicom.values import new_item
 from quietscan.daemon.fetch.forecast import looks_derived, skip_reason
-from quietscan.daemon.fetch.search import Period, Search
-from quietscan.daemon.fetch.source import Declined, Matches
+from quietscan.daemon.fetch.queries import Queries
+from quietscan.daemon.fetch.retries import Retries
+from quietscan.daemon.fetch.search import Search
+from quietscan.daemon.fetch.source import Matches, Unsupported
+from quietscan.daemon.fetch.studies import Period, Study
 from rig.query import matches
 
 MARCH = Period(datetime(2020, 3, 1, 6), datetime(2020, 3, 4, 23, 59, 59))
 
 
 class Capped:
-    """At its cap it says so, keeps silent, or gives no match at all, as dcm4chee does."""
+    """At its cap it says so, keeps silent, or fails as for any other cause, as dcm4chee does."""
 
     def __init__(self, moments, cap, manner, ignored=()):
         self.cap, self.manner, self.ignored = cap, manner, ignored
@@ -29,13 +32,18 @@ class Capped:
         ]
 
     def find(self, level, matching, returned):
-        if "ModalitiesInStudy" in matching and self.manner == "silent":
-            raise Declined("it fails over an optional key")
+        if "ModalitiesInStudy" in returned and self.manner == "silent":
+            raise Unsupported("it fails over an optional key")
         query = new_item(**{key: value for key, value in matching.items() if key not in self.ignored})
         found = [study for study in self.studies if matches(query, study)]
         is_cut = len(found) > self.cap
-        listed = [] if is_cut and self.manner == "refuses" else found[: self.cap]
-        return Matches({study.StudyInstanceUID: study for study in listed}, is_cut and self.manner != "silent")
+        if is_cut and self.manner == "refuses":
+            raise Unsupported("status C000")
+        return Matches({study.StudyInstanceUID: study for study in found[: self.cap]}, is_cut and self.manner == "says")
+
+
+def search_of(archive):
+    return Search(Queries(archive, Retries(0)), [])
 
 
 @settings(max_examples=40)
@@ -46,7 +54,7 @@ class Capped:
 )
 def test_every_study_of_a_period_is_found_whatever_the_cap(seconds, cap, manner):
     moments = [datetime.fromtimestamp(datetime(2020, 2, 29).timestamp() + second) for second in seconds]
-    search = Search(Capped(moments, cap, manner), [])
+    search = search_of(Capped(moments, cap, manner))
     found = [study.moment for study in search.within(MARCH)]
     assert found == sorted((at for at in moments if MARCH.first <= at <= MARCH.last), reverse=True)
 
@@ -54,24 +62,48 @@ def test_every_study_of_a_period_is_found_whatever_the_cap(seconds, cap, manner)
 @pytest.mark.parametrize("manner", ["says", "silent", "refuses"])
 def test_a_day_that_cannot_be_listed_whole_is_named(manner):
     moments = [datetime(2020, 3, 3, 9), *[datetime(2020, 3, 2, 12)] * 5]
-    search = Search(Capped(moments, 3, manner, ["StudyTime"] * (manner == "says")), [])
+    search = search_of(Capped(moments, 3, manner, ["StudyTime"] * (manner == "says")))
     search.within(MARCH)
-    assert search.capped_days == [date(2020, 3, 2)]
+    assert {(part.first, part.last) for part in search.unlisted} == {(date(2020, 3, 2),) * 2}
 
 
 def test_studies_with_no_time_are_found_and_end_the_search():
     archive = Capped([datetime(2020, 3, 2, hour) for hour in range(4)], 9, "says", ["StudyTime"])
     for study in archive.studies[:3]:
         study.StudyTime = ""
-    search = Search(archive, [])
-    assert len(search.within(MARCH)) == 4 and search.capped_days == []
+    search = search_of(archive)
+    assert len(search.within(MARCH)) == 4 and search.unlisted == []
+
+
+def test_a_refused_day_whose_studies_have_no_time_is_not_taken_for_an_empty_one():
+    archive = Capped([datetime(2020, 3, 2, hour) for hour in range(4)], 3, "refuses")
+    for study in archive.studies:
+        study.StudyTime = ""
+    search = search_of(archive)
+    assert search.within(MARCH) == [] and [part.days for part in search.unlisted] == ["2020-03-02"]
+
+
+@pytest.mark.parametrize(
+    ("written", "read"),
+    [
+        ("101500+0100", "10:15:00"),
+        ("10:15:30.25Z", "10:15:30"),
+        ("1015-0500", "10:15:00"),
+        ("10", "10:00:00"),
+        ("91500", None),
+        ("250000", None),
+    ],
+)
+def test_a_study_time_is_read_as_written_or_not_at_all(written, read):
+    moment = Study("1", new_item(StudyDate="2020.03.02", StudyTime=written)).moment
+    assert moment == (read and datetime.fromisoformat(f"2020-03-02 {read}"))
 
 
 def test_an_archive_that_ignores_a_key_brings_no_study_that_was_not_asked_for():
     archive = Capped([datetime(2020, 3, 2), datetime(2021, 1, 1)], 9, "says", ["StudyDate", "AccessionNumber"])
     archive.studies[1].AccessionNumber = "a1"
-    assert [study.uid for study in Search(archive, []).within(MARCH)] == ["1.0"]
-    assert [study.uid for study in Search(archive, []).named("AccessionNumber", "A1")] == ["1.1"]
+    assert [study.uid for study in search_of(archive).within(MARCH)] == ["1.0"]
+    assert [study.uid for study in search_of(archive).named("AccessionNumber", "A1")] == ["1.1"]
 
 
 @pytest.mark.parametrize(

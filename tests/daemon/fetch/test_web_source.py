@@ -8,7 +8,7 @@ from urllib.parse import parse_qsl, urlsplit
 import pytest
 
 from quietscan.daemon.config.peers import WebDestination
-from quietscan.daemon.fetch.source import Declined, Unavailable
+from quietscan.daemon.fetch.source import Declined
 from quietscan.daemon.fetch.web_source import WebSource
 from rig.cloud import Quiet, Served
 
@@ -34,14 +34,16 @@ def test_short_pages_are_followed_and_a_server_that_cannot_page_is_known_to_be_c
     studies = [
         {"0020000D": {"vr": "UI", "Value": [f"1.{n}"]}, "00201208": {"vr": "IS", "Value": ["x"]}} for n in range(7)
     ]
-    server.answer = lambda query: (200, json.dumps(studies[int(query["offset"]) :][:3]).encode())
+    server.answer = lambda query: (200, json.dumps(studies[int(query.get("offset", 0)) :][:3]).encode())
     matches = source.find("STUDY", {}, [])
     assert len(matches.found) == 7 and not matches.is_cut
     more = "Warning", "299 pacs: There are 4 additional results that can be requested"
     server.answer = lambda query: (200, json.dumps(studies[:3]).encode(), more)
     assert source.find("STUDY", {}, []).is_cut
+    server.answer = lambda query: (400,) if "offset" in query else (200, json.dumps(studies[:3]).encode(), more)
+    assert source.find("STUDY", {}, []).is_cut
     server.answer = lambda query: (200, b"<html>Log in</html>")
-    with pytest.raises(Unavailable, match="not DICOM JSON"):
+    with pytest.raises(Declined, match="not DICOM JSON"):
         source.find("STUDY", {}, [])
 
 
