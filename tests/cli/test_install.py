@@ -42,9 +42,19 @@ def test_a_bundle_installs_with_no_index_and_its_wheel_is_complete(tmp_path):
     listed = json.loads(install.with_name("sbom.cdx.json").read_text())
     assert [component["name"] for component in listed["components"]] == ["pip"]
     assert listed["metadata"]["component"]["hashes"][0]["content"] == hashlib.sha256(wheel.read_bytes()).hexdigest()
+    # An installation whose Python has gone is kept while the new one cannot start, for want of its dependencies.
+    (tmp_path / "env/bin").mkdir(parents=True)
+    (tmp_path / "env/bin/python").symlink_to("/nonexistent/python3.9")
+    for name in ("pyvenv.cfg", "bin/old", "site.npz"):
+        (tmp_path / "env" / name).touch()
+    before = set((tmp_path / "env").rglob("*"))
     options = {"env": os.environ | {"PYTHON": sys.executable}, "capture_output": True, "text": True}
     done = subprocess.run([install, tmp_path / "env"], **options)
+    assert done.returncode == 1 and "Nothing was changed" in done.stderr and set(tmp_path.glob("env/**/*")) == before
+    options["env"]["PYTHONPATH"] = sysconfig.get_path("purelib")
+    done = subprocess.run([install, tmp_path / "env"], **options)
     assert done.returncode == 0, done.stderr
+    assert (tmp_path / "env/site.npz").exists() and not [*tmp_path.glob("env/bin/old"), *tmp_path.glob("env/.[no]*")]
     (install.parent / "wheels" / wheel.name).write_bytes(wheel.read_bytes()[:-1])
     assert f"{wheel.name}: FAILED" in subprocess.run([install, tmp_path / "other"], **options).stdout
     assert not (tmp_path / "other").exists()
