@@ -131,15 +131,12 @@ def _rows(path: Path, lines: list[str], heading: _Heading) -> Iterator[tuple[int
     number = heading.line + 1
     try:
         for row in reader:
-            following = heading.line + reader.line_num + 1
             # Two stray quotes would make one cell of all the rows between them.
-            if any(
-                line.count(heading.delimiter) >= len(heading.cells) - 1 > 0 for line in lines[number : following - 1]
-            ):
+            if any("\n" in cell and cell.count(heading.delimiter) >= len(heading.cells) - 1 for cell in row):
                 raise csv.Error("a quoted text runs on into what looks like another row")
             if not all(map(_BLANK.fullmatch, cells := [_plain(cell) for cell in row])):
                 yield number, cells
-            number = following
+            number = heading.line + reader.line_num + 1
     except csv.Error as error:
         raise CommandError(f"{path}: line {number}: its quotes do not fit ({error}); remove or pair them") from None
 

@@ -19,6 +19,7 @@ from pydicom import Dataset
 from pydicom.uid import ExplicitVRLittleEndian, ImplicitVRLittleEndian
 from pynetdicom import AE, Association, evt  # type: ignore[attr-defined]
 from pynetdicom.dsutils import decode
+from pynetdicom.dul import DULServiceProvider
 from pynetdicom.pdu import A_ASSOCIATE_RJ, A_RELEASE_RQ
 
 from ..dimse.connection import described
@@ -38,6 +39,13 @@ def _note_socket_error(_record: logging.LogRecord) -> bool:
     return False
 
 
+def _unless_in_pynetdicom(crash: threading.ExceptHookArgs, report: Any = threading.excepthook) -> None:
+    """Its thread dies of a malformed message. The request then fails by its timeout, and needs no traceback."""
+    if not isinstance(crash.thread, DULServiceProvider):
+        report(crash)
+
+
+threading.excepthook = _unless_in_pynetdicom
 for _logger in map(logging.getLogger, ("pynetdicom.transport", "pynetdicom.dul")):
     _logger.setLevel(logging.ERROR)
     _logger.addFilter(_note_socket_error)

@@ -8,6 +8,7 @@ from datetime import date, datetime
 from pydicom.datadict import dictionary_description
 
 from ..dicom.values import text
+from .listing import MODALITIES
 from .queries import Queries
 from .source import IF_CAPPED, Declined, Matches, Silent, lacking
 from .studies import Period, Study, whole_days
@@ -89,12 +90,14 @@ class Search:
             return found
         self._longest = max(self._longest, len(found))
         parts = period.split(found) if found or len(self._indivisible) < _MOST_REFUSED else []
-        if not parts or (period.is_one_day and not all(study.moment for study in found)):
-            self._indivisible.append((period, matches))
+        is_divided = bool(parts) and not (period.is_one_day and not all(study.moment for study in found))
         try:
             found = found.union(*map(self._all, parts))
         except Declined:  # it cannot match on the time
+            is_divided = False
+        if not is_divided:
             self._indivisible.append((period, matches))
+            found |= self._by_modality(period) if matches.is_cut or len(matches) > 1 else set()
         if len(found) > len(matches) > 1:
             self._cap = len(matches)
         return found
@@ -119,6 +122,14 @@ class Search:
                     return found
                 return _studies(self._whole(period))  # or it holds studies with no time, which are in no part
         self._refused.append((period, str(refusal)))
+        return found | (set() if isinstance(refusal, Silent) else self._by_modality(period))
+
+    def _by_modality(self, period: Period) -> set[Study]:
+        """The last way to narrow a query. It may find more, but never shows that there are no others."""
+        found: set[Study] = set()
+        for modality in sorted(MODALITIES):
+            with suppress(Declined):
+                found |= _studies(self._ask(period, ModalitiesInStudy=modality))
         return found
 
     def _whole(self, period: Period) -> Matches:
@@ -126,8 +137,8 @@ class Search:
             raise Declined(_CAPPED)
         return matches
 
-    def _ask(self, period: Period) -> Matches:
-        return self._queries.find("STUDY", period.keys(), self._keys, most_tries=1)
+    def _ask(self, period: Period, **more: str) -> Matches:
+        return self._queries.find("STUDY", period.keys() | more, self._keys, most_tries=1)
 
 
 def _studies(matches: Matches) -> set[Study]:

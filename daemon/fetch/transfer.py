@@ -166,7 +166,7 @@ class Transfer:
 
     def _explained(self, error: Declined) -> Declined:
         """With a fix that goes by what the node saw. The address is suspect only if the archive never reached it."""
-        size, count = self._series.size, len(self._seen)
+        size, count = self._series.size, len(self._had.union(map(hashed, self._seen)))
         if self._series.is_listed:
             size, count = len(self._series.wanted), len(self._series.wanted - self.lacking)
         reason, fix = error.reason, error.fix

@@ -14,14 +14,25 @@ from rig.processes import HOST, QUIETSCAN, free_port
 from rig.query import Queryable, fetch, scan
 from rig.scripted import Scanner, encoded, send
 from rig.stand import Stand
+from rig.tuned import TunedNode
+
+LOG_WHOLE_FETCHES = """
+from quietscan.daemon.observe import logs
+from quietscan.daemon.receive import store
+def admit(*arguments, real=store.admit, **options):
+    logs.info("admitted", whole_fetch=options.get("whole_fetch"))
+    return real(*arguments, **options)
+store.admit = admit"""
 
 
 @pytest.fixture(scope="module")
 def running(tmp_path_factory):
     stand = Stand(tmp_path_factory.mktemp("site"))
     pacs = stand.keep(Queryable()).start()
+    entry = pacs.entry(timeout_s=2, retry_max_s=0.05)
+    node = stand.add(TunedNode, destinations={"pacs": entry}, constants={}, patch=LOG_WHOLE_FETCHES)
     try:
-        yield pacs, (node := stand.node(destinations={"pacs": pacs.entry(timeout_s=2, retry_max_s=0.05)}).start())
+        yield pacs, node.start()
         assert "unexpected error" not in node.log
     finally:
         stand.close()
@@ -113,7 +124,11 @@ def test_missing_asks_only_for_what_is_missing_and_takes_what_was_never_denoised
     node.settle(240)
     assert "Fetched 1 series, 1 image." in fetch(node, "--since", "today", "--missing").text and pacs.moves == [1]
     node.reload(rules=[CT_RULE | {"match": {"CTDIvol": {"max": 20}}}])
+    lapses = [False]
+    pacs.before_sending = lambda image: not lapses or lapses.pop()
     done = fetch(node, "--accession", "M2", "--missing")
+    completing, *whole = (entry["whole_fetch"] for entry in node.events("admitted")[-4:])
+    assert completing == 0 and len(set(whole)) == 1 and 0 < whole[0] < 2**63 and pacs.moves == [1, 3, 1]
     assert "Fetched 1 series, 3 images" in done.text  # all of it, although the rule matches one image
     assert "Fetched 0 series" in fetch(node, "--accession", "M2", "--missing").text
     node.reload(rules=[CT_RULE])

@@ -28,7 +28,7 @@ def listed(tmp_path, content):
         b"Acc\nA1\n0042\n",
         b"PatientID;EHR Accession Number;Room\n7;A1;CT1\n8;0042;CT2\n",
         b"Prior accession,Accession\nB7,A1\nB8,0042\n",
-        b'Accession,Site,Note\nA1,Main,"two\nlines, one cell"\n,,\n0042,Main,a 5" coil\n',
+        b'Note,Accession,Site\n"two\nlines, one cell",A1,Main\n,,\na 5" coil,0042,Main\n',
         b"MRN\tACCESSION_NUMBER\tStudy UID\n7\tA1\t1.2\nMRN\tACCESSION_NUMBER\tStudy UID\n8\t0042\t1.3\n",
     ],
 )

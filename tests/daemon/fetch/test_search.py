@@ -75,10 +75,19 @@ def test_studies_with_no_time_are_found_and_end_the_search():
     assert len(search.within(MARCH)) == 4 and search.unlisted == []
 
 
+@pytest.mark.parametrize("manner", ["says", "refuses"])
+def test_a_day_that_cannot_be_split_still_gives_the_studies_that_its_modality_finds(manner):
+    archive = Capped([datetime(2020, 3, 2, 12)] * 5, 3, manner, ["StudyTime"])
+    for study, modality in zip(archive.studies, ["CR"] * 4 + ["CT"], strict=True):
+        study.ModalitiesInStudy = modality
+    search = search_of(archive)
+    assert "1.4" in {study.uid for study in search.within(MARCH)} and search.unlisted
+
+
 def test_a_refused_day_whose_studies_have_no_time_is_not_taken_for_an_empty_one():
     archive = Capped([datetime(2020, 3, 2, hour) for hour in range(4)], 3, "refuses")
     for study in archive.studies:
-        study.StudyTime = ""
+        study.StudyTime, study.ModalitiesInStudy = "", "CT"
     search = search_of(archive)
     assert search.within(MARCH) == [] and [part.days for part in search.unlisted] == ["2020-03-02"]
 
