@@ -144,7 +144,7 @@ class CatchUpStage(Stage):
         doubt = str(contents) if isinstance(contents, FetchError) else contents.doubt
         if isinstance(contents, Contents):
             self._series_of[study] = {series.uid for series in contents.series}
-            # Each series that no rule would filter is left out here, at every look into its study.
+            # The one place where catch-up skips a series, and it does so again at every look into the study.
             fetchable = [series for series in contents.series if not series.skipped]
             lacking = list(filter(self._is_lacking, fetchable))
             if lacking and not study.day:
