@@ -4,7 +4,8 @@ import tempfile
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
+from contextlib import closing, suppress
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Annotated, TypeVar
@@ -31,7 +32,8 @@ from quietscan.daemon.observe.control import NoAnswer, ask
 from quietscan.daemon.process.worker import JobFailed, Worker, WorkerLost, job_timeout_s
 from quietscan.daemon.receive.admission import Refusal, identify
 from quietscan.daemon.receive.admit import require_sendable
-from quietscan.daemon.route import Filtering, Origin, route
+from quietscan.daemon.route import Filtering, Origin, Plan, route
+from quietscan.daemon.spool.derived.decisions import is_same
 
 from .folders import files_in, object_header
 from .terminal import DEFAULT_CONFIG, CommandError, ConfigOption, counted, say
@@ -59,7 +61,8 @@ def check(
     has_trouble = echo and not _echo_all(loaded, config)
     origin = _origin(loaded, calling, called or loaded.listen.ae_title, address)
     paths, trials = [path for source in files or () for path in files_in(source)], _Trials(loaded)
-    with on_all_cores(lambda path, worker: _explain(path, loaded, origin, trials, worker), paths) as explained:
+    decided = _decisions(paths, loaded, origin)
+    with on_all_cores(lambda path, worker: _explain(path, loaded, origin, decided, trials, worker), paths) as explained:
         for path, (explanation, is_trouble) in zip(paths, explained, strict=True):
             say(f"{path}: {explanation}")
             has_trouble |= is_trouble
@@ -164,7 +167,21 @@ def _once_compiled(job: Callable[[float], _Result], timeout_s: float) -> _Result
     return result if time.monotonic() - began <= timeout_s else job(timeout_s)
 
 
-def _explain(path: Path, config: Config, origin: Origin, trials: _Trials, worker: Worker) -> tuple[str, bool]:
+def _decisions(paths: list[Path], config: Config, origin: Origin) -> dict[str, Plan]:
+    """By series, the plan of the first file that a filter could take."""
+    decided: dict[str, Plan] = {}
+    for path in paths:
+        with suppress(Damaged, OSError):
+            header = object_header(path)
+            is_open = header and (series := text(header.attributes, "SeriesInstanceUID")) not in decided
+            if header and is_open and (plan := route(header, origin, config.rules, config.destinations)).is_eligible:
+                decided[series] = plan
+    return decided
+
+
+def _explain(
+    path: Path, config: Config, origin: Origin, decided: dict[str, Plan], trials: _Trials, worker: Worker
+) -> tuple[str, bool]:
     """What would happen, and whether that is trouble."""
     try:
         header = object_header(path)
@@ -177,6 +194,13 @@ def _explain(path: Path, config: Config, origin: Origin, trials: _Trials, worker
         return f"cannot be read: {error.strerror}", True
     plan = route(header, origin, config.rules, config.destinations)
     rule, outcome, original_to = f'rule "{plan.rule}": ' if plan.rule else "", plan.treatment, plan.original_to
+    first = decided[text(header.attributes, "SeriesInstanceUID")] if plan.is_eligible else plan
+    if not is_same(first.treatment, outcome):
+        original_to += outcome.fallback_to if isinstance(outcome, Filtering) else ()
+        outcome = (
+            replace(first.treatment, fallback_to=()) if isinstance(first.treatment, Filtering) else first.treatment
+        )
+        rule += "as the first file of its series decides, "
     if isinstance(outcome, Filtering):
         settings = outcome.settings
         try:

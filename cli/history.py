@@ -2,56 +2,47 @@
 
 import itertools
 import json
-import re
 import sys
-import time
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing
-from dataclasses import replace
-from datetime import date, datetime, timedelta
+from datetime import datetime
 from typing import Annotated
 
 import typer
 
 from quietscan.daemon.config.load import load_config
 from quietscan.daemon.observe import wording
-from quietscan.daemon.observe.logs import printable
 from quietscan.daemon.spool.history.reader import History
 from quietscan.daemon.spool.history.records import Delivery, Event, Outcome, Query, Series
 from quietscan.daemon.spool.spool import Spool
 
-from .terminal import DEFAULT_CONFIG, CommandError, ConfigOption, counted, say
+from . import selectors
+from .terminal import DEFAULT_CONFIG, ConfigOption, counted, local_time, print_columns, say
 
 _SHOWN, _BATCH = 100, 500
-_UNITS = {"s": 1, "m": 60, "min": 60, "minute": 60, "h": 3600, "hour": 3600, "d": 86400, "day": 86400}
-_UNITS |= {"w": 7 * 86400, "week": 7 * 86400}
 _NOWHERE = Delivery("", Outcome.NOT_SENT, None, *[0] * 9)
 _HEADINGS = (
     *("SERIES", "RECEIVED", "SENDER", "ACCESSION", "MODALITY", "IMAGES", "RULE", "FILTER", "NOISE"),
     *("DESTINATION", "ORIGINALS", "DERIVED", "DELIVERED", "OUTCOME"),
 )
 _UID_HEADINGS = ("STUDY UID", "SERIES UID", "DERIVED SERIES UID")
-WHEN = "A date, a date and time, today, yesterday, or an age such as 30d, 12h or 15m."
 
 
 def history(
-    ids: Annotated[
-        list[int] | None,
-        typer.Argument(metavar="[SERIES]...", help="Series numbers, as the log and the status page show them."),
-    ] = None,
+    ids: selectors.Ids = None,
     config: ConfigOption = DEFAULT_CONFIG,
-    accession: Annotated[str | None, typer.Option(metavar="NUMBER", help="An accession number.")] = None,
-    study: Annotated[str | None, typer.Option(metavar="UID", help="A Study Instance UID.")] = None,
-    series: Annotated[str | None, typer.Option(metavar="UID", help="A source's Series Instance UID.")] = None,
-    rule: Annotated[str | None, typer.Option(metavar="NAME", help="The rule that matched.")] = None,
-    sender: Annotated[str | None, typer.Option(metavar="AE", help="The AE title that sent it.")] = None,
-    station: Annotated[str | None, typer.Option(metavar="NAME", help="The scanner's Station Name.")] = None,
-    identity: Annotated[
-        str | None, typer.Option(metavar="TEXT", help='Any part of the filter\'s identity, such as "strength high".')
-    ] = None,
-    since: Annotated[str | None, typer.Option(metavar="WHEN", help=f"Received since then. {WHEN}")] = None,
-    before: Annotated[str | None, typer.Option(metavar="WHEN", help="Received before then.")] = None,
-    events: Annotated[bool, typer.Option("--events", help="Only drops, retries, reloads and starts.")] = False,
+    accession: selectors.Accession = None,
+    study: selectors.Study = None,
+    series: selectors.Series = None,
+    rule: selectors.Rule = None,
+    sender: selectors.Sender = None,
+    station: selectors.Station = None,
+    identity: selectors.Identity = None,
+    since: selectors.Since = None,
+    before: selectors.Before = None,
+    events: Annotated[
+        bool, typer.Option("--events", help="Only drops, retries, withdrawals, reloads and starts.")
+    ] = False,
     uids: Annotated[bool, typer.Option("--uids", help="Add the study, series and derived series UIDs.")] = False,
     limit: Annotated[
         int | None, typer.Option(min=0, max=10**9, help=f"The most series; 0 for all. {_SHOWN}, or all with --json.")
@@ -59,18 +50,8 @@ def history(
     as_json: Annotated[bool, typer.Option("--json", help="Print one JSON array.")] = False,
 ) -> None:
     """Show each series that arrived, and what became of it at each destination. The latest come first."""
-    period = Query(since=moment("--since", since), before=moment("--before", before))
-    query = replace(
-        period,
-        ids=tuple(ids or ()),
-        accession=_as_stored(accession),
-        study=_as_stored(study),
-        series=_as_stored(series),
-        rule=_as_stored(rule),
-        sender=_as_stored(sender),
-        station=_as_stored(station),
-        identity=_as_stored(identity),
-    )
+    query = selectors.query(ids, accession, study, series, rule, sender, station, identity, since, before)
+    period = Query(since=query.since, before=query.before)
     most = (None if as_json else _SHOWN) if limit is None else limit or None
     loaded = load_config(config, check_databases=False)
     with closing(Spool.visit(loaded.spool.path)) as spool:
@@ -92,28 +73,6 @@ def history(
                 _print_events(related, as_json=False)
 
 
-def _as_stored(typed: str | None) -> str | None:
-    return None if typed is None else typed.strip().encode(errors="replace").decode()
-
-
-def moment(option: str, typed: str | None) -> float | None:
-    """Times are local unless they name an offset."""
-    if typed is None:
-        return None
-    words = typed.strip().lower()
-    if words in ("today", "yesterday"):
-        words = str(date.today() - timedelta(days=words == "yesterday"))
-    if (age := re.fullmatch(r"(\d+(?:\.\d+)?) ?([a-z]+?)s?(?: ago)?", words)) and age[2] in _UNITS:
-        return time.time() - float(age[1]) * _UNITS[age[2]]
-    try:
-        return datetime.fromisoformat(
-            f"{words}-01" if re.fullmatch(r"\d{4}-\d\d", words) else words.upper()
-        ).timestamp()
-    except (ValueError, OverflowError):
-        fix = 'write it like 2026-12-31, "2026-12-31 14:30", yesterday, 30d or 12h'
-        raise CommandError(f'{option}: "{typed}" is not a time; {fix}') from None
-
-
 def _events(past: History, chosen: Query | list[int], most: int | None) -> list[Event]:
     """Those of a period, or those of some series."""
     if isinstance(chosen, Query):
@@ -121,21 +80,8 @@ def _events(past: History, chosen: Query | list[int], most: int | None) -> list[
     return past.events(Query(ids=tuple(chosen)), most) if chosen else []
 
 
-def _local(at: float | None) -> str:
-    return time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(at)) if at else ""
-
-
 def _iso(at: float | None) -> str | None:
     return datetime.fromtimestamp(at).astimezone().isoformat(timespec="milliseconds") if at else None
-
-
-def _print_columns(rows: Iterable[Sequence[object]], least_widths: Sequence[int] = ()) -> list[int]:
-    """Returns the widths that it used."""
-    cells = [[printable(str(cell)) or "-" for cell in row] for row in rows]
-    needed = (max(map(len, column)) for column in zip(*cells, strict=True))
-    widths = list(map(max, itertools.zip_longest(needed, least_widths, fillvalue=0)))
-    print("\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells))
-    return widths
 
 
 def _print_array(records: Iterable[dict[str, object]]) -> None:
@@ -151,12 +97,17 @@ def _print_table(found: Iterator[Series], uids: bool) -> list[int]:
     rows = [[*_HEADINGS, *(_UID_HEADINGS if uids else ())]]
     shown: list[int] = []
     widths: list[int] = []
+    advice: dict[tuple[str, str], str] = {}  # by derived series
     while batch := list(itertools.islice(found, _BATCH)):
         for series in batch:
             more = [series.study, series.series, series.derived_series] if uids else []
             rows += [_row(series, delivery) + more for delivery in series.deliveries or [_NOWHERE]]
             shown.append(series.id)
-        rows, widths = [], _print_columns(rows, widths)
+            if words := wording.derived_advice(series):
+                advice.setdefault((series.series, series.recipe), f"Series {series.id}: {words}")
+        rows, widths = [], print_columns(rows, widths)
+    for line in advice.values():
+        say(line)
     return shown
 
 
@@ -164,7 +115,7 @@ def _row(series: Series, delivery: Delivery) -> list[str]:
     passed = [f"{count:,} {reason}" if series.filter else reason for reason, count in series.passed_through.items()]
     return [
         str(series.id),
-        _local(series.first_at),
+        local_time(series.first_at),
         series.sender,
         series.accession,
         wording.modality(series.modality),
@@ -175,7 +126,7 @@ def _row(series: Series, delivery: Delivery) -> list[str]:
         delivery.destination,
         f"{delivery.originals_delivered:,}",
         f"{delivery.derived_delivered:,}",
-        _local(delivery.delivered_at),
+        local_time(delivery.delivered_at),
         wording.outcome(delivery),
     ]
 
@@ -184,8 +135,10 @@ def _print_events(events: Sequence[Event], as_json: bool) -> None:
     if as_json:
         _print_array(map(_event_record, events))
     elif events:
-        rows = ((_local(e.at), e.event, e.user, e.series_id or "", e.queue, e.items or "", e.detail) for e in events)
-        _print_columns([("TIME", "EVENT", "USER", "SERIES", "QUEUE", "ITEMS", "DETAIL"), *rows])
+        rows = (
+            (local_time(e.at), e.event, e.user, e.series_id or "", e.queue, e.items or "", e.detail) for e in events
+        )
+        print_columns([("TIME", "EVENT", "USER", "SERIES", "QUEUE", "ITEMS", "DETAIL"), *rows])
     else:
         say("No event matches.")
 
@@ -226,6 +179,7 @@ def _series_record(series: Series) -> dict[str, object]:
         "strength": wording.strength(series) or None,
         "identity": series.identity or None,
         "caveat": series.caveat or None,
+        "advice": wording.derived_advice(series) or None,
         "received": series.received,
         "denoised": series.denoised,
         "passed_through": series.passed_through,

@@ -1,6 +1,9 @@
 """What every command shares with the person at the terminal: errors, plain text and progress bars."""
 
+import itertools
 import os
+import time
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Annotated
 
@@ -53,6 +56,19 @@ def say(line: str) -> None:
 
 def warn(line: str) -> None:
     err.print(printable(line))
+
+
+def local_time(at: float | None) -> str:
+    return time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(at)) if at else ""
+
+
+def print_columns(rows: Iterable[Sequence[object]], least_widths: Sequence[int] = ()) -> list[int]:
+    """Returns the widths that it used."""
+    cells = [[printable(str(cell)) or "-" for cell in row] for row in rows]
+    needed = (max(map(len, column)) for column in zip(*cells, strict=True))
+    widths = list(map(max, itertools.zip_longest(needed, least_widths, fillvalue=0)))
+    print("\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells))
+    return widths
 
 
 def progress_bar() -> Progress:

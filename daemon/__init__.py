@@ -2,6 +2,7 @@
 
 from importlib.metadata import version
 
+MAKER = "quietscan"
 VERSION = version("quietscan")
 IMPLEMENTATION_UID = "2.25.196339716243781592063818437905124871301"
 IMPLEMENTATION_NAME = f"QUIETSCAN_{VERSION}"[:16]

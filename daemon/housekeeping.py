@@ -19,6 +19,7 @@ class Syncer(Stage):
 
     def step(self) -> None:
         self.stopping.wait(_SYNC_EVERY_S)
+        self.shared.spool.queues.settle_rounds()
         self.shared.spool.queues.sync()
 
 
@@ -41,7 +42,7 @@ class Housekeeper(Stage):
         if time.monotonic() > self._forget_at:
             spool.upkeep.forget_old()
             spool.commitments.forget_old()
-            spool.pins.forget_old()
+            spool.databases.forget_old()
             self._forget_at, self._has_old_history = time.monotonic() + _FORGET_EVERY_S, True
         if self._has_old_history:
             self._has_old_history = spool.history.forget_old(self.shared.config.history.keep_days)
@@ -61,9 +62,9 @@ def _noise(series: Series) -> dict[str, object]:
 
 
 def _log(series: Series) -> None:
-    deliveries = series.deliveries
+    deliveries, fault = series.deliveries, wording.derived_fault(series.review)
     delivered_at = max((delivery.delivered_at or 0 for delivery in deliveries), default=0)
-    (logs.warning if series.outcome in (Outcome.HELD, Outcome.DROPPED) else logs.info)(
+    (logs.warning if series.outcome in (Outcome.HELD, Outcome.DROPPED) or fault else logs.info)(
         "series finished",
         series=series.id,
         calling=series.sender,
@@ -75,6 +76,7 @@ def _log(series: Series) -> None:
         passed_through=", ".join(f"{count} {reason}" for reason, count in series.passed_through.items()),
         **_noise(series),
         outcome=series.outcome,
+        **({"derived_series": fault} if fault else {}),
         destinations="; ".join(
             f"{entry.destination}: {wording.outcome(entry)}, "
             f"{entry.originals_delivered} original and {entry.derived_delivered} derived"

@@ -86,7 +86,7 @@ rules:
     filter: aar
     to: pacs
 
-  # Without this, whatever matches no rule would go to every destination, the test archive too.
+  # Whatever is left. A rule like this is required, since the others leave a destination out.
   - name: rest
     match: {}
     to: pacs

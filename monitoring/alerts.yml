@@ -105,6 +105,14 @@ groups:
           summary: "Items in queue {{ $labels.queue }} on {{ $labels.instance }} need a person."
           runbook: docs/runbook.md#quietscanitemsheld
 
+      - alert: QuietscanSeriesNotWhole
+        expr: quietscan_problem{problem="series_not_whole"} == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "A derived series from {{ $labels.instance }} is partial, out of date or yet to be withdrawn."
+          runbook: docs/runbook.md#quietscanseriesnotwhole
+
       - alert: QuietscanSpoolFilling
         expr: quietscan_problem{problem="spool_filling"} == 1
         for: 15m

@@ -173,6 +173,19 @@ tests:
 
   - interval: 1m
     input_series:
+      - {series: 'quietscan_problem{instance="a",problem="series_not_whole"}', values: 0x9 1x15}
+    alert_rule_test:
+      - {alertname: QuietscanSeriesNotWhole, eval_time: 14m, exp_alerts: []}
+      - alertname: QuietscanSeriesNotWhole
+        eval_time: 16m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: a, problem: series_not_whole}
+            exp_annotations:
+              summary: "A derived series from a is partial, out of date or yet to be withdrawn."
+              runbook: docs/runbook.md#quietscanseriesnotwhole
+
+  - interval: 1m
+    input_series:
       - {series: 'quietscan_problem{instance="a",problem="spool_filling"}', values: 0x9 1x25}
     alert_rule_test:
       - {alertname: QuietscanSpoolFilling, eval_time: 24m, exp_alerts: []}

@@ -111,6 +111,8 @@ class Batch:
                 elif self._period and not account.study.day:
                     account.fail("it has no usable Study Date; to fetch it, use --study without --since and --before")
                 else:
+                    if self._target and not self._folder:
+                        self._archive.selector.note_lost(series.uid, contents)
                     self._bring(account, series, progress)
         if not account.failures:
             self._failures.clear()

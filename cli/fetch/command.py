@@ -19,7 +19,7 @@ from quietscan.daemon.spool.catch_up import note_covered
 from quietscan.daemon.spool.records import SpoolError
 from quietscan.daemon.spool.spool import Spool
 
-from ..history import WHEN, moment
+from ..selectors import WHEN, moment
 from ..terminal import DEFAULT_CONFIG, CommandError, ConfigOption, counted, err, progress_bar, say, warn
 from .account import Account, summary
 from .batch import ArchiveDown, Batch

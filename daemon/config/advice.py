@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from ..denoise import ct
 from .reach import hidden_by
-from .rules import Rule, folded, wildcard_matches
+from .rules import folded, wildcard_matches
 from .schema import Config
 
 
@@ -31,22 +31,20 @@ def _unreachable_rules(config: Config) -> Iterator[str]:
 
 def _pilots_that_get_everything(config: Config) -> Iterator[str]:
     """A destination that rules name only in `derived_to` is hardly meant to be one of "every destination"."""
-    for_derived = {name for rule in config.rules for name in rule.derived_to or ()}
+    for_derived = {name for rule in config.rules for name in rule.derived_to or () if name in config.destinations}
     for name in sorted(for_derived - {name for rule in config.rules for name in rule.to or ()}):
         opening = f'destination "{name}" is named only in derived_to, but also gets'
         for rule in config.rules:
             if not rule.to:
                 yield f'{opening} the originals of rule "{rule.name}"; give that rule a `to`'
-        if hidden_by(Rule.model_validate({"name": "rest", "match": {}}), config.rules) is None:
-            yield f"{opening} every object that no rule matches; end with a rule {{name: rest, match: {{}}, to: ...}}"
 
 
 def _names_like_the_sources(config: Config) -> Iterator[str]:
     for rule in config.rules:
         if not rule.series_description:
             continue
-        has_strength = rule.method == "adaptive" or rule.filter == ct.ADAPTER.name
-        added = rule.series_description.format(description="", label="denoised", strength=rule.strength * has_strength)
+        strength = rule.strength if rule.has_strength else ""
+        added = rule.series_description.format(description="", label="denoised", strength=strength)
         sources = (name for entry in rule.match if entry.keyword == "SeriesDescription" for name in entry.wanted)
         is_bare = "{description}" in rule.series_description and not any(map(str.isalnum, added))
         if is_bare or any(folded(str(name)) == folded(rule.series_description) for name in sources):

@@ -49,7 +49,7 @@ TextLoader.add_implicit_resolver("tag:yaml.org,2002:merge", re.compile(r"^<<$"),
 
 
 def load_config(path: Path, check_databases: bool = True) -> Config:
-    """A command that filters nothing need not wait for the patch databases to load."""
+    """A command that routes and filters nothing need not wait for the patch databases, or insist on a last rule."""
     try:
         with path.open("rb") as file:
             content = file.read(MAX_CONFIG_BYTES + 1)

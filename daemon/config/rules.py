@@ -3,6 +3,7 @@
 import fnmatch
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Annotated, Self
 
@@ -16,6 +17,7 @@ from ..dicom.values import as_number, header_number
 from .fields import AnyCase, FilePath, Name, Problem, Section, one_or_many, suggestion
 
 CALLING, CALLED = "CallingAETitle", "CalledAETitle"
+SENDER = "sender"  # in `to` and `derived_to`, the destination that the image came from, unless one has this name
 _NUMERIC_VRS = {"DS", "FD", "FL", "IS", "SL", "SS", "SV", "UL", "US", "UV", "US or SS"}
 _TEXT_VRS = {"AE", "AS", "CS", "DA", "DT", "LO", "LT", "PN", "SH", "ST", "TM", "UC", "UI", "UR", "UT"}
 _KEYWORDS = {keyword.lower(): keyword for keyword in (*keyword_dict, CALLING, CALLED) if keyword} | {
@@ -164,13 +166,17 @@ class Rule(Section):
         return self
 
     @property
+    def has_strength(self) -> bool:
+        return (self.filter, self.method) != ("aar", "paper")
+
+    @cached_property
     def settings(self) -> Settings | None:
         if self.filter == "none":
             return None
         return Settings(
             self.filter,
             self.method,
-            self.strength,
+            self.strength if self.has_strength else "medium",
             str(self.database) if self.database else None,
             series_description=self.series_description,
             series_number=self.series_number,

@@ -1,11 +1,13 @@
 """The whole configuration, and the checks that span its sections."""
 
+from functools import cached_property
 from pathlib import Path
 from typing import Annotated, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import Field, ValidationInfo, model_validator
 
 from ..denoise.job import JOB_TIMEOUT_S
+from ..dicom.fingerprint import hashed
 from .fields import (
     AETitle,
     AnyCase,
@@ -28,7 +30,8 @@ from .peers import (
     is_archive,
     is_loopback,
 )
-from .rules import CALLED, Rule
+from .reach import hidden_by
+from .rules import CALLED, SENDER, Rule
 
 
 class Listen(Section):
@@ -107,10 +110,38 @@ class Config(Section):
                 raise Problem(f'"{rule.name}" names an earlier rule too; rename one', "rules", index, "name")
             for key, names in (("to", rule.to), ("derived_to", rule.derived_to)):
                 for name in names or ():
-                    if name not in self.destinations:
-                        fix = suggestion(name, self.destinations)
+                    if name not in (*self.destinations, SENDER):
+                        fix = suggestion(name, (*self.destinations, SENDER))
                         raise Problem(f'no destination "{name}"; {fix}', "rules", index, key)
         return self
+
+    @model_validator(mode="after")
+    def _leaks_nothing(self, info: ValidationInfo) -> Self:
+        """Where the rules keep images from a destination, those that match no rule must not go to all of them."""
+        named = [set(names) for rule in self.rules for names in (rule.to, rule.derived_to) if names]
+        is_narrowed = any(not names >= self.destinations.keys() for names in named) and len(self.destinations) > 1
+        if is_narrowed and (info.context or {}).get("check_databases", True) and not self.has_catch_all:
+            common = (name for name in self.destinations if all(name in (rule.to or [name]) for rule in self.rules))
+            to, is_taken = ", ".join(common) or SENDER, any(rule.name == "rest" for rule in self.rules)
+            name = f"rest-{len(self.rules) + 1}" if is_taken else "rest"
+            raise Problem(
+                "some rules leave a destination out, but an object that matches no rule would go to every one; "
+                f"say where it goes in a last rule, such as\n  - {{name: {name}, match: {{}}, to: [{to}]}}",
+                "rules",
+            )
+        return self
+
+    @property
+    def has_catch_all(self) -> bool:
+        anything = Rule.model_validate({"name": "anything", "match": {}})
+        return any(hidden_by(anything, [rule]) for rule in self.rules)
+
+    @cached_property
+    def rules_hash(self) -> int:
+        """It changes with anything that could give a series another decision."""
+        return hashed(
+            repr([(rule.model_dump(exclude={"match"}), rule.match) for rule in self.rules]), *self.destinations
+        )
 
     def _is_us(self, destination: DicomDestination) -> bool:
         here = {self.listen.host, "localhost", "127.0.0.1"} if self.listen.host in ("0.0.0.0", "127.0.0.1") else set()

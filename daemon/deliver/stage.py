@@ -215,6 +215,8 @@ class DeliveryStage(Stage):
                     connection.channel.prepare(instance)
                 connection.is_opening = False
                 self._queues.wake(self.queue)
+            if not self._queues.offer(item):
+                return
             status = self._send(connection, item, replace(instance, offset=offset))
         except Unavailable as error:
             self._failed(connection, item, error)
@@ -285,7 +287,7 @@ class DeliveryStage(Stage):
         if why is Withheld.MAY_HAVE_LATER:
             self.shared.note_held(Cause.SUPERSEDED, why.value, item=item.id, queue=self.queue)
             return
-        self.shared.metrics.not_needed.labels(why.name.lower()).inc()
+        self.shared.metrics.not_needed.labels("took_lately" if why is Withheld.SENT_IT else "has_later").inc()
         logs.info("not sent", destination=self.queue, item=item.id, reason=why.value)
 
     def _answered(self, item: Item | None = None, is_stored: bool = False) -> None:

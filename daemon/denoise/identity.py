@@ -1,11 +1,10 @@
 """A filter's identity, from which the derived UIDs follow."""
 
-import hashlib
-import uuid
 from dataclasses import dataclass
 
 from pydicom.uid import UID
 
+from ..dicom.uids import hashed_uid
 from .eligibility import MAKER, MARKER
 
 
@@ -22,8 +21,7 @@ class Identity:
 
     def uid_for(self, source_uid: str) -> UID:
         parts = (MAKER, self.filter, self.method, self.algorithm_version, self.strength, self.database_digest)
-        digest = hashlib.sha256("\n".join(map(str, (*parts, source_uid))).encode()).digest()
-        return UID(f"2.25.{uuid.UUID(bytes=digest[:16], version=5).int}")
+        return hashed_uid("\n".join(map(str, (*parts, source_uid))))
 
     @property
     def name(self) -> str:

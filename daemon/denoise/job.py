@@ -1,8 +1,11 @@
 """What a worker is asked to do with an image, and what it answers."""
 
+import hashlib
 from dataclasses import dataclass
+from functools import cache
 from typing import Literal
 
+from .. import VERSION
 from ..dicom.fingerprint import Fingerprint
 
 Method = Literal["adaptive", "paper"]
@@ -21,6 +24,17 @@ class Settings:
     series_description: str | None = None  # a template for `naming`, or None for the default
     series_number: int | None = None
     series_number_offset: int | None = None
+    renamed: str | None = None  # the Series Description that an archive has given the derived series
+
+    @property
+    def recipe(self) -> str:
+        """Equal for settings that make the same derived series, whatever it is called. The spool stores it."""
+        return _digest(VERSION, self.filter, self.method, self.strength, self.database_digest or self.database)
+
+
+@cache
+def _digest(*parts: str | None) -> str:
+    return hashlib.sha256(repr(parts).encode()).hexdigest()[:12]
 
 
 @dataclass(frozen=True)
@@ -34,3 +48,5 @@ class Derived:
     series: str = ""  # the derived Series Instance UID
     identity: str = ""  # `Identity.description`
     caveat: str = ""  # as in `Filtered`
+    name: str = ""  # its Series Description
+    subject: bytes = b""  # `rejection.subject_of` it

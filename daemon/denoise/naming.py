@@ -9,7 +9,7 @@ from pydicom.charset import convert_encodings, decode_bytes, encode_string
 from pydicom.dataelem import RawDataElement
 from pydicom.valuerep import TEXT_VR_DELIMS
 
-from ..dicom.values import integer, text, texts
+from ..dicom.values import integer, text, texts, value_bytes
 from .identity import Identity
 from .job import Settings
 
@@ -33,11 +33,24 @@ def name_series(dataset: Dataset, identity: Identity, settings: Settings) -> Non
         )
         number = (integer(dataset, "SeriesNumber") + offset) % MAX_IS
     dataset.add_new("SeriesNumber", "IS", number)
+    if settings.renamed is not None:
+        dataset.add_new("SeriesDescription", "LO", encode_string(settings.renamed, _encodings(dataset)))
+        return
     values = {"label": _label(identity, site_database), "strength": identity.strength or ""}
     before, source, after = (settings.series_description or DEFAULT_DESCRIPTION).partition(_SOURCE)
     before, after = before.format(**values), after.format(**values)
     kept = _fitted(dataset, "SeriesDescription", _MAX_LO - len(before + after)) if source else b""
     dataset.add_new("SeriesDescription", "LO", (before.encode() + kept + after.encode()).strip(b" "))
+
+
+def series_description(dataset: Dataset) -> str:
+    """Of a data set that was just read, or named by `name_series`."""
+    element = dataset.get_item("SeriesDescription")
+    return decode_bytes(value_bytes(element), _encodings(dataset), TEXT_VR_DELIMS).strip(" \0") if element else ""
+
+
+def _encodings(dataset: Dataset) -> list[str]:
+    return convert_encodings(texts(dataset, "SpecificCharacterSet"))
 
 
 def check_description(template: str) -> str:
@@ -81,8 +94,7 @@ def _fitted(dataset: Dataset, keyword: str, room: int) -> bytes:
     the place of its middle, so texts that differ only there stay apart too. Cutting bytes, where encoding them
     afresh might fail, also serves text that is not in the character set which it claims.
     """
-    encodings = convert_encodings(texts(dataset, "SpecificCharacterSet"))
-    element = dataset.get_item(keyword)
+    encodings, element = _encodings(dataset), dataset.get_item(keyword)
     if isinstance(element, RawDataElement):
         whole = (element.value or b"").strip(b" \0")
     else:

@@ -9,9 +9,11 @@ from ..dicom.encoding import require_written, save
 from ..dicom.fingerprint import fingerprint
 from ..dicom.header import Header, data_set_offset, read_whole
 from ..dicom.pixels import has_uncounted_pixels
+from ..dicom.rejection import subject_of
 from .derive import derive
 from .eligibility import SkipReason
 from .job import Derived, Settings
+from .naming import series_description
 from .table import FILTERS
 
 
@@ -53,6 +55,8 @@ def denoise_file(source: Path, target: Path, settings: Settings) -> Derived | Sk
         series=str(dataset.SeriesInstanceUID),
         identity=filtered.identity.description,
         caveat=filtered.caveat,
+        name=series_description(dataset),
+        subject=subject_of(dataset),
     )
 
 

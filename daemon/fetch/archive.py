@@ -9,7 +9,7 @@ from .. import MB
 from ..config.peers import WebDestination
 from ..config.schema import Config
 from ..deliver.cstore import peer_of
-from ..dicom.values import number
+from ..dicom.values import number, text
 from ..spool.spool import Spool
 from .dimse_source import DimseSource
 from .forecast import keys_at
@@ -42,19 +42,19 @@ class Archive:
         """Its date, time, accession number and Patient ID, and those of `keywords` that the archive will tell."""
         return next((study.attributes for study in self.search.named("StudyInstanceUID", uid, keywords)), None)
 
-    def instances(self, study: str, series: str) -> set[str]:
-        """The SOP Instance UIDs that the archive shows in a series."""
+    def instances(self, study: str, series: str) -> dict[str, str]:
+        """The SOP Instance UIDs that the archive shows in a series, each with its SOP class if the archive tells."""
         studies = self.search.named("StudyInstanceUID", study)
         found, doubt = series_of(self.queries, studies[0]) if studies else ({}, "")
         if series not in found:
             if doubt:
                 raise Declined(doubt)
-            return set()
-        images = self.queries.find("IMAGE", {"StudyInstanceUID": study, "SeriesInstanceUID": series}, [])
+            return {}
+        images = self.queries.find("IMAGE", {"StudyInstanceUID": study, "SeriesInstanceUID": series}, ["SOPClassUID"])
         count = number(found[series], SERIES_SIZE)
         if images.is_cut or images.nameless or len(images) < (1 if count is None else count):
             raise Declined("it shows the series, but does not list all its instances")
-        return set(images.found)
+        return {uid: text(image, "SOPClassUID") for uid, image in images.found.items()}
 
     def check(self) -> None:
         """Try the query with which catch-up begins, and whatever else can be tried with no image being sent."""

@@ -91,7 +91,7 @@ class Arrivals:
                 if "store" in request:
                     sop_class, instance, syntax = request["store"]
                     data = iter(connection.recv_bytes, b"")
-                    incoming = Incoming(sop_class, instance, syntax, data, origin, "", connection, is_moved=True)
+                    incoming = Incoming(sop_class, instance, syntax, data, origin, "", connection)
                     with suppress(NotStored):  # the retrieval has the reason
                         queues = store(shared, incoming, None, Originator(origin.called, retrieval.move_id))
                         shared.spool.queues.wake(*queues)

@@ -1,7 +1,6 @@
 """Whether a rule would filter an image, from what a query tells of it. What the archive leaves out counts in favour."""
 
 import re
-import uuid
 from collections.abc import Collection, Iterable
 
 from pydicom import Dataset
@@ -12,6 +11,7 @@ from ..config.schema import Config
 from ..denoise.adapter import Adapter
 from ..denoise.eligibility import SkipReason, is_own_output
 from ..denoise.table import FILTERS
+from ..dicom.uids import is_hashed_uid
 from ..dicom.values import text, texts, words
 from ..route import Origin
 from .source import Level
@@ -110,9 +110,4 @@ def looks_derived(study: str, series: Dataset, images: list[Dataset]) -> bool:
     if any(words(image, "ImageType").startswith("ORIGINAL") for image in images):
         return False
     is_named_so = "DENOISED" in words(series, "SeriesDescription")
-    return _is_hashed(text(series, "SeriesInstanceUID")) and (is_named_so or not _is_hashed(study))
-
-
-def _is_hashed(uid: str) -> bool:
-    number = re.fullmatch(r"2\.25\.([0-9]{1,39})", uid)
-    return number is not None and int(number[1]) < 1 << 128 and uuid.UUID(int=int(number[1])).version == 5
+    return is_hashed_uid(text(series, "SeriesInstanceUID")) and (is_named_so or not is_hashed_uid(study))

@@ -8,6 +8,7 @@ from pydicom import Dataset
 from ..config.schema import Config
 from ..denoise.eligibility import SkipReason
 from ..dicom.values import integer, text, words
+from ..spool.derived.series import forget_lost
 from ..spool.history.coverage import Coverage, derived_series
 from ..spool.store.database import Database
 from .forecast import could_be_filtered, keys_at, looks_derived, skip_reason
@@ -40,6 +41,7 @@ class Series:
 class Contents:
     series: list[Series]  # those of CT and NM
     doubt: str  # why there may be more, if there may
+    listed: frozenset[str] = frozenset()  # the UIDs of all the study's series, unless there is doubt
 
 
 class Selector:
@@ -52,6 +54,12 @@ class Selector:
     def coverage(self, series: str) -> Coverage:
         return Coverage(self._database, series)
 
+    def note_lost(self, series: str, contents: Contents) -> None:
+        """Before a series is fetched again: an edit to a derived series that the archive has lost no longer counts."""
+        if self._database and contents.listed:
+            with self._database.transaction() as sql:
+                forget_lost(sql, series, self._name, contents.listed)
+
     def contents(self, study: Study, counts: Callable[[Coverage], bool], chosen: Collection[str] = ()) -> Contents:
         """Of the `chosen` series, or of all. `counts` says whether to go by what the history has of a series."""
         found, doubt = series_of(self._queries, study, self._series_keys)
@@ -61,7 +69,9 @@ class Selector:
             for uid, match in found.items()
             if words(match, "Modality") in (*MODALITIES, "") and (uid in chosen or not chosen)
         ]
-        return Contents(ours, "" if chosen and found.keys() >= set(chosen) else doubt)
+        return Contents(
+            ours, "" if chosen and found.keys() >= set(chosen) else doubt, frozenset(() if doubt else found)
+        )
 
     def _judged(self, study: Study, match: Dataset, is_derived: bool, counts: Callable[[Coverage], bool]) -> Series:
         uid, count = text(match, "SeriesInstanceUID"), integer(match, SERIES_SIZE)

@@ -2,13 +2,14 @@
 
 import time
 from collections.abc import Iterator
+from dataclasses import replace
 from datetime import timedelta
 
 from ..spool.records import FILTER_QUEUE, commitment_queue
 from .snapshot import RESTARTS_S, DestinationState, Snapshot
 from .trends import BACKLOG_AFTER_S
 from .verdict import Kind, Level, Problem, command
-from .wording import age, counted, duration
+from .wording import age, counted, derived_fault, duration
 
 STALLED_AFTER_S = 1800
 WARM_UP_S = 300
@@ -26,7 +27,7 @@ def problems_in(now: Snapshot) -> list[Problem]:
     found = [*_node(now), *_spool(now), *_workers(now)]
     for destination in now.destinations:
         found += [*_delivery(now, destination), *_commitment(now, destination), *_catch_up(now, destination)]
-    found += [*_queues(now, found), *_refusals(now, found), *_senders(now)]
+    found += [*_queues(now, found), *_refusals(now, found), *_senders(now), *_derived_series(now)]
     return sorted(found, key=lambda problem: -problem.level)
 
 
@@ -213,6 +214,18 @@ def _senders(now: Snapshot) -> Iterator[Problem]:
     if (reports := now.reports_to_senders).cause and now.spool.commitment_requests:
         summary = "a sender is not getting its commitment report"
         yield Problem(Kind.COMMITMENT_UNANSWERED, Level.WARNING, summary, reports.cause, reports.failing_since)
+
+
+def _derived_series(now: Snapshot) -> Iterator[Problem]:
+    configured = {destination.name for destination in now.destinations}
+    for one in now.spool.troubled:
+        lacking = {name: count for name, count in one.review.lacking.items() if name in configured}
+        if fault := derived_fault(replace(one.review, lacking=lacking)):
+            summary, listing = f"the derived series of #{one.entry} {fault}", command(now, "history", one.entry)
+            cause = "withdraw it, or fetch its source to make it again"
+            yield Problem(
+                Kind.SERIES_NOT_WHOLE, Level.WARNING, summary, cause, one.since, listing, party=str(one.entry)
+            )
 
 
 def _waiting(now: Snapshot, queue: str) -> str:

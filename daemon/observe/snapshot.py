@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from datetime import date
 from pathlib import Path
 
+from ..spool.derived.review import Troubled
 from ..spool.queue.overview import Repeating
 from ..spool.records import Tally
 from .contact import ContactState
@@ -90,6 +91,7 @@ class SpoolState:
     over_their_share: tuple[str, ...] = ()  # destinations whose new images are refused
     queues: tuple[QueueState, ...] = ()
     repeating: tuple[Repeating, ...] = ()  # the senders with the most images first
+    troubled: tuple[Troubled, ...] = ()
 
     def queue(self, name: str) -> QueueState:
         return next((queue for queue in self.queues if queue.name == name), QueueState(name))

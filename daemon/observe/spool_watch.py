@@ -8,11 +8,13 @@ from concurrent.futures import Future
 from dataclasses import replace
 from typing import TypeVar
 
+from ..spool.derived.review import troubled
 from ..spool.spool import Spool
 from .snapshot import SpoolState, queue_states
 
 PATIENCE_S = 5
 _MAX_REPEATING = 10  # their titles are metric labels
+_MAX_TROUBLED = 50
 _Answer = TypeVar("_Answer")
 
 
@@ -73,6 +75,7 @@ class SpoolWatch:
             over_their_share=self._over_their_share(),
             queues=states,
             repeating=tuple(sorted(repeating, key=lambda entry: -entry.images)[:_MAX_REPEATING]),
+            troubled=tuple(troubled(spool.database, _MAX_TROUBLED)),
         )
 
     def _write(self, doubt_database: bool) -> None:

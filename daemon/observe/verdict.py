@@ -34,6 +34,7 @@ class Kind(StrEnum):
     QUEUE_STALLED = "queue_stalled"
     ITEMS_FAILING = "items_failing"
     ITEMS_HELD = "items_held"
+    SERIES_NOT_WHOLE = "series_not_whole"
     REFUSING = "refusing"
     OUTPUT_RETURNING = "output_returning"
     SENDER_REPEATING = "sender_repeating"

@@ -1,8 +1,11 @@
 """Times, counts and header values as the page, the log and the commands all write them."""
 
+import shlex
 import time
 
 from ..denoise.table import FILTERS
+from ..spool.derived.review import Review
+from ..spool.derived.series import Flag
 from ..spool.history.records import Delivery, Series
 
 # PS3.3 C.7.3.1.1.1, with the retired terms that old equipment still sends.
@@ -56,10 +59,36 @@ def noise(series: Series) -> str:
     return f"{series.noise_before:.1f} to {series.noise_after:.1f}{noise_unit(series)}"
 
 
+def derived_fault(review: Review) -> str:
+    """Completes "the derived series …", if it needs a person."""
+    if review.flag is Flag.NOT_WITHDRAWN:
+        return "should be withdrawn, but a destination has had no rejection note for it"
+    if review.flag is Flag.OUTDATED:
+        return "cannot follow a correction of its source, since an earlier release made it"
+    lacks = ", ".join(f"{counted(count, 'image')} at {name}" for name, count in review.lacking.items())
+    return lacks and f"is partial: it lacks {lacks}"
+
+
+def derived_advice(series: Series) -> str:
+    """What is amiss with its derived series, and what to type. It holds a UID, so it is not for pages or logs."""
+    fetch, withdraw = shlex.join(("quietscan", "fetch", "--series", series.series)), f"quietscan withdraw {series.id}"
+    review, fault = series.review, derived_fault(series.review)
+    if review.flag is Flag.NOT_WITHDRAWN:
+        return f"the derived series {fault}; use `{withdraw}`"
+    if fault:
+        joint = "and then" if review.flag is Flag.OUTDATED else "or"
+        return f"the derived series {fault}; use `{withdraw}`, {joint} `{fetch}` to make it again"
+    if review.flag is Flag.NOT_REMADE and not review.is_withdrawn:
+        why = "a destination has sent its source again too often, or has edited it"
+        return f"the derived series was not made again, since {why}; if it is gone there, use `{fetch}`"
+    return ""
+
+
 def outcome(delivery: Delivery) -> str:
     """With the counts of whatever has not been delivered."""
     rest = {
-        key: getattr(delivery, key) for key in ("held", "waiting", "dropped", "moved", "not_needed", "not_denoised")
+        key: getattr(delivery, key)
+        for key in ("held", "waiting", "dropped", "moved", "not_needed", "not_denoised", "lacking")
     }
     notes = {key: f"{count:,} {key}" for key, count in rest.items() if count}
     words = list(notes.values()) if delivery.outcome in notes else [delivery.outcome, *notes.values()]

@@ -120,7 +120,7 @@ class Processor(Stage):
     def _filter(self, item: Item) -> None:
         assert item.filtering
         shared, spool = self.shared, self.shared.spool
-        settings = spool.pins.for_worker(item.filtering.settings)
+        settings = spool.databases.for_worker(item.filtering.settings)
         timeout_s = job_timeout_s(item.stored.decoded_bytes, shared.config.limits.filter_timeout_s)
         started, target = time.monotonic(), spool.files.new()
         self._job_bytes = item.stored.decoded_bytes

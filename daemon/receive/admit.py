@@ -6,9 +6,14 @@ from dataclasses import dataclass
 from datetime import date, timedelta
 from pathlib import Path
 
-from ..denoise.eligibility import SkipReason, is_own_output
+from pydicom.uid import KeyObjectSelectionDocumentStorage
+
+from .. import MB
+from ..denoise.eligibility import is_own_output
+from ..denoise.naming import series_description
 from ..dicom.fingerprint import fingerprint
-from ..dicom.header import Damaged, Header, decoded_bytes
+from ..dicom.header import Damaged, Header, decoded_bytes, read_whole
+from ..dicom.rejection import Note, read_note, subject_of
 from ..dicom.values import text
 from ..observe import logs
 from ..route import Filtering, Origin, Plan, route
@@ -18,6 +23,7 @@ from ..stage import Shared
 
 OUT_OF_RESOURCES, CANNOT_UNDERSTAND = 0xA700, 0xC000
 _WARN_EVERY_S, _MAX_ECHOING_SENDERS = 60, 64
+_MAX_NOTE_BYTES = 8 * MB  # some 25,000 citations
 
 
 class NotStored(Exception):
@@ -37,7 +43,6 @@ class Incoming:
     origin: Origin
     address: str
     transfer: object  # the same for all the objects of one association
-    is_moved: bool  # its sender says that it answers a retrieval
 
 
 def require_sendable(*uids: str) -> None:
@@ -76,28 +81,48 @@ def admit(
         size=path.stat().st_size,
         framing=framing_of(header),
         address=incoming.address,
-        party="".join(f"\\{name}" for name in sorted(origin.destinations)) or f"{origin.calling}\\{incoming.address}",
+        party="".join(f"\\{name}" for name in sorted(origin.destinations)) or f"{origin.calling:1}\\{incoming.address}",
         background=background,
         recent=text(attributes, "StudyDate") >= f"{date.today() - timedelta(days=1):%Y%m%d}",
     )
     require_sendable(stored.sop_class, stored.sop_instance)
     plan = route(header, origin, config.rules, config.destinations)
     _require_share(shared, stored, plan)
+    is_ours = not plan.is_eligible and is_own_output(attributes)
     arrival = Arrival(
         fingerprint(path, header),
-        origin.destinations,
+        called=origin.called.casefold(),
+        rules=config.rules_hash,
+        configured=config.destinations,
         from_archive=not origin.destinations.isdisjoint(config.archives),
-        is_own_output=is_own_output(attributes),
+        is_own_output=is_ours,
         association=incoming.transfer,
         station=text(attributes, "StationName")[:64],
         whole_fetch=whole_fetch,
+        name=series_description(attributes) if is_ours else "",
+        subject=subject_of(attributes) if is_ours else b"",
+        note=_rejection_note(stored, path),
     )
-    admitted = shared.spool.queues.admit(stored, shared.spool.pins.with_database_copy(plan), arrival)
+    admitted = shared.spool.queues.admit(stored, shared.spool.databases.with_database_copy(plan), arrival)
     shared.metrics.received.labels(stored.modality if stored.modality in ("CT", "NM") else "other").inc()
-    if isinstance(plan.treatment, SkipReason):
-        shared.note_passed(stored, plan.treatment)
+    if admitted.passed:
+        shared.note_passed(stored, admitted.passed)
     _report_loops(shared, stored, arrival, admitted)
     return admitted.queues
+
+
+def _rejection_note(stored: Stored, path: Path) -> Note | None:
+    """A note that cannot be read is still passed on. Only a person can then withdraw what it should have."""
+    if stored.sop_class != KeyObjectSelectionDocumentStorage:
+        return None
+    try:
+        if stored.size > _MAX_NOTE_BYTES:
+            raise Damaged("it is too large")
+        return read_note(read_whole(path).attributes)
+    except Damaged as error:
+        fix = "if it is a rejection note, use `quietscan withdraw`"
+        logs.warning("a key object selection cannot be read", calling=stored.sender, reason=error, fix=fix)
+        return None
 
 
 def _require_share(shared: Shared, stored: Stored, plan: Plan) -> None:
@@ -115,7 +140,7 @@ def _report_loops(shared: Shared, stored: Stored, arrival: Arrival, admitted: Ad
     shared.metrics.not_needed.labels("took_lately").inc(admitted.spared)
     if admitted.held:
         shared.note_held(*admitted.held, len(admitted.queues), calling=calling, address=address)
-    if arrival.is_own_output and not arrival.destinations:
+    if arrival.is_own_output and not stored.senders:
         shared.metrics.unknown_returns.inc()
         returns, now = shared.unknown_returns, time.time()
         if now - returns.get(calling, ("", 0))[1] > _WARN_EVERY_S:

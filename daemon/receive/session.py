@@ -172,7 +172,7 @@ class Session(threading.Thread):
         title = message.command.text("MoveOriginatorApplicationEntityTitle")
         originator = Originator(title, message.command.number("MoveOriginatorMessageID"))
         incoming = Incoming(
-            context.sop_class, instance, context.syntax, data, caller.origin, caller.address, association, bool(title)
+            context.sop_class, instance, context.syntax, data, caller.origin, caller.address, association
         )
         try:
             queues = store(self._shared, incoming, spare, originator)

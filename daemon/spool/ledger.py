@@ -2,22 +2,26 @@
 
 New content under a known UID is a new version. However an item comes to be waiting (by arrival, retry, move or failed
 commitment), `guard` is asked before it is sent, and never lets a version go where there is, or may be, a later one.
+A derived image has its source's version, and an archive's edit of it the next.
 """
 
 import sqlite3
 import time
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import Enum
 from typing import NamedTuple
 
-from .. import VERSION
 from ..dicom.fingerprint import NATIVE, Fingerprint, hashed
-from ..route import Filtering
 from .records import Arrival, Item, Stored
-from .store.plans import encode_plan
 
 REMEMBER_S = 30 * 86400
+ECHO_S = 3600  # for which a destination that has sent us a version is not passed it from another
+# In a table with the columns `at` and `series`: neither the row nor any image of its series has been seen for so long.
+IS_OLD = (
+    f"at < steady() - {REMEMBER_S} AND series NOT IN "
+    f"(SELECT series FROM decisions WHERE series = old.series AND at >= steady() - {REMEMBER_S})"
+)
 FREE_REPEATS, FIRST_DELAY_S, LONGEST_DELAY_S, HALF_LIFE_S = 10, 60, 6 * 3600, 12 * 3600
 _MOST_REPEATS = 20
 
@@ -27,6 +31,20 @@ class Withheld(Enum):
 
     HAS_LATER = "the destination has a later version"
     MAY_HAVE_LATER = "a later version may have reached the destination, and this one would undo it"
+    OUTDATED = "its source has been corrected since"
+    WITHDRAWN = "a rejection note has withdrawn it"
+    SENT_IT = "the destination has itself sent us this version within the hour"
+
+
+class Taken(NamedTuple):
+    """What is known of one instance at one destination, as in the table `taken`."""
+
+    version: int = 0
+    offered: int = 0
+    sent: int = 0
+    sent_at: float = 0
+    rejected: bool = False
+    at: float = 0  # when it last sent the instance, or was sent it
 
 
 class _Copy(NamedTuple):
@@ -36,6 +54,9 @@ class _Copy(NamedTuple):
     attributes: int | None
     pixel_encoding: int | None
     pixels: int | None
+    source: int
+    series: int
+    subject: int
 
 
 @dataclass(frozen=True)
@@ -45,7 +66,7 @@ class Entered:
     stored: Stored  # with its version
     is_new: bool  # it has become the latest version, and was not before
     is_doubtful: bool  # it is not the latest version, but its sender may mean it to be
-    arrivals: int  # from this party lately, itself included
+    series: int  # the hash of its series' UID, or of its source's if we made it
     repeat_delay_s: float  # before it goes where this version has already gone
     change_delay_s: float  # before it goes anywhere else
 
@@ -54,48 +75,49 @@ def enter(sql: sqlite3.Connection, stored: Stored, arrival: Arrival, lacks_corre
     """Give a received object its version. `lacks_correction` says that one is still waiting to go to its sender."""
     copies, latest = _versions(sql, stored)
     alike, is_doubtful = _alike(copies, stored, arrival.fingerprint, latest), False
-    sender_has = max((version_at(sql, stored, name) for name in arrival.destinations), default=0)
+    subject = hashed(arrival.subject) if arrival.subject else 0
+    if subject and not alike and not _is_author(copies, latest, stored):  # an edit of an image that has been corrected
+        earlier = {copy.version for copy in copies if copy.subject == subject}
+        alike = {max(earlier)} if earlier and latest not in earlier else alike
+    sender_has = max((version_at(sql, stored, name) for name in stored.senders), default=0)
     if alike == {latest}:
         version = latest
     elif not alike and lacks_correction and sender_has:  # both have changed it, and neither knew of the other's change
         version, is_doubtful = sender_has, True
     elif not alike or _is_author(copies, latest, stored):
-        # Versions follow the steady clock, so that they still rise once the last one is forgotten. A derived image has
-        # its source's version, so a change to it takes the very next number and leaves room for the source's next.
-        (now_us,) = sql.execute("SELECT CAST(steady() * 1e6 AS INTEGER)").fetchone()
-        version = latest + 1 if arrival.is_own_output else max(latest + 1, now_us)
+        version = _next_version(sql, latest, arrival.is_own_output)
     else:
         version = min(alike)
-        is_echo = bool(arrival.destinations) and (sender_has <= version or arrival.is_own_output)
+        is_echo = bool(stored.senders) and (sender_has <= version or arrival.is_own_output)
         is_doubtful = not is_echo
-    stored = _remember(sql, stored, arrival.fingerprint, version, stored.party, copies, latest, alike)
-    for name in arrival.destinations:
-        _note(sql, stored, name, version, offered=version * stored.correction)
-    return Entered(stored, version > latest, is_doubtful, *_count(sql, stored, version > latest))
+    made = next((copy for copy in copies if copy.source), None)
+    series, stored = (made.series, replace(stored, source=made.source)) if made else (hashed(stored.series), stored)
+    stored = _remember(sql, stored, (series, subject), arrival.fingerprint, version, copies, latest, alike)
+    for name in stored.senders:
+        _note(sql, stored, name, version, offered=version * stored.correction, sent=version)
+    return Entered(stored, version > latest, is_doubtful, series, *_count(sql, stored, version > latest))
 
 
-def enter_derived(sql: sqlite3.Connection, item: Item, derived: Stored, fingerprint: Fingerprint) -> Stored:
-    """Give a derived image its source's version, unless whoever last changed the image has now asked for it again."""
-    assert item.filtering
-    (copies, latest), version = _versions(sql, derived), item.stored.version
-    if latest > version and not item.stored.superseded and _is_author(copies, latest, item.stored):
-        version = latest + 1
-    derived = _remember(sql, derived, fingerprint, version, "", copies, latest, _alike(copies, derived, fingerprint, 0))
-    values = item.stored.sop_instance, recipe(item.filtering), hashed(derived.sop_instance)
-    sql.execute("UPDATE versions SET source = ?, recipe = ? WHERE instance = ?", values)
-    return derived.changed(superseded=derived.superseded or item.stored.superseded)
+def enter_derived(sql: sqlite3.Connection, derived: Stored, fingerprint: Fingerprint, subject: bytes) -> Stored:
+    """It keeps its source's version, so it outranks no edit. If it equals an archive's edit, it has that version."""
+    copies, latest = _versions(sql, derived)
+    alike = _alike(copies, derived, fingerprint, 0)
+    version = max([derived.version, *(alike if len(alike) == 1 else ())])
+    return _remember(
+        sql, derived, (hashed(derived.series), hashed(subject)), fingerprint, version, copies, latest, alike
+    )
 
 
-def recipe(filtering: Filtering) -> int:
-    """Equal for plans that make the same derived image."""
-    return hashed(VERSION, encode_plan(Filtering(filtering.settings, (), ())))
+def _next_version(sql: sqlite3.Connection, latest: int, is_derived: bool) -> int:
+    """Versions follow the steady clock, so that they still rise once the last one is forgotten.
+
+    An edit of a derived image takes the very next number, which leaves it below its source's next version.
+    """
+    return latest + 1 if is_derived else max(latest + 1, int(_now(sql) * 1e6))
 
 
-def made_from(sql: sqlite3.Connection, derived: Stored) -> tuple[str, int] | None:
-    """The source's UID and the recipe, if this node made the image."""
-    found = "SELECT source, recipe FROM versions WHERE instance = ? AND source IS NOT NULL"
-    row = sql.execute(found, (hashed(derived.sop_instance),)).fetchone()
-    return (row["source"], row["recipe"]) if row else None
+def _now(sql: sqlite3.Connection) -> float:
+    return float(sql.execute("SELECT steady()").fetchone()[0])
 
 
 def _versions(sql: sqlite3.Connection, stored: Stored) -> tuple[list[_Copy], int]:
@@ -130,29 +152,28 @@ def _alike(copies: list[_Copy], stored: Stored, fingerprint: Fingerprint, latest
 def _remember(
     sql: sqlite3.Connection,
     stored: Stored,
+    series_and_subject: tuple[int, int],
     fingerprint: Fingerprint,
     version: int,
-    party: str,
     copies: list[_Copy],
     latest: int,
     alike: Collection[int],
 ) -> Stored:
     instance = hashed(stored.sop_instance)
-    author = next((copy.author for copy in copies if copy.version == version), party)
+    author = next((copy.author for copy in copies if copy.version == version), "" if stored.derived else stored.party)
     if len(alike) == 1 and version > min(alike):  # old content has become the latest, in all of its encodings
         renumber = "UPDATE versions SET version = ?, author = ? WHERE instance = ? AND version = ?"
         sql.execute(renumber, (version, author, instance, min(alike)))
     if copies:
         sql.execute("UPDATE versions SET at = round(steady()) WHERE instance = ?", (instance,))
-    sql.execute(
-        "INSERT OR IGNORE INTO versions VALUES (?, ?, ?, ?, ?, ?, ?, NULL, NULL, round(steady()))",
-        (instance, hashed(stored.digest), version, author, *vars(fingerprint).values()),
-    )
+    row = instance, hashed(stored.digest), version, author, *vars(fingerprint).values(), stored.source
+    new = "INSERT OR IGNORE INTO versions VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, round(steady()))"
+    sql.execute(new, (*row, *series_and_subject))
     is_correction = 0 < min([latest, *(copy.version for copy in copies)]) < version
-    return stored.changed(version=version, correction=is_correction, superseded=version < latest)
+    return replace(stored, version=version, correction=is_correction, superseded=stored.superseded or version < latest)
 
 
-def _count(sql: sqlite3.Connection, stored: Stored, is_new: bool) -> tuple[int, float, float]:
+def _count(sql: sqlite3.Connection, stored: Stored, is_new: bool) -> tuple[float, float]:
     """The counts do not decay during a delay, so a loop cannot outwait them, and it slows to the longest delay."""
     key, now = (hashed(stored.sop_instance), stored.party), time.time()
     found = "SELECT arrivals, changes, due_at FROM repeats WHERE instance = ? AND party = ?"
@@ -163,8 +184,8 @@ def _count(sql: sqlite3.Connection, stored: Stored, is_new: bool) -> tuple[int, 
         arrivals, changes = min(arrivals * decay + 1, _MOST_REPEATS), min(changes * decay + is_new, _MOST_REPEATS)
         values = (*key, arrivals, changes, int(now + _delay_s(changes if is_new else arrivals)))
         sql.execute("REPLACE INTO repeats VALUES (?, ?, ?, ?, ?, round(steady()))", values)
-        return round(arrivals), _delay_s(arrivals), _delay_s(changes)
-    return 0, 0, 0
+        return _delay_s(arrivals), _delay_s(changes)
+    return 0, 0
 
 
 def _delay_s(count: float) -> float:
@@ -172,33 +193,51 @@ def _delay_s(count: float) -> float:
     return float(min(FIRST_DELAY_S * 2 ** (excess - 1), LONGEST_DELAY_S)) if excess > 0 else 0
 
 
-def _taken(sql: sqlite3.Connection, stored: Stored, destination: str) -> tuple[int, int]:
-    found = "SELECT version, offered FROM taken WHERE instance = ? AND destination = ?"
-    row = sql.execute(found, (hashed(stored.sop_instance), destination)).fetchone()
-    return (row["version"], row["offered"]) if row else (0, 0)
+def taken(sql: sqlite3.Connection, instance: int, destination: str) -> Taken:
+    found = f"SELECT {', '.join(Taken._fields)} FROM taken WHERE instance = ? AND destination = ?"
+    return Taken(*sql.execute(found, (instance, destination)).fetchone() or ())
 
 
 def version_at(sql: sqlite3.Connection, stored: Stored, destination: str) -> int:
     """The version of this instance that the destination is known to have, or zero."""
-    return _taken(sql, stored, destination)[0]
+    return taken(sql, hashed(stored.sop_instance), destination).version
 
 
-def _note(sql: sqlite3.Connection, stored: Stored, destination: str, version: int, offered: int) -> None:
+def holders(sql: sqlite3.Connection, instance: int) -> list[str]:
+    """The destinations that have some version of the instance, or may have."""
+    found = "SELECT destination FROM taken WHERE instance = ? AND (version OR offered)"
+    return [name for (name,) in sql.execute(found, (instance,))]
+
+
+def _note(sql: sqlite3.Connection, stored: Stored, destination: str, version: int, offered: int, sent: int = 0) -> None:
     sql.execute(
-        "INSERT INTO taken VALUES (?, ?, ?, ?, round(steady())) ON CONFLICT (instance, destination) DO UPDATE SET "
-        "version = max(version, excluded.version), offered = max(offered, excluded.offered), at = excluded.at",
-        (hashed(stored.sop_instance), destination, version, offered),
+        "INSERT INTO taken VALUES (?1, ?2, ?3, ?4, ?5, iif(?5, steady(), 0), FALSE, ?6, steady()) "
+        "ON CONFLICT (instance, destination) DO UPDATE SET version = max(version, ?3), offered = max(offered, ?4), "
+        "sent = iif(?5, ?5, sent), sent_at = iif(?5, steady(), sent_at), at = excluded.at",
+        (hashed(stored.sop_instance), destination, version, offered, sent, hashed(stored.series)),
     )
 
 
 def guard(sql: sqlite3.Connection, stored: Stored, destination: str) -> Withheld | None:
     """Why the delivery must not be made, if there is a reason."""
-    has, offered = _taken(sql, stored, destination)
-    return Withheld.HAS_LATER if has > stored.version else Withheld.MAY_HAVE_LATER if offered > stored.version else None
+    there = taken(sql, hashed(stored.sop_instance), destination)
+    if there.rejected:
+        return Withheld.WITHDRAWN
+    if there.version > stored.version:
+        return Withheld.HAS_LATER
+    later_source = "SELECT 1 FROM versions WHERE instance = ? AND version > ?"
+    if stored.source and sql.execute(later_source, (stored.source, stored.version)).fetchone():
+        return Withheld.OUTDATED
+    if there.offered > stored.version:
+        return Withheld.MAY_HAVE_LATER
+    is_passed_on = stored.senders and not stored.derived and destination not in stored.senders
+    if is_passed_on and there.sent == stored.version and _now(sql) - there.sent_at < ECHO_S:
+        return Withheld.SENT_IT
+    return None
 
 
 def note_offered(sql: sqlite3.Connection, item: Item) -> None:
-    """Commit this before a correction is sent. It may be stored although its answer, or the node, is lost."""
+    """Commit this before the object is sent. It may be stored although its answer, or the node, is lost."""
     _note(sql, item.stored, item.queue, 0, item.stored.version)
 
 
@@ -206,24 +245,36 @@ def note_taken(sql: sqlite3.Connection, item: Item) -> None:
     _note(sql, item.stored, item.queue, item.stored.version, 0)
 
 
+def note_rejected(
+    sql: sqlite3.Connection, instance: int, series: int, destination: str, is_rejected: bool = True
+) -> None:
+    """While it is rejected, the guard keeps every version of the instance from the destination."""
+    sql.execute(
+        "INSERT INTO taken (instance, destination, rejected, series, at) VALUES (?, ?, ?, ?, round(steady())) "
+        "ON CONFLICT (instance, destination) DO UPDATE SET rejected = excluded.rejected, at = excluded.at",
+        (instance, destination, is_rejected, series),
+    )
+
+
 def make_latest(sql: sqlite3.Connection, stored: Stored) -> Stored:
     """An operator wants this object after all. It outranks the others from now on."""
     instance = hashed(stored.sop_instance)
-    (taken,) = sql.execute("SELECT max(max(version, offered)) FROM taken WHERE instance = ?", (instance,)).fetchone()
-    version = max(_versions(sql, stored)[1], taken or 0) + 1
+    (sent,) = sql.execute("SELECT max(max(version, offered)) FROM taken WHERE instance = ?", (instance,)).fetchone()
+    version = _next_version(sql, max(_versions(sql, stored)[1], sent or 0), bool(stored.source) or stored.derived)
     renumber = "UPDATE versions SET version = ?, author = ? WHERE instance = ? AND digest = ?"
     sql.execute(renumber, (version, stored.party, instance, hashed(stored.digest)))
     sql.execute(
-        "UPDATE objects SET version = ?, superseded = FALSE, correction = TRUE WHERE sop_instance = ? AND digest = ?",
+        "UPDATE objects SET version = ?, superseded = FALSE, correction = TRUE, source = 0 "
+        "WHERE sop_instance = ? AND digest = ?",
         (version, stored.sop_instance, stored.digest),
     )
-    return stored.changed(version=version)
+    return replace(stored, version=version)
 
 
 def forget_old(sql: sqlite3.Connection, first: int, last: int) -> None:
     """Among a range of hashes. A correction is remembered for as long as any object from before it is in the spool."""
-    old = f"instance BETWEEN ? AND ? AND at < steady() - {REMEMBER_S}"
-    for table in ("versions", "repeats"):
-        sql.execute(f"DELETE FROM {table} WHERE {old}", (first, last))
+    chosen = "AS old WHERE instance BETWEEN ? AND ?"
     is_needed = "offered AND offered > (SELECT ifnull(min(version), 9e99) FROM objects)"
-    sql.execute(f"DELETE FROM taken WHERE {old} AND NOT ({is_needed})", (first, last))
+    sql.execute(f"DELETE FROM repeats {chosen} AND at < steady() - {REMEMBER_S}", (first, last))
+    sql.execute(f"DELETE FROM versions {chosen} AND {IS_OLD}", (first, last))
+    sql.execute(f"DELETE FROM taken {chosen} AND {IS_OLD} AND NOT ({is_needed})", (first, last))

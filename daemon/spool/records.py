@@ -3,10 +3,11 @@
 from collections.abc import Collection
 from dataclasses import dataclass
 from enum import IntEnum, StrEnum
-from typing import Literal, NamedTuple, Self
+from typing import Literal, NamedTuple
 
 from ..dicom.fingerprint import Fingerprint
 from ..dicom.header import Header
+from ..dicom.rejection import Note
 from ..route import Filtering
 
 FILTER_QUEUE = "filter"
@@ -44,7 +45,8 @@ class Delay(StrEnum):
     """Why a new item is not due yet. The values are stored."""
 
     REPEAT = "repeat"
-    RESEND = "resend"
+    RESEND = "resend"  # until its sender's round has ended
+    PROPOSED = "proposed"  # the same, and it is then filtered only if its whole series has come again
 
     @property
     def reason(self) -> str:
@@ -83,7 +85,6 @@ class Stored:
     digest: bytes  # of the data set as it arrived; for a derived object, its source's and one of its attributes
     derived: bool = False
     superseded: bool = False  # a later version has arrived
-    entry: int = 0  # its row in the history
     size: int = 0  # of the file
     version: int = 0  # higher for each later content under one UID; for a derived object, its source's
     correction: bool = False  # an earlier version of it is known
@@ -92,12 +93,18 @@ class Stored:
     party: str = ""  # the sender's title and address, or one name for all the identities of a destination
     background: bool = False  # it was fetched, and yields to live work
     recent: bool = False  # its study is of today or yesterday
+    source: int = 0  # for a derived image that follows its source, the hash of the source's UID
+    entry: int = 0  # the row in the history that its item counts in. This one field is stored with the item.
 
-    def changed(self, **fields: object) -> Self:
-        """As `dataclasses.replace`, which takes twenty times as long over so many fields."""
-        other = object.__new__(type(self))
-        vars(other).update(vars(self), **fields)
-        return other
+    @property
+    def senders(self) -> list[str]:
+        """The destinations that its sender is."""
+        return self.party.split("\\")[1:] if self.party.startswith("\\") else []
+
+    @property
+    def is_own_note(self) -> bool:
+        """Whether it is a rejection note that the node has made."""
+        return self.derived and self.modality == "KO"
 
 
 @dataclass(frozen=True)
@@ -105,12 +112,17 @@ class Arrival:
     """What is known of a received object besides its `Stored`."""
 
     fingerprint: Fingerprint
-    destinations: Collection[str] = ()  # those that the sender is
+    called: str = ""
+    rules: int = 0  # `Config.rules_hash`
+    configured: Collection[str] = ()  # the destinations
     from_archive: bool = False
     is_own_output: bool = False
     association: object = None  # the same for all that came on one
     station: str = ""
     whole_fetch: int = 0  # if a fetch has asked for its whole series, a number that no other such request has
+    name: str = ""  # of our own output, its Series Description
+    subject: bytes = b""  # and `rejection.subject_of` it
+    note: Note | None = None  # if it is a rejection note
 
 
 class SeriesKey(NamedTuple):
@@ -134,6 +146,7 @@ class Item:
     position: int  # in the order of arrival; a derived image has its source's
     not_before: float  # on the monotonic clock
     delay: str | None
+    asked_since: float | None  # for a destination's own resend, when its round began, on the steady clock
     series: SeriesKey
     filtering: Filtering | None
     stored: Stored

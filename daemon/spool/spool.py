@@ -1,18 +1,21 @@
 """Opening the spool, as its node or as a visitor."""
 
 import os
+import sqlite3
 import time
 from contextlib import suppress
 from pathlib import Path
 from typing import Self
 
 from .commitments import Commitments
+from .databases import SiteDatabases
+from .derived.withdrawal import Withdrawal
 from .history.reader import History
-from .pins import Pins
 from .queue.admin import QueueAdmin
 from .queue.overview import Overview
 from .queue.queues import Queues
 from .queue.room import Room
+from .queue.rounds import wait_afresh
 from .queue.upkeep import Upkeep
 from .records import SpoolError
 from .store.database import FORMAT_VERSION, Database, damaged, last_item
@@ -25,8 +28,8 @@ class Spool:
         self.files, self.database = files, database
         self.queues, self.upkeep, self.room = Queues(database, files), Upkeep(database, files), Room(database)
         self.history, self.overview = History(database), Overview(database)
-        self.pins = Pins(database, files)
-        self.admin = QueueAdmin(database, files)
+        self.databases = SiteDatabases(database, files)
+        self.admin, self.withdrawal = QueueAdmin(database, files), Withdrawal(database, files)
         self.commitments = Commitments(database, files)
 
     @classmethod
@@ -44,15 +47,19 @@ class Spool:
             if database.format and last_item(sql) < files.high_water_mark() and not files.is_empty():
                 raise damaged(files.database, "its latest entries are lost")
         migrate(database, files)
+        with suppress(sqlite3.OperationalError):  # one of the last run's syncs may have failed
+            database.rewrite_log()
         with database.transaction() as sql:
             database.clock.save(sql)
             sql.execute(
                 "UPDATE items SET not_before = 0, failures = 0, reason = iif(delay IS NULL, reason, ''), delay = NULL, "
-                "due_at = min(due_at, ?) WHERE not_before != 0",
+                "due_at = min(due_at, ?) WHERE not_before != 0 AND ifnull(delay, 'repeat') = 'repeat'",
                 (time.time(),),
             )
+            wait_afresh(sql)
             sql.execute("UPDATE requests SET not_before = 0")
-        with database.reading() as sql:  # only now is all that the last run committed surely synced
+        # Only now is all that the last run committed surely synced. The transaction keeps commands from adding a file.
+        with database.transaction() as sql:
             files.set_high_water_mark(last_item(sql))
             files.sweep(lambda file: sql.execute("SELECT 1 FROM objects WHERE file = ?", (file,)).fetchone())
         files.keep_ballast()

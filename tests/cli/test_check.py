@@ -20,18 +20,21 @@ from rig.processes import QUIETSCAN, quietscan
 
 def test_it_echoes_each_destination_and_explains_each_file(stand):
     destinations = {"pacs": stand.storescp().start().entry(), "viewer": stand.pacs().entry()}
-    rules = [CT_RULE | {"name": "ct1", "match": {"CallingAETitle": "CT1", "Modality": "CT"}, "to": "pacs"}, NM_RULE]
+    first = {"CallingAETitle": "CT1", "Modality": "CT", "InstanceNumber": 1}
+    rules = [CT_RULE | {"name": "ct1", "match": first, "to": "pacs"}, NM_RULE, {"name": "rest", "match": {}}]
     node = stand.node(destinations=destinations, rules=rules)
-    folder = write_all([ct(), tomo(views=12), ct(RescaleType="MGML"), other()], stand.folder / "files")
+    folder = write_all([ct(), tomo(views=12), ct(RescaleType="MGML"), other(), ct(2)], stand.folder / "files")
     done = node.run("check", folder, "--calling", "CT1")
     valid, pacs, viewer, *files = done.stdout.splitlines()
-    assert done.returncode == 1 and valid.endswith("valid, with 2 rules and 2 destinations")
+    assert done.returncode == 1 and valid.endswith("valid, with 3 rules and 2 destinations")
     assert pacs.endswith(": answers") and "UNAVAILABLE: connection refused" in viewer
     assert [line.partition(".dcm: ")[2] for line in files] == [
         'rule "ct1": denoised by lc-nlm (adaptive, medium) to pacs; original to pacs',
         'rule "nm": denoised by aar (adaptive, medium) to pacs, viewer; original to pacs, viewer',
         'rule "ct1": passed through unchanged to pacs, because its values are not Hounsfield units or raw counts',
-        "passed through unchanged to pacs, viewer, because no rule matches it",
+        'rule "rest": passed through unchanged to pacs, viewer, because its rule has no filter',
+        'rule "rest": as the first file of its series decides, denoised by lc-nlm (adaptive, medium) to pacs; '
+        "original to pacs, viewer",
     ]
     assert node.run("check", "--no-echo").returncode == 0 and not node.spool.exists()
 

@@ -1,5 +1,6 @@
 """Killed nodes, killed workers, and images that a worker cannot survive."""
 
+import errno
 import os
 import re
 import signal
@@ -15,12 +16,14 @@ from pydicom.encaps import encapsulate, generate_frames
 from needs import program
 from quietscan.daemon.dicom.header import read_header
 from quietscan.daemon.spool.spool import Spool
+from quietscan.daemon.spool.store import database
 from quietscan.daemon.spool.store.database import FORMAT_VERSION
 from rig.catalogue import assert_one_derived_series, ct, ct_series, source_of, write
 from rig.kills import Outcome, kill_at_random
 from rig.node import CT_RULE, Node
 from rig.processes import until
 from rig.scripted import send, send_files
+from rig.tuned import TunedNode
 
 
 def test_no_acknowledged_image_is_lost_to_kill_9(stand):
@@ -155,3 +158,58 @@ def test_a_node_will_not_start_on_a_database_that_it_cannot_trust_and_deletes_no
     done = node.run("run")
     assert done.returncode == 1 and ("newer quietscan" if harm == "newer" else "A damaged spool") in done.stderr
     assert len(node.files()) == 1 and "Traceback" not in done.stderr
+
+
+# Each fsync, each commit with whether SQLite syncs it, and each store, as a line in a file.
+JOURNAL = """
+import os, threading
+from quietscan.daemon.deliver.cstore import DimseChannel
+from quietscan.daemon.spool import ledger
+def noting(function, words):
+    def noted(*arguments):
+        with open({!r}, "a") as journal:
+            print(threading.current_thread().name.partition("-")[0], words(*arguments), file=journal)
+        return function(*arguments)
+    return noted
+def mode(sql, *_):
+    return "synced" if sql.execute("PRAGMA synchronous").fetchone()[0] == 2 else "unsynced"
+os.fsync = noting(os.fsync, lambda fd: "file" if os.readlink(f"/proc/self/fd/{{fd}}").endswith(".dcm") else "names")
+ledger.enter_derived = noting(ledger.enter_derived, lambda *_: "listed")
+ledger.note_offered = noting(ledger.note_offered, mode)
+DimseChannel.send = noting(DimseChannel.send, lambda *_: "sent")
+"""
+
+
+def test_a_derived_image_is_synced_before_it_is_listed_and_a_correction_is_on_record_before_it_is_sent(stand):
+    journal = stand.folder / "journal"
+    node = stand.add(TunedNode, stand.pacs().start(), constants={}, patch=JOURNAL.format(str(journal))).start()
+    for patient in ("WRONG", "RIGHT"):
+        send(node, [ct(size=16, PatientID=patient)])
+        node.settle()
+    lines = [line.split() for line in journal.read_text().splitlines()]
+    assert [step for thread, step in lines if thread == "filter"] == ["file", "names", "listed"] * 2
+    durable = [step for thread, step in lines if thread == "deliver" and step != "unsynced"]
+    assert durable == ["sent", "sent", "synced", "sent", "synced", "sent"]
+
+
+def test_after_a_failed_sync_no_file_goes_until_the_log_has_been_written_again(tmp_path, monkeypatch):
+    """Linux reports a failed fsync once. The next one succeeds, and has written nothing."""
+
+    def fail(path):
+        monkeypatch.undo()
+        raise OSError(errno.EIO, "Input/output error")
+
+    with closing(Spool.take(tmp_path)) as spool, closing(sqlite3.connect(spool.files.database)) as reader:
+        file = spool.files.new()
+        spool.queues._recorder.commit(lambda sql: spool.database.clock.save(sql) or [file.name])
+        reader.executescript("BEGIN; SELECT * FROM clock")  # which keeps the log from being rewritten
+        spool.database._connection.execute("PRAGMA busy_timeout = 0")
+        monkeypatch.setattr(database, "sync", fail)
+        for _ in range(2):
+            spool.queues.sync()
+        with pytest.raises(sqlite3.OperationalError):
+            spool.overview.try_commit()
+        assert file.exists()
+        reader.rollback()
+        spool.queues.sync()
+        assert not file.exists() and spool.files.log.stat().st_size == 0

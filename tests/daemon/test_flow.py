@@ -80,8 +80,9 @@ def test_rules_choose_filter_and_destinations_and_the_rest_goes_everywhere_uncha
         "forward_original": False,
     }
     destinations = {"pacs": pacs.entry(), "research": research.entry()}
-    node = stand.node(destinations=destinations, rules=[trial, CT_RULE | {"to": ["pacs"]}]).start()
-    routine, study, stray = ct(1), ct(2), other(3)
+    rules = [trial, CT_RULE | {"to": ["pacs"]}, {"name": "rest", "match": {}}]
+    node = stand.node(destinations=destinations, rules=rules).start()
+    routine, study, stray = ct(1, "Routine"), ct(2), other(3)
     localizer = ct(4, ImageType=["ORIGINAL", "PRIMARY", "LOCALIZER"])
     iodine = ct(5, RescaleType="MGML")  # found ineligible only in the worker
     send(node, [routine, stray])
@@ -96,7 +97,7 @@ def test_rules_choose_filter_and_destinations_and_the_rest_goes_everywhere_uncha
         ]
         assert sorted(map(without_meta, originals)) == sorted(map(encoded, unchanged))
         assert list(filter(None, map(source_of, destination.datasets()))) == [denoised.SOPInstanceUID]
-    assert [node.metric("passed_through_total", reason=why) for why in ("no_rule", "localizer", "other_units")] == [
+    assert [node.metric("passed_through_total", reason=why) for why in ("no_filter", "localizer", "other_units")] == [
         1,
         1,
         1,

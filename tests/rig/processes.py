@@ -15,7 +15,8 @@ from rig.forks import Forked
 HOST = "127.0.0.1"
 QUIETSCAN = str(Path(sys.executable).with_name("quietscan"))
 # Below the kernel's own range, and in a block for each process, so that a port stays free while its server is down.
-_BLOCK = int(os.environ.get("PYTEST_XDIST_WORKER", "").removeprefix("gw") or os.getpid()) % 40
+_WORKER = os.environ.get("PYTEST_XDIST_WORKER", "").removeprefix("gw")
+_BLOCK = (4 * os.getppid() + int(_WORKER) if _WORKER else os.getpid()) % 40
 _PORTS = itertools.cycle(range(12000 + 500 * _BLOCK, 12500 + 500 * _BLOCK))
 
 

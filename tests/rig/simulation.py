@@ -7,13 +7,14 @@ runs at a time, so every run is the same.
 import hashlib
 import heapq
 import itertools
+import json
 import sys
 import threading
 import time
 import zlib
 from collections import defaultdict
 from contextlib import ExitStack, suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cache, partial
 from io import BytesIO
 from types import SimpleNamespace
@@ -32,6 +33,9 @@ from quietscan.daemon.denoise.job import Derived
 from quietscan.daemon.dicom.encoding import file_opening
 from quietscan.daemon.dicom.fingerprint import fingerprint
 from quietscan.daemon.dicom.header import read_header
+from quietscan.daemon.dicom.rejection import new_note, subject_of
+from quietscan.daemon.dicom.values import new_item
+from quietscan.daemon.dicom.writer import encoded
 from quietscan.daemon.observe.metrics import Metrics
 from quietscan.daemon.receive.admit import Incoming, admit
 from quietscan.daemon.route import Origin
@@ -48,7 +52,7 @@ SYNTAXES = (
     uid.DeflatedExplicitVRLittleEndian,
     uid.ExplicitVRBigEndian,
 )
-_FIELDS = ("SOPInstanceUID", "SeriesInstanceUID", "StudyInstanceUID", "PatientID")
+_FIELDS = ("SOPInstanceUID", "SeriesInstanceUID", "StudyInstanceUID", "PatientID", "SeriesDescription", "ProtocolName")
 
 
 class Clock:
@@ -72,10 +76,21 @@ class Image:
     content: str = "first"  # its Patient ID, which a correction changes
     syntax: str = SYNTAXES[0]
     derived: bool = False
+    strength: str = ""  # of a derived image, unless it is medium
+    name: str = ""  # its Series Description, which an archive may edit
+    protocol: str = ""  # for rules to tell a series' images apart
 
     @property
     def uid(self):
-        return f"{self.series}.{self.number}{'.derived' if self.derived else ''}"
+        return f"{self.series}.{self.number}{self._suffix}"
+
+    @property
+    def series_uid(self):
+        return self.series + self._suffix
+
+    @property
+    def _suffix(self):
+        return f".derived{self.strength}" if self.derived else ""
 
     @property
     def study(self):
@@ -84,10 +99,38 @@ class Image:
     def data_set(self):
         is_deflated = self.syntax == uid.DeflatedExplicitVRLittleEndian
         data = _template(SYNTAXES[0] if is_deflated else self.syntax, self.derived)
-        values = self.uid, self.series + ".derived" * self.derived, self.study, self.content
+        values = self.uid, self.series_uid, self.study, self.content, self.name, self.protocol
         for keyword, value in zip(_FIELDS, values, strict=True):
             data = data.replace(keyword.ljust(40, "#").encode(), value.ljust(40).encode())
         return zlib.compress(data, 1, -zlib.MAX_WBITS) if is_deflated else data
+
+
+@dataclass(frozen=True)
+class Note:
+    """A rejection note."""
+
+    uid: str
+    cites: frozenset
+    reason: str
+    content: str
+    encoded: bytes = field(repr=False)
+    series, number, syntax, derived = "notes", 0, SYNTAXES[0], False
+
+    @classmethod
+    def of(cls, images, reason="113038"):
+        subject = subject_of(new_item(PatientID=images[0].content, StudyInstanceUID=images[0].study))
+        note = new_note(reason, subject, images[0].series_uid, {one.uid: uid.CTImageStorage for one in images}, 0)
+        note.Manufacturer = "Scanner"
+        return cls.read(b"".join(encoded(note, implicit=False)))
+
+    @classmethod
+    def read(cls, data):
+        note = pydicom.filereader.read_dataset(BytesIO(data), False, True)
+        cites = frozenset(one.ReferencedSOPSequence[0].ReferencedSOPInstanceUID for one in note.ContentSequence)
+        return cls(note.SOPInstanceUID, cites, note.ConceptNameCodeSequence[0].CodeValue, note.PatientID, data)
+
+    def data_set(self):
+        return self.encoded
 
 
 @cache
@@ -126,15 +169,19 @@ class _Channel:
         self.simulation, self.name, self.is_open = simulation, name, False
 
     def is_ready_for(self, instance):
-        return True
+        return not self.simulation.is_unreachable(self.name)
+
+    def prepare(self, instance):
+        self.probe()
 
     def probe(self):
-        if self.simulation.is_off:
+        if self.simulation.is_unreachable(self.name):
             raise Unreachable("connection refused")
 
     def send(self, instance):
         self.probe()
-        day, image, self.is_open = self.simulation, self.simulation.images[instance.path.name], True
+        day, self.is_open = self.simulation, True
+        image = day.images.get(instance.path.name) or Note.read(instance.path.read_bytes()[instance.offset :])
         day.tries.append((day.clock.now, image))
         error = day.answers[self.name](image)
         if is_stored := error is None or isinstance(error, AnswerLost):
@@ -163,7 +210,7 @@ class Simulation:
         for name in committing:
             self.entries[name]["commitment"] = True
         self.answers, self.on_store = defaultdict(lambda: lambda image: None), lambda name, image: None
-        self.is_off, self.images, self.has = False, {}, defaultdict(dict)
+        self.is_off, self.off, self.images, self.has = False, set(), {}, defaultdict(dict)
         self.arrived, self.stored, self.filtered, self.tries = defaultdict(list), [], [], []
         self._events, self._order, self._sleepers = [], itertools.count(), set()
         self._paused, self._config, self._patches = threading.Semaphore(0), cache(self._config), ExitStack()
@@ -183,10 +230,12 @@ class Simulation:
         self._patches.enter_context(patch.multiple(DeliveryConnection, **jobs))
         self._open()
 
-    def _config(self, to=None, filtered=False, **settings):
+    def _config(self, to=None, filtered=False, rules=None, **settings):
+        """`rules` is JSON. Without it there is one rule, which the other arguments describe."""
         rule = {"name": "rule", "match": {}, "to": list(to or self.entries)}
         rule |= {"filter": "lc-nlm", **settings} if filtered else {}
-        written = {"destinations": self.entries, "rules": [rule], "spool": {"min_free_mb": 1}}
+        rules = json.loads(rules) if rules else [rule]
+        written = {"destinations": self.entries, "rules": rules, "spool": {"min_free_mb": 1}}
         return Config.model_validate(written, context={"folder": self.folder, "check_databases": False})
 
     def _open(self):
@@ -219,6 +268,9 @@ class Simulation:
     def items(self, **selection):
         return self.spool.admin.find(Selection(**selection))
 
+    def is_unreachable(self, name):
+        return self.is_off or name in self.off
+
     def is_down(self, name="pacs"):
         return bool(self.stages[name].contact.state.cause)
 
@@ -228,14 +280,17 @@ class Simulation:
         self.images[path.name] = image
         return path, hashlib.sha256(data).digest()[:16]
 
-    def receive(self, *images, sender="CT1", comes_from=(), background=False, address="127.0.0.1", **rule):
+    def receive(
+        self, *images, sender="CT1", comes_from=(), background=False, address="127.0.0.1", called="QUIETSCAN", **rule
+    ):
         """On one association. `comes_from` names the destinations that the sender is known to be."""
-        self.shared.config, origin = self._config(**rule), Origin(sender, "QUIETSCAN", frozenset(comes_from))
-        association = object()
+        self.shared.config, origin = self._config(**rule), Origin(sender, called, frozenset(comes_from))
+        association, whole_fetch = object(), (next(self._order) + 1) * (background is True)
+        self.clock.now += 1e-4
         for image in images:
             path, digest = self._file(image)
-            incoming = Incoming("", "", "", iter(()), origin, address, association, is_moved=background)
-            admit(self.shared, incoming, path, read_header(path), digest, background)
+            incoming = Incoming("", "", "", iter(()), origin, address, association)
+            admit(self.shared, incoming, path, read_header(path), digest, bool(background), whole_fetch)
             self.arrived[image.series].append(self.clock.now)
 
     def scan(self, images, start_s=0, every_s=0, **how):
@@ -274,7 +329,7 @@ class Simulation:
     def _next_due(self):
         paused_s = min(stage._backoff.pause_s for stage in self.stages.values())
         with self.spool.database.reading() as sql:
-            if sql.execute("SELECT 1 FROM items WHERE delay = 'resend' AND state = 'waiting'").fetchone():
+            if sql.execute("SELECT 1 FROM items WHERE delay IN ('resend', 'proposed')").fetchone():
                 return 0
             if paused_s:
                 return self.clock.now + paused_s
@@ -282,6 +337,7 @@ class Simulation:
             return sql.execute(f"SELECT min(not_before) FROM items WHERE {waiting}").fetchone()[0]
 
     def _start_work(self):
+        self.queues.settle_rounds()
         while self._filtering < self.workers and (item := self.queues.take(FILTER_QUEUE, 0, Capacity)):
             self._filtering += 1
             self.after(self.filter_s(item), partial(self._filtered, item), True)
@@ -292,11 +348,12 @@ class Simulation:
         self._filtering -= 1
         source = self.images[item.stored.file]
         self.filtered.append((self.clock.now, source))
-        image = replace(source, derived=True, syntax=SYNTAXES[0])
-        if (strength := item.filtering.settings.strength) != "medium":
-            image = replace(image, series=f"{image.series}/{strength}")
-        path = self._file(image)[0]
-        result = Derived(image.uid, image.syntax, path.stat().st_size, fingerprint(path, read_header(path)), 20, 10)
+        settings = item.filtering.settings
+        strength, name = settings.strength.replace("medium", ""), settings.renamed or source.name
+        image = replace(source, derived=True, syntax=SYNTAXES[0], strength=strength, name=name)
+        header = read_header(path := self._file(image)[0])
+        made = image.uid, image.syntax, path.stat().st_size, fingerprint(path, header), 20, 10, image.series_uid
+        result = Derived(*made, name=name, subject=subject_of(header.attributes))
         with self.queues.holding(item):
             self.queues.filtered(item, result, path.name)
 

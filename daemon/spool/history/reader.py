@@ -3,9 +3,11 @@
 import json
 import sqlite3
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 
-from ...dicom.fingerprint import hashed
+from ..derived import review
+from ..derived import series as derived_series
+from ..derived.review import NO_REVIEW
 from ..records import FILTER_QUEUE, destination_of
 from ..store.database import Database
 from .records import Event, Progress, Query, Series
@@ -18,9 +20,9 @@ _UNINDEXED = {"station", "identity", "since", "before"}
 _IN_IDS = "IN (SELECT value FROM json_each(:ids))"
 _COLUMNS = (
     "id, first_at, last_at, sender, rule, accession, study, series, modality, filter, method, strength, identity, "
-    "derived_series, noise_before_sum / measured, noise_after_sum / measured, station, caveat"
+    "derived_series, noise_before_sum / measured, noise_after_sum / measured, station, caveat, settings"
 )
-_IS_IN_SPOOL = "EXISTS (SELECT 1 FROM objects WHERE objects.entry = history.id)"
+_IS_IN_SPOOL = "EXISTS (SELECT 1 FROM items WHERE history_entry = history.id)"
 _HAS_RULE = "(SELECT 1 FROM history AS same INDEXED BY history_by_rule WHERE rule = :rule AND same.id = history.id)"
 
 
@@ -92,13 +94,6 @@ class History:
             )
             return [Event(*row) for row in rows]
 
-    def instances(self, series: str, uids: Iterable[str]) -> set[str]:
-        """Those of a series' instances that have arrived. They are known for `OPEN_S` after the latest."""
-        marks = "SELECT instance FROM history_marks WHERE entry IN (SELECT id FROM history WHERE series = ?)"
-        with self._database.reading() as sql:
-            known = {instance for (instance,) in sql.execute(marks, (series,))}
-        return {uid for uid in uids if hashed(uid) in known}
-
     def per_minute(self) -> list[tuple[int, int]]:
         """Instances received and delivered in each minute of the last hour, the oldest first."""
         first = int(time.time() // 60) - MINUTES + 1
@@ -121,17 +116,19 @@ class History:
         """Series with nothing waiting and no recent arrival. Each is given once, and again if more happens to it."""
         finished = (
             f"SELECT {_COLUMNS} FROM history_open CROSS JOIN history ON id = entry WHERE NOT logged "
-            "AND abs(:now - last_at) >= :quiet_s AND NOT EXISTS (SELECT 1 FROM objects CROSS JOIN items USING (file) "
-            "WHERE objects.entry = history.id AND state = 'waiting') LIMIT :limit"
+            "AND abs(:now - last_at) >= :quiet_s AND NOT EXISTS (SELECT 1 FROM items INDEXED BY items_by_entry "
+            "WHERE history_entry = history.id AND state = 'waiting') LIMIT :limit"
         )
         values = {"now": time.time(), "quiet_s": quiet_s, "limit": _BATCH}
         with self._database.reading() as sql:
             if not sql.execute(finished, values | {"limit": 1}).fetchall():
                 return []
         with self._database.transaction() as sql:
-            found = _filled(sql, sql.execute(finished, values).fetchall())
-            sql.executemany("UPDATE history_open SET logged = 1 WHERE entry = ?", ((entry.id,) for entry in found))
-        return found
+            rows = sql.execute(finished, values).fetchall()
+            sql.executemany("UPDATE history_open SET logged = 1 WHERE entry = ?", ((row["id"],) for row in rows))
+            for series, recipe in {(row["series"], row["settings"]) for row in rows if row["settings"]}:
+                review.renew_review(sql, series, recipe)
+            return _filled(sql, rows)
 
     def forget_old(self, keep_days: float) -> bool:
         """One short batch. Returns whether there may be more. A series with images in the spool is always kept."""
@@ -147,11 +144,15 @@ class History:
                 f"SELECT id FROM history WHERE touched_at < :old AND NOT {_IS_IN_SPOOL} LIMIT 10 * :limit",
                 values,
             ).fetchall()
+            series = {sql.execute("SELECT series FROM history WHERE id = ?", entry).fetchone()[0] for entry in old}
             for table in ("history_marks", "history_open"):
                 sql.executemany(f"DELETE FROM {table} WHERE entry = ?", closed + old)
             for table in ("history_counts", "history_events"):
                 sql.executemany(f"DELETE FROM {table} WHERE entry = ?", old)
             sql.executemany("DELETE FROM history WHERE id = ?", old)
+            for uid in series:
+                if not sql.execute("SELECT 1 FROM history WHERE series = ?", (uid,)).fetchone():
+                    derived_series.forget(sql, uid)
             sql.execute("DELETE FROM history_events WHERE entry IS NULL AND touched_at < :old", values)
             kept = "SELECT minute FROM history_minutes ORDER BY minute DESC LIMIT 10 * ?"  # some may be of a wrong date
             sql.execute(f"DELETE FROM history_minutes WHERE minute NOT IN ({kept})", (MINUTES,))
@@ -160,8 +161,9 @@ class History:
 
 def _filled(sql: sqlite3.Connection, rows: Sequence[sqlite3.Row]) -> list[Series]:
     """Adds what the marks say is done, and what the queues say is not."""
-    found = {row["id"]: Series(*row) for row in rows}
-    ids = {"ids": json.dumps(list(found))}
+    ids = {"ids": json.dumps([row["id"] for row in rows])}
+    reviews = review.reviews(sql, [(row["series"], row["settings"]) for row in rows if row["settings"]])
+    found = {row["id"]: Series(*row, reviews.get((row["series"], row["settings"]), NO_REVIEW)) for row in rows}  # type: ignore[call-arg]
 
     def progress_of(entry: int, queue: str) -> Progress:
         series = found[entry]
@@ -177,8 +179,8 @@ def _filled(sql: sqlite3.Connection, rows: Sequence[sqlite3.Row]) -> list[Series
         if state == Mark.DELIVERED:
             progress.delivered_at = max(progress.delivered_at or 0, at)
     for entry, queue, state, count in sql.execute(
-        "SELECT objects.entry, queue, state, count(DISTINCT objects.sop_instance) FROM objects "
-        f"CROSS JOIN items USING (file) WHERE objects.entry {_IN_IDS} GROUP BY 1, 2, 3",
+        "SELECT history_entry, queue, state, count(DISTINCT sop_instance) FROM items INDEXED BY items_by_entry "
+        f"CROSS JOIN objects USING (file) WHERE history_entry {_IN_IDS} GROUP BY 1, 2, 3",
         ids,
     ):
         is_stored = state == "waiting" and queue != destination_of(queue)

@@ -6,6 +6,7 @@ from enum import StrEnum
 from typing import Literal
 
 from ...denoise.eligibility import SkipReason
+from ..derived.review import NO_REVIEW, Review
 from .writer import Mark
 
 
@@ -14,6 +15,7 @@ class Outcome(StrEnum):
 
     HELD = "held"
     WAITING = "waiting"
+    WITHDRAWN = "withdrawn"
     DROPPED = "dropped"
     PARTIAL = "partial"
     AWAITING_COMMITMENT = "awaiting_commitment"
@@ -77,6 +79,7 @@ class Delivery:
     moved: int
     not_needed: int
     not_denoised: int  # held at the filter, or given up after failing there
+    lacking: int = 0  # derived images that are missing there or out of date, where others of the series have arrived
 
 
 @dataclass(frozen=True)
@@ -99,6 +102,8 @@ class Series:
     noise_after: float | None
     station: str
     caveat: str
+    recipe: str = ""
+    review: Review = NO_REVIEW  # of its derived series as a whole, which other entries may share
     at_filter: Progress = field(default_factory=Progress)
     at_destinations: dict[str, Progress] = field(default_factory=dict)
 
@@ -131,12 +136,17 @@ class Series:
         marks, items = here.originals + here.derived, here.items + upstream.items
         dropped = marks[Mark.DROPPED] + upstream.originals[Mark.DROPPED]
         stored = marks[Mark.DELIVERED] + marks[Mark.COMMITTED]
+        lacking = self.review.lacking.get(destination, 0) if here.gets_derived else 0
         if items["held"] or items["waiting"]:
             outcome = Outcome.HELD if items["held"] else Outcome.WAITING
+        elif here.gets_derived and self.review.is_gone_from(destination):
+            outcome = Outcome.WITHDRAWN
         elif dropped:
             outcome = Outcome.DROPPED
         elif upstream.originals[Mark.FAILED]:
             outcome = Outcome.PARTIAL if stored else Outcome.NOT_SENT
+        elif here.gets_derived and (lacking or self.review.flag.is_trouble):
+            outcome = Outcome.PARTIAL
         elif not stored:
             outcome = Outcome.MOVED if marks[Mark.MOVED] else Outcome.NOT_SENT
         elif marks[Mark.MOVED] or marks[Mark.QUEUED] or not self._was_all_due(here):
@@ -158,6 +168,7 @@ class Series:
             moved=marks[Mark.MOVED],
             not_needed=marks[Mark.NOT_NEEDED],
             not_denoised=upstream.items["held"] + upstream.originals[Mark.FAILED],
+            lacking=lacking,
         )
 
     def _was_all_due(self, here: Progress) -> bool:

@@ -8,17 +8,15 @@ at each destination. A mark is in one state, and triggers count the marks in eac
 mark and is not counted twice. Marks are kept only while an entry is open.
 """
 
-import hashlib
 import os
 import pwd
 import sqlite3
 import time
 from collections import Counter
 from collections.abc import Iterable
+from dataclasses import replace
 from enum import StrEnum
-from functools import lru_cache
 
-from ... import VERSION
 from ...denoise.eligibility import SkipReason
 from ...denoise.job import Derived
 from ...dicom.fingerprint import hashed
@@ -48,21 +46,31 @@ _MARKS = "SELECT queue, state FROM history_marks WHERE entry = ? AND instance = 
 def received(sql: sqlite3.Connection, stored: Stored, plan: Plan, station: str = "") -> Stored:
     """An object was acknowledged. Returns it with its entry, which its derived image gets too."""
     filtering = plan.treatment if isinstance(plan.treatment, Filtering) else None
-    stored = stored.changed(entry=entry_for(sql, stored, plan.rule or "", filtering, station))
+    stored = replace(stored, entry=entry_for(sql, stored, plan.rule or "", filtering, station))
     if not sql.execute(_MARKS, (stored.entry, hashed(stored.sop_instance))).fetchall():
         _count_minute(sql, received=1)
     _mark(sql, stored, FILTER_QUEUE, Mark.QUEUED if isinstance(plan.treatment, Filtering) else plan.treatment)
     return stored
 
 
+def also_filtered(sql: sqlite3.Connection, stored: Stored, filtering: Filtering, station: str) -> Stored:
+    """An object is to go into another derived series as well. Returns it with the entry for that one."""
+    stored = replace(stored, entry=entry_for(sql, stored, filtering.rule, filtering, station))
+    _mark(sql, stored, FILTER_QUEUE, Mark.QUEUED)
+    return stored
+
+
 def refiled(sql: sqlite3.Connection, stored: Stored, filtering: Filtering) -> Stored:
     """An object is to be filtered under other settings after all. Returns it with the entry that has its marks now."""
-    (station,) = sql.execute("SELECT station FROM history WHERE id = ?", (stored.entry,)).fetchone()
-    moved = stored.changed(entry=entry_for(sql, stored, filtering.rule, filtering, station))
+    moved = replace(stored, entry=entry_for(sql, stored, filtering.rule, filtering, station_of(sql, stored)))
     for queue, state in sql.execute(_MARKS, (stored.entry, hashed(stored.sop_instance))).fetchall():
         _mark(sql, moved, queue, Mark.QUEUED if queue == FILTER_QUEUE else state)
         merged(sql, stored, moved, queue)
     return moved
+
+
+def station_of(sql: sqlite3.Connection, stored: Stored) -> str:
+    return str(sql.execute("SELECT station FROM history WHERE id = ?", (stored.entry,)).fetchone()[0])
 
 
 def merged(sql: sqlite3.Connection, gone: Stored, kept: Stored, queue: str) -> None:
@@ -118,6 +126,11 @@ def dropped(sql: sqlite3.Connection, items: Iterable[Item]) -> None:
     _note_items(sql, "drop", items, "")
 
 
+def withdrew(sql: sqlite3.Connection, items: list[Item]) -> None:
+    """These items are being removed, because their derived images are withdrawn."""
+    _note_items(sql, "withdraw", items, "removed from the queue")
+
+
 def retried(sql: sqlite3.Connection, items: Iterable[Item], to: str | None) -> None:
     """An operator retried these items, which are as they were before the retry."""
     items = list(items)
@@ -152,7 +165,7 @@ def entry_for(
     sql: sqlite3.Connection, stored: Stored, rule: str, filtering: Filtering | None, station: str = ""
 ) -> int:
     """An image that is passed through joins the entry of its filtered neighbours."""
-    settings = _fingerprint(filtering)
+    settings = filtering.settings.recipe if filtering else ""
     values = vars(stored) | {"rule": rule, "settings": settings, "station": station, "open_s": OPEN_S}
     found = sql.execute(
         "SELECT id, settings FROM history INDEXED BY history_by_series WHERE (series, study, accession, sender, rule) "
@@ -178,17 +191,13 @@ def entry_for(
     return int(entry)
 
 
-@lru_cache(maxsize=64)
-def _fingerprint(filtering: Filtering | None) -> str:
-    if filtering is None:
-        return ""
-    chosen = filtering.settings
-    parts = VERSION, chosen.filter, chosen.method, chosen.strength, chosen.database_digest or chosen.database
-    return hashlib.sha256(repr(parts).encode()).hexdigest()[:12]
-
-
 def _mark(sql: sqlite3.Connection, stored: Stored, queue: str, state: str, kept: tuple[str, ...] = _DONE) -> bool:
-    """Returns whether the mark moved. One in a `kept` state stays, unless this is a later version."""
+    """Returns whether the mark moved. One in a `kept` state stays, unless this is a later version.
+
+    Our own rejection notes are no images of the series, so only events record them.
+    """
+    if stored.is_own_note:
+        return False
     moved = sql.execute(
         "INSERT INTO history_marks VALUES (?, ?, ?, ?, ?, ?) ON CONFLICT (entry, instance, queue, derived) DO UPDATE "
         "SET state = excluded.state, version = excluded.version "

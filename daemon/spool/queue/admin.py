@@ -5,8 +5,9 @@ import sqlite3
 from collections.abc import Sequence
 
 from .. import ledger
+from ..derived import withdrawal
 from ..history import writer as history
-from ..records import FILTER_QUEUE, Item, Selection, commitment_queue, destination_of
+from ..records import FILTER_QUEUE, Delay, Item, Selection, commitment_queue, destination_of
 from ..store.database import Database
 from ..store.files import Files
 from .items import delete_items, end_delays, return_from_commitment, select_items, supersede
@@ -26,7 +27,7 @@ class QueueAdmin:
             "state = :state": selection.state is not None,
             "study = :study": selection.study is not None,
             "accession = :accession COLLATE NOCASE": selection.accession is not None,
-            "(SELECT rule FROM history WHERE id = entry) = :rule": selection.rule is not None,
+            "(SELECT rule FROM history WHERE id = history_entry) = :rule": selection.rule is not None,
             "sender = :sender COLLATE NOCASE": selection.sender is not None,
         }
         where = " AND ".join(condition for condition, wanted in conditions.items() if wanted) or "TRUE"
@@ -45,7 +46,7 @@ class QueueAdmin:
         """
         for start in range(0, len(items), _BATCH):
             with self._database.transaction() as sql:
-                batch = _as_they_are(sql, items[start : start + _BATCH])
+                batch = [one for one in _as_they_are(sql, items[start : start + _BATCH]) if one.delay != Delay.PROPOSED]
                 end_delays(sql, batch)
                 for item in batch:
                     if force:
@@ -64,6 +65,12 @@ class QueueAdmin:
             with self._database.transaction() as sql:
                 batch = _as_they_are(sql, items[start : start + _BATCH])
                 history.dropped(sql, batch)
+                for note in (
+                    item.stored
+                    for item in batch
+                    if item.stored.is_own_note and item.queue == destination_of(item.queue)
+                ):
+                    withdrawal.note_dropped(sql, note)
                 unneeded = delete_items(sql, batch)
             self._files.remove(*unneeded)
 

@@ -14,8 +14,8 @@ from ..store.database import placeholders
 from ..store.plans import decode_plan, encode_plan
 
 _SELECT = (
-    "SELECT id, queue, state, attempts, failures, cause, reason, remark, position, not_before, delay, "
-    "priority, flow, history_entry, filtering, objects.* FROM {} "
+    "SELECT id, queue, state, attempts, failures, cause, reason, remark, position, not_before, delay, asked_since, "
+    "priority, flow, history_entry AS entry, filtering, objects.* FROM {} "
 )
 _NAMES = {kind: [field.name for field in fields(kind)] for kind in (Item, Stored)}
 _OWN_FIELDS = itemgetter(*(name for name in _NAMES[Item] if name not in ("series", "filtering", "stored")))
@@ -33,7 +33,7 @@ def select_items(
 
 def _item(found: sqlite3.Row) -> Item:
     row = dict(zip(found.keys(), found, strict=True))  # a Row looks through all its names for each
-    series, plan = SeriesKey(row["priority"], row["flow"], row["history_entry"]), row["filtering"]
+    series, plan = SeriesKey(row["priority"], row["flow"], row["entry"]), row["filtering"]
     return Item(*_OWN_FIELDS(row), series, plan and decode_plan(plan), Stored(*_STORED_FIELDS(row)))  # type: ignore[call-arg]
 
 
@@ -67,36 +67,42 @@ def add_item(
     filtering: Filtering | None = None,
     held: tuple[Cause, str] | None = None,
     delay: tuple[Delay, float] | None = None,
+    asked_since: float | None = None,
 ) -> list[str]:
     """Equal copies in a queue merge: the old item stays if it will do, and is due as soon as either would be.
 
     The object gets its row with its first item. Returns the files that are no longer needed, as `delete_items` does.
     """
     history.queued(sql, stored, queue)
+    kind, delay_s = delay if delay and delay[1] else (None, 0)
     equal = [
         old
         for old in copies_of(sql, stored.sop_instance, queue)
         if old.id not in claimed and _is_equal(old.stored, stored) and _covers(filtering, old.filtering)
+        if (old.delay == Delay.PROPOSED) == (kind == Delay.PROPOSED)
     ]
-    kind, delay_s = delay if delay and delay[1] else (None, 0)
-    values = {"delay": kind, "reason": kind.reason if kind else "", "not_before": not_before(delay_s)}
+    due_at = time.time() + (delay_s if kind == Delay.REPEAT else 0)
+    values = {"delay": kind, "reason": kind.reason if kind else "", "not_before": not_before(delay_s), "due_at": due_at}
     for old in equal:
         will_do = old.state == "waiting" and old.filtering == filtering and old.stored.background <= stored.background
-        if will_do or old.cause == Cause.SUPERSEDED:
-            sql.execute(
-                "UPDATE items SET delay = :delay, reason = :reason, not_before = :not_before, due_at = :due_at "
-                "WHERE id = :id AND delay IS NOT NULL AND not_before > :not_before",
-                values | {"id": old.id, "due_at": time.time() + delay_s},
-            )
+        if (will_do and not old.asked_since) or old.cause == Cause.SUPERSEDED:
+            if old.delay == Delay.REPEAT or (old.delay and not kind):  # a round ends sooner than any repeat's delay
+                sql.execute(
+                    "UPDATE items SET delay = :delay, reason = :reason, not_before = :not_before, due_at = :due_at "
+                    "WHERE id = :id AND (not_before > :not_before OR :delay = 'resend')",
+                    values | {"id": old.id},
+                )
             history.merged(sql, stored, old.stored, queue)
             return []
-    row = tuple(vars(stored).values())
+    if not all(old.asked_since for old in equal):  # it takes over work that no echo may cancel
+        asked_since = None
+    *row, _entry = vars(stored).values()
     sql.execute(f"INSERT OR IGNORE INTO objects VALUES ({placeholders(row)})", row)
     state = ("held", *held, None, 0) if held else ("waiting", None, values["reason"], kind, values["not_before"])
-    row = stored.file, queue, *state, *series_of(stored, filtering), position, time.time() + delay_s
+    row = [stored.file, queue, *state, *series_of(stored, filtering), position, due_at, asked_since]
     sql.execute(
         "INSERT INTO items (file, queue, state, cause, reason, delay, not_before, priority, flow, history_entry, "
-        f"position, due_at, filtering) VALUES ({placeholders(row)}, ?)",
+        f"position, due_at, asked_since, filtering) VALUES ({placeholders(row)}, ?)",
         (*row, filtering and encode_plan(filtering)),
     )
     for old in equal:
@@ -114,7 +120,7 @@ def _covers(new: Filtering | None, old: Filtering | None) -> bool:
     if new is None or old is None:
         return True
     to = set(old.derived_to) <= set(new.derived_to) and set(old.fallback_to) <= set(new.fallback_to)
-    return to and old.settings == new.settings
+    return to and old.settings.recipe == new.settings.recipe
 
 
 def delete_items(sql: sqlite3.Connection, items: Iterable[Item]) -> list[str]:
@@ -148,9 +154,10 @@ def set_plan(sql: sqlite3.Connection, item: Item, filtering: Filtering) -> None:
 
 
 def end_delays(sql: sqlite3.Connection, items: Iterable[Item]) -> None:
-    end = "UPDATE items SET delay = NULL, reason = '', not_before = 0, due_at = ? WHERE id = ? AND delay IS NOT NULL"
+    """Not those of proposed work, which only the end of its round may start."""
+    end = "UPDATE items SET delay = NULL, reason = '', not_before = 0, due_at = ? WHERE id = ? AND delay != ?"
     for item in items:
-        sql.execute(end, (time.time(), item.id))
+        sql.execute(end, (time.time(), item.id, Delay.PROPOSED))
 
 
 def forget_asks(sql: sqlite3.Connection, item: Item) -> None:

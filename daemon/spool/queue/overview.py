@@ -48,8 +48,9 @@ class Overview:
         """The largest groups first."""
         rows = self._database.read_beside(
             "SELECT queue, cause, reason, superseded, count(*) AS count, min(received_at) AS received_at, "
-            "iif(count(*) <= :shown, group_concat(id), '') AS ids, group_concat(DISTINCT entry) AS series FROM items "
-            "CROSS JOIN objects USING (file) WHERE state = 'held' GROUP BY 1, 2, 3, 4 ORDER BY 5 DESC LIMIT :limit",
+            "iif(count(*) <= :shown, group_concat(id), '') AS ids, group_concat(DISTINCT history_entry) AS series "
+            "FROM items CROSS JOIN objects USING (file) WHERE state = 'held' GROUP BY 1, 2, 3, 4 "
+            "ORDER BY 5 DESC LIMIT :limit",
             {"shown": _IDS_SHOWN, "limit": limit},
         )
         return [replace(HeldGroup(*row), ids=_numbers(row["ids"]), series=_numbers(row["series"])) for row in rows]

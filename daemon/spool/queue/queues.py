@@ -5,36 +5,40 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
+from functools import partial
 
 from ...denoise.eligibility import SkipReason
 from ...denoise.job import Derived
+from ...dicom.fingerprint import hashed
 from ...route import Plan
 from .. import ledger
+from ..derived import series as derived_series
+from ..derived import work
+from ..derived.series import Flag, Source
 from ..history import writer as history
 from ..ledger import Withheld
 from ..records import FILTER_QUEUE, Arrival, Cause, Framing, Item, Stored, commitment_queue
 from ..store.database import Database, last_item
 from ..store.files import Files, sync
 from ..store.recorder import Recorder
-from . import intake, items
+from . import intake, items, rounds
 from .items import add_item, copies_of, current, delete_items, retire
-from .resends import Resends
 from .scheduler import Capacity, Scheduler
 
 
 class Queues:
     def __init__(self, database: Database, files: Files) -> None:
         self._database, self._files = database, files
-        self._recorder, self._resends = Recorder(database, files), Resends()
+        self._recorder, self._rounds = Recorder(database, files), rounds.Rounds(database.clock)
         self._scheduler = Scheduler(set_aside=self._recorder.pending)
 
     def admit(self, stored: Stored, plan: Plan, arrival: Arrival) -> intake.Admitted:
         """Take charge of a received file; it is safe on return. Answer its sender, and then `wake` its queues."""
-        if plan.original_to or not isinstance(plan.treatment, SkipReason):
-            sync(self._files.path(stored.file))
+        sync(self._files.path(stored.file))
         with self._database.lock:
             with self._database.transaction(wakes=()) as sql:
-                admitted = intake.admit(sql, stored, plan, arrival, self._resends, self._scheduler.claimed)
+                round_ = self._rounds.note(stored, arrival.association)
+                admitted = intake.admit(sql, self._files, stored, plan, arrival, round_, self._scheduler.claimed)
                 latest = last_item(sql)
             self._files.set_high_water_mark(latest)
         self._files.remove(*admitted.unneeded)
@@ -62,15 +66,15 @@ class Queues:
         deadline = time.monotonic() + 1
         while True:
             with self._database.reading() as sql:
-                if (item := self._next(sql, queue, capacity())) is None:
+                if not (room := capacity()) or not (item := self._scheduler.claim(sql, queue, room)):
                     return None
-                may_go = False
+                due = None
                 try:
                     self._wake_if_more(sql, queue)
-                    if may_go := queue == FILTER_QUEUE or self._may_send(sql, item, on_withheld):
-                        return item
+                    if due := self._if_needed(item) if item.filtering else self._if_allowed(sql, item, on_withheld):
+                        return due
                 finally:
-                    if not may_go:
+                    if not due:
                         self.release(item)
             if time.monotonic() > deadline:
                 return None
@@ -106,24 +110,60 @@ class Queues:
         if any(row["id"] not in claimed for row in waiting):
             self.wake(queue)
 
-    def _next(self, sql: sqlite3.Connection, queue: str, capacity: Capacity | None) -> Item | None:
-        for resend in self._resends.ended() if queue == FILTER_QUEUE else ():
-            with suppress(sqlite3.OperationalError), self._database.transaction():  # then at the next look
-                self._resends.release(sql, resend)
-        return self._scheduler.claim(sql, queue, capacity) if capacity else None
+    def _if_needed(self, item: Item) -> Item | None:
+        """The filter item with its plan as it is now, unless nobody needs its derived image any more."""
+        due: Item | None = None
 
-    def _may_send(self, sql: sqlite3.Connection, item: Item, on_withheld: Callable[[Item, Withheld], None]) -> bool:
+        def write(sql: sqlite3.Connection) -> list[str]:
+            nonlocal due
+            filtering, is_remake = work.still_needed(sql, item)
+            if not filtering.derived_to:
+                return retire(sql, [item])
+            items.set_plan(sql, item, filtering)
+            due = replace(item, filtering=filtering, asked_since=item.asked_since if is_remake else None)
+            return []
+
+        if not (item.asked_since or item.stored.correction):
+            return item
+        return due if self._recorder.record(item.id, write) else None
+
+    def _if_allowed(
+        self, sql: sqlite3.Connection, item: Item, on_withheld: Callable[[Item, Withheld], None]
+    ) -> Item | None:
         why = ledger.guard(sql, item.stored, item.queue)
         if why is None:
-            return not item.stored.correction or self._recorder.record(
+            is_safe = not item.stored.correction or self._recorder.record(
                 item.id, lambda sql: ledger.note_offered(sql, item), synced=True
             )
+            return item if is_safe else None
         if why is Withheld.MAY_HAVE_LATER:
             self.hold(item, Cause.SUPERSEDED, why.value, "")
         else:
             self._recorder.record(item.id, lambda sql: retire(sql, [item] if current(sql, item) else []))
         on_withheld(item, why)
-        return False
+        return None
+
+    def offer(self, item: Item) -> bool:
+        """Call once the connection is open, and send only if it says so.
+
+        A derived image may have been outdated or withdrawn since it was claimed. If not, it is noted as offered, so
+        that a later rejection note cites it even if the answer is lost.
+        """
+        if not item.stored.source:
+            return True
+        with self._database.reading() as sql:
+            if ledger.guard(sql, item.stored, item.queue):
+                return False
+            with suppress(sqlite3.OperationalError), self._database.transaction((), synced=False):
+                ledger.note_offered(sql, item)
+        return True
+
+    def settle_rounds(self) -> None:
+        """Call several times a second."""
+        with self._database.reading() as sql, suppress(sqlite3.OperationalError):  # then at the next call
+            for party, study in self._rounds.ended(sql):
+                self._recorder.commit(partial(rounds.settle, party=party, study=study, claimed=self._scheduler.claimed))
+                self.wake(FILTER_QUEUE)
 
     def has_work(self, queue: str) -> bool:
         return self._has("queue = ? AND not_before <= ?", queue, time.monotonic())
@@ -190,13 +230,13 @@ class Queues:
             if not (now := current(sql, item)):
                 return [file]
             assert now.filtering
-            history.filtered(sql, item.stored, result)
+            history.filtered(sql, now.stored, result)
             if isinstance(result, Derived):
-                derived = ledger.enter_derived(sql, now, _derived(item.stored, result, file), result.fingerprint)
-                if not derived.superseded:
-                    items.supersede(sql, derived)
+                derived = _entered(sql, item, now, result, file)
+            elif derived_series.source_state(sql, item.stored) is Source.ELIGIBLE:
+                derived_series.set_source_state(sql, item.stored.series, item.stored.sop_instance, Source.SKIPPED)
             for name in now.filtering.derived_to if derived else now.filtering.fallback_to:
-                unneeded += add_item(sql, derived or item.stored, name, item.position, self._scheduler.claimed)
+                unneeded += add_item(sql, derived or now.stored, name, item.position, self._scheduler.claimed)
             unneeded += delete_items(sql, [now])
             copies = copies_of(sql, item.stored.sop_instance, FILTER_QUEUE)
             items.end_delays(sql, [old for old in copies if old.stored.version < item.stored.version])
@@ -272,8 +312,12 @@ class Queues:
         self._recorder.sync()
 
 
-def _derived(source: Stored, result: Derived, file: str) -> Stored:
-    return source.changed(
+def _entered(sql: sqlite3.Connection, item: Item, now: Item, result: Derived, file: str) -> Stored:
+    """Put a derived image on record. `item` is as it was claimed, and `now` as it is."""
+    assert item.filtering
+    source, settings = now.stored, item.filtering.settings
+    derived = replace(
+        source,
         file=file,
         sop_instance=result.sop_instance,
         syntax=result.syntax,
@@ -281,4 +325,12 @@ def _derived(source: Stored, result: Derived, file: str) -> Stored:
         digest=source.digest + result.fingerprint.attributes.to_bytes(8, signed=True),
         derived=True,
         framing=Framing.SOUND,
+        source=hashed(source.sop_instance),
     )
+    derived = ledger.enter_derived(sql, derived, result.fingerprint, result.subject)
+    derived_series.note_made(sql, source, settings, result, is_remake=bool(item.asked_since))
+    if not derived.superseded:
+        items.supersede(sql, derived)
+    elif item.asked_since and any(ledger.version_at(sql, derived, name) > derived.version for name in source.senders):
+        derived_series.raise_flag(sql, source.series, settings.recipe, Flag.NOT_REMADE)
+    return derived

@@ -18,6 +18,10 @@ from .series_order import SeriesOrder
 
 _LIVE, _BACKGROUND = (0, 1), (2, 3)  # priorities: of the originals, and of the derived images
 _ORDER_PATIENCE_S = 2  # how long a derived image waits for an earlier slice that another worker still has
+_EARLIER_IN_STUDY = (
+    "SELECT 1 FROM history CROSS JOIN items INDEXED BY items_by_entry ON history_entry = history.id WHERE study = ? "
+    "AND queue = ? AND position < ? AND (state, priority, failures) = ('waiting', 0, 0) AND delay IS NULL"
+)
 
 
 @dataclass(frozen=True)
@@ -46,7 +50,7 @@ class Scheduler:
 
     def claim(self, sql: sqlite3.Connection, queue: str, capacity: Capacity) -> Item | None:
         for series in self._to_filter(sql) if queue == FILTER_QUEUE else self._to_deliver(sql, queue, capacity):
-            if (item := self._head(sql, queue, series, capacity)) and not self._is_ahead_of_its_series(item):
+            if (item := self._head(sql, queue, series, capacity)) and not self._is_early(sql, item):
                 self._order(queue, series.priority, series.flow if item.filtering else "").note_claim(sql, series)
                 self._claims[item.id] = item, time.monotonic()
                 return item
@@ -114,6 +118,18 @@ class Scheduler:
                     due = (copy for copy in copies if copy.state == "waiting" and copy.not_before <= time.monotonic())
                     return min([item, *due], key=age_order)
         return None
+
+    def _is_early(self, sql: sqlite3.Connection, item: Item) -> bool:
+        """Whether something that should reach the destination before it has yet to.
+
+        A rejection note must not overtake the images that it cites, or the archive would keep them.
+        """
+        if item.stored.is_own_note:
+            in_hand = (other for other, _ in self._claims.values() if other.queue == item.queue)
+            return any(other.stored.series == item.stored.series for other in in_hand)
+        if item.stored.modality == "KO":
+            return bool(sql.execute(_EARLIER_IN_STUDY, (item.stored.study, item.queue, item.position)).fetchone())
+        return self._is_ahead_of_its_series(item)
 
     def _is_ahead_of_its_series(self, derived: Item) -> bool:
         return derived.stored.derived and any(

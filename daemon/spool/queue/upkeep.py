@@ -3,7 +3,9 @@
 from collections import defaultdict
 from collections.abc import Collection
 
+from ...config.rules import SENDER
 from .. import ledger
+from ..derived import series as derived_series
 from ..records import FILTER_QUEUE, Cause, commitment_queue, destination_of
 from ..store.database import Database
 from ..store.files import Files
@@ -34,6 +36,8 @@ class Upkeep:
                     break
             if name not in destinations:
                 reason = "its destination is no longer configured; restore it, or use `queue retry --to`"
+                if name == SENDER:
+                    reason = "its rule sends it to its sender, which is no destination; use `queue retry --to`"
                 hold = f"UPDATE items SET state = 'held', cause = ?, reason = ? {waiting}"
                 with self._database.transaction() as sql:
                     held[name] += sql.execute(hold, (Cause.DESTINATION_REMOVED, reason, name)).rowcount
@@ -47,3 +51,4 @@ class Upkeep:
         with self._database.transaction() as sql:
             self._database.clock.save(sql)
             ledger.forget_old(sql, first, first + width - 1)
+            derived_series.forget_old(sql, first, first + width - 1)

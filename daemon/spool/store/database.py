@@ -9,7 +9,7 @@ from pathlib import Path
 
 from ..records import SpoolError
 from .clock import SteadyClock
-from .files import Files
+from .files import Files, sync
 
 # A change to the schema, to the JSON in items.filtering or to the files' layout raises this and adds a migration.
 FORMAT_VERSION = 4
@@ -30,7 +30,7 @@ def last_item(sql: sqlite3.Connection) -> int:
     return int(sql.execute("SELECT total(seq) FROM sqlite_sequence").fetchone()[0])
 
 
-def placeholders(values: tuple[object, ...] | list[str]) -> str:
+def placeholders(values: Collection[object]) -> str:
     return ", ".join("?" * len(values))
 
 
@@ -48,6 +48,7 @@ class Database:
             found = f"this Python uses SQLite {sqlite3.sqlite_version}"
             raise SpoolError(f"{found}, and the spool needs {needed} or later; install quietscan with another Python")
         self.lock, self._reader_lock, self.clock = threading.RLock(), threading.Lock(), SteadyClock()
+        self._is_log_suspect = False
         self._changes: dict[str, threading.Event] = {}  # by queue
         self._files, self._is_cramped, self._is_syncing, path = files, False, True, files.database
         if may_create:
@@ -94,16 +95,50 @@ class Database:
                 self._is_syncing = synced
             if self._files.give_up_ballast_if_full() != self._is_cramped:
                 self._set_cramped(not self._is_cramped)
+            if synced:
+                self._require_sound_log()
             self._connection.execute("BEGIN IMMEDIATE")
             try:
                 with self._connection:
                     yield self._connection
-            except sqlite3.OperationalError:  # a quota may be used up, which the disk's free space does not show
+            except (
+                sqlite3.OperationalError
+            ) as error:  # a quota may be used up, which the disk's free space does not show
                 self._files.give_up_ballast()
+                self._is_log_suspect |= error.sqlite_errorcode == sqlite3.SQLITE_IOERR_FSYNC
                 with suppress(sqlite3.Error):
                     self._connection.execute("PRAGMA wal_checkpoint")
                 raise
             self.wake(*self._changes if wakes is None else wakes)
+
+    def sync_log(self) -> None:
+        """Make all commits so far durable. Raises OSError or sqlite3.OperationalError. Commits go on meanwhile."""
+        with self.lock:
+            self._require_sound_log()
+        try:
+            sync(self._files.log)
+        except OSError:
+            self._is_log_suspect = True
+            raise
+
+    def rewrite_log(self) -> None:
+        """Copy the whole log into the database, sync that, and empty the log. Raises sqlite3.OperationalError."""
+        with self.lock:
+            is_busy, _, _ = self._connection.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()
+            if is_busy:
+                error = sqlite3.OperationalError("a reader is keeping the log from being rewritten")
+                error.sqlite_errorcode = sqlite3.SQLITE_BUSY
+                raise error
+            self._is_log_suspect = False
+
+    def _require_sound_log(self) -> None:
+        """After a failed fsync, Linux marks the unwritten pages clean, so the next one succeeds without writing them.
+
+        SQLite would then lose the rest of its log at a power cut, however well that was synced. So nothing counts as
+        durable until the log's content has been written again.
+        """
+        if self._is_log_suspect:
+            self.rewrite_log()
 
     def wait(self, queue: str, timeout_s: float) -> None:
         """Return once the queue may have changed since the last call, or after the timeout. Then look at it."""

@@ -66,6 +66,8 @@ class Files:
         """An empty file under a name of our own making: nothing that a peer sent ever becomes part of a path."""
         path = self._objects / f"{os.urandom(16).hex()}.dcm"
         path.touch(mode=0o600, exist_ok=False)
+        if self._lock is None and os.getuid() == 0:  # root's command, on the node's spool
+            shutil.chown(path, self._objects.stat().st_uid)
         return path
 
     def sync_names(self) -> None:

@@ -7,17 +7,21 @@ import json
 import sqlite3
 from contextlib import suppress
 
-from ...dicom.fingerprint import fingerprint, hashed
+from ...dicom.fingerprint import Fingerprint, fingerprint, hashed
 from ...dicom.header import Damaged, NotDicom, read_header
 from ...route import Plan
+from ..derived import decisions
+from ..derived import series as derived_series
+from ..derived.series import Source
 from ..history import writer as history
 from ..queue.items import select_items, series_of
-from ..records import FILTER_QUEUE, destination_of, framing_of
+from ..records import FILTER_QUEUE, Arrival, destination_of, framing_of
 from .database import FORMAT_VERSION, Database, last_item
 from .files import Files
 from .schema import HISTORY_TRIGGERS, SCHEMA
 
 _RENAMED = {("items", "created_at"): "due_at", ("items", "place"): "position", ("versions", "sender"): "author"}
+_INTO_TAKEN = "INSERT INTO taken (instance, destination, offered, at)"
 _NEW_SETTINGS = dict.fromkeys(("database_digest", "series_description", "series_number", "series_number_offset"))
 
 
@@ -52,6 +56,12 @@ def _rebuild(sql: sqlite3.Connection, files: Files, old_format: int) -> None:
     for table in tables:
         sql.execute(f"ALTER TABLE {table} RENAME TO old_{table}")
     _execute(sql, SCHEMA)
+    if old_format == 3:
+        sql.execute("UPDATE old_versions SET source = iif(source IS NULL, 0, hashed(ifnull(source, '')))")
+    if old_format == 2:
+        sql.execute("ALTER TABLE old_items ADD COLUMN history_entry")
+        entry = "SELECT ifnull(entry, 0) FROM old_objects WHERE file = old_items.file"
+        sql.execute(f"UPDATE old_items SET history_entry = ({entry})")
     for table in tables:
         columns = {old: _RENAMED.get((table, old), old) for old in names("pragma_table_info(?)", f"old_{table}")}
         kept = {old: new for old, new in columns.items() if new in names("pragma_table_info(?)", table)}
@@ -66,6 +76,8 @@ def _rebuild(sql: sqlite3.Connection, files: Files, old_format: int) -> None:
         _from_format_1(sql, files)
     if old_format in (1, 2):
         _from_format_2(sql)
+    if old_format:
+        _from_format_3(sql)
 
 
 def _execute(sql: sqlite3.Connection, script: str) -> None:
@@ -100,14 +112,14 @@ def _from_format_1(sql: sqlite3.Connection, files: Files) -> None:
     sql.execute(f"UPDATE objects SET (version, superseded) = ({latest} LIMIT 1)")  # content that came back is an undo
     sql.execute(f"UPDATE objects SET correction = EXISTS (SELECT 1 {others} AND version < objects.version)")
     sql.execute(  # it knew that an object was superseded, but not where its successor had gone
-        "INSERT INTO taken SELECT hashed(sop_instance), '', 0, max(version + superseded), steady() FROM objects "
+        f"{_INTO_TAKEN} SELECT hashed(sop_instance), '', max(version + superseded), steady() FROM objects "
         "GROUP BY sop_instance HAVING max(superseded)"
     )
     sql.execute("UPDATE items SET position = id")
     for item in list(select_items(sql, "", ())):
         stored, plan = item.stored, Plan("", (), item.filtering) if item.filtering else None
         entry = history.received(sql, stored, plan).entry if plan else history.entry_for(sql, stored, "", None)
-        sql.execute("UPDATE objects SET entry = ? WHERE file = ?", (entry, stored.file))
+        sql.execute("UPDATE items SET history_entry = ? WHERE id = ?", (entry, item.id))
         (item,) = select_items(sql, "WHERE id = ?", (item.id,))
         history.queued(sql, item.stored, destination_of(item.queue))
         if item.queue != destination_of(item.queue):
@@ -115,9 +127,7 @@ def _from_format_1(sql: sqlite3.Connection, files: Files) -> None:
         with suppress(Damaged, NotDicom, FileNotFoundError):
             made = vars(fingerprint(files.path(stored.file), read_header(files.path(stored.file)))).values()
             values = stored.sop_instance, stored.digest, stored.version, stored.sender, *made
-            sql.execute(
-                "REPLACE INTO versions VALUES (hashed(?), hashed(?), ?, ?, ?, ?, ?, NULL, NULL, steady())", values
-            )
+            sql.execute("REPLACE INTO versions VALUES (hashed(?), hashed(?), ?, ?, ?, ?, ?, 0, 0, 0, steady())", values)
 
 
 def _from_format_2(sql: sqlite3.Connection) -> None:
@@ -128,7 +138,7 @@ def _from_format_2(sql: sqlite3.Connection) -> None:
         values = *series_of(item.stored, item.filtering), item.id
         sql.execute("UPDATE items SET priority = ?, flow = ?, history_entry = ? WHERE id = ?", values)
     sql.execute(  # an empty destination stood for all of them
-        "INSERT INTO taken SELECT instance, queue, 0, offered, at FROM taken, "
+        f"{_INTO_TAKEN} SELECT instance, queue, offered, at FROM taken, "
         "(SELECT DISTINCT queue FROM history_counts WHERE queue != ?) WHERE destination = '' "
         "ON CONFLICT (instance, destination) DO UPDATE SET offered = max(offered, excluded.offered)",
         (FILTER_QUEUE,),
@@ -137,3 +147,25 @@ def _from_format_2(sql: sqlite3.Connection) -> None:
     latest = "SELECT ifnull(max(at), 0) FROM history_counts WHERE entry = id"
     sql.execute(f"UPDATE history SET touched_at = max(last_at, ({latest}))")
     sql.execute("UPDATE history_events SET touched_at = at")
+
+
+def _from_format_3(sql: sqlite3.Connection) -> None:
+    """What waits for the filter gets today's, so it begins a derived series of its own, with its own entry."""
+    made_from = "SELECT ifnull(max(source), 0) FROM versions WHERE instance = hashed(sop_instance)"
+    sql.execute(f"UPDATE objects SET source = ({made_from}) WHERE derived")
+    begun = set()
+    for item in list(select_items(sql, "WHERE filtering IS NOT NULL", ())):
+        assert item.filtering
+        stored, settings = item.stored, item.filtering.settings
+        has_begun = "SELECT 1 FROM history WHERE id = ? AND derived_series != '' AND settings != ?"
+        if sql.execute(has_begun, (stored.entry, settings.recipe)).fetchone():
+            stored = history.also_filtered(sql, stored, item.filtering, history.station_of(sql, stored))
+            history.not_needed(sql, item.stored, FILTER_QUEUE)
+            sql.execute("UPDATE items SET history_entry = ? WHERE id = ?", (stored.entry, item.id))
+        sql.execute("UPDATE history SET settings = ? WHERE id = ?", (settings.recipe, stored.entry))
+        derived_series.set_source_state(sql, stored.series, stored.sop_instance, Source.ELIGIBLE)
+        if (stored.series, item.filtering) not in begun:
+            begun.add((stored.series, item.filtering))
+            plan = Plan(item.filtering.rule, (), item.filtering)
+            decisions.add(sql, stored, plan, Arrival(Fingerprint(0, 0, 0)), "replaced")
+            derived_series.begin(sql, hashed(stored.series), settings, keeps_names=True)

@@ -1,4 +1,4 @@
-"""A filter item's plan as it is stored. The names of its fields are part of the spool's format."""
+"""Plans and settings as they are stored. The names of their fields are part of the spool's format."""
 
 import json
 from functools import lru_cache
@@ -16,3 +16,8 @@ def encode_plan(plan: Filtering) -> str:
 def decode_plan(stored: str) -> Filtering:
     plan = json.loads(stored)
     return Filtering(Settings(**plan["settings"]), tuple(plan["derived_to"]), tuple(plan["fallback_to"]), plan["rule"])
+
+
+@lru_cache(maxsize=64)
+def decode_settings(stored: str) -> Settings:
+    return Settings(**json.loads(stored))

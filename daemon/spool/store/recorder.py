@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection
 from contextlib import suppress
 
 from .database import Database, last_item
-from .files import Files, sync
+from .files import Files
 
 Write = Callable[[sqlite3.Connection], list[str] | None]  # returns the files that are no longer needed
 
@@ -48,8 +48,8 @@ class Recorder:
         if self._unsynced:
             with self._database.reading() as sql:
                 count, latest = len(self._unsynced), last_item(sql)
-            with suppress(OSError):  # the health verdict tells of a failing disk
-                sync(self._files.log)
+            with suppress(OSError, sqlite3.OperationalError):  # the health verdict tells of a failing disk
+                self._database.sync_log()
                 self._files.set_high_water_mark(latest)
                 self._files.remove(*(file for files in self._unsynced[:count] for file in files))
                 del self._unsynced[:count]

@@ -1,6 +1,6 @@
 """The database's tables in today's format. `records` explains the columns of objects and items.
 
-A column named `at` in the ledger, pins and commitments, and `touched_at` in the history, is on the steady clock.
+A column named `at` or `sent_at` outside the history, and `touched_at` within it, is on the steady clock.
 """
 
 _QUEUES = """
@@ -10,12 +10,11 @@ CREATE TABLE objects (
     file TEXT PRIMARY KEY, sop_class TEXT NOT NULL, sop_instance TEXT NOT NULL, syntax TEXT NOT NULL,
     study TEXT NOT NULL, series TEXT NOT NULL, accession TEXT NOT NULL, modality TEXT NOT NULL,
     sender TEXT NOT NULL, decoded_bytes INTEGER NOT NULL, received_at REAL NOT NULL, digest BLOB NOT NULL,
-    derived INTEGER NOT NULL, superseded INTEGER NOT NULL, entry INTEGER DEFAULT 0, size INTEGER DEFAULT 0,
+    derived INTEGER NOT NULL, superseded INTEGER NOT NULL, size INTEGER DEFAULT 0,
     version INTEGER DEFAULT 0, correction INTEGER DEFAULT 0, framing INTEGER DEFAULT 0, address TEXT DEFAULT '',
-    party TEXT DEFAULT '', background INTEGER DEFAULT 0, recent INTEGER DEFAULT 0
+    party TEXT DEFAULT '', background INTEGER DEFAULT 0, recent INTEGER DEFAULT 0, source INTEGER DEFAULT 0
 ) WITHOUT ROWID;
 CREATE INDEX objects_by_instance ON objects (sop_instance);
-CREATE INDEX objects_by_entry ON objects (entry);
 CREATE TABLE items (
     id INTEGER PRIMARY KEY AUTOINCREMENT,  -- never reused, so an operator's number cannot hit another image
     file TEXT NOT NULL REFERENCES objects, queue TEXT NOT NULL,
@@ -25,11 +24,13 @@ CREATE TABLE items (
     filtering TEXT,  -- JSON, so that the item outlives the rule that made it
     attempts INTEGER DEFAULT 0, failures INTEGER DEFAULT 0,
     delay TEXT,  -- a `records.Delay`, until the item is first tried
+    asked_since REAL,
     due_at REAL NOT NULL,  -- when it was added, or when its delay ends: its age counts from then
     not_before REAL DEFAULT 0  -- on the monotonic clock; cleared at each start
 );
 CREATE INDEX items_in_order ON items (queue, state, priority, flow, history_entry, failures, position, not_before);
 CREATE INDEX items_by_file ON items (file);
+CREATE INDEX items_by_entry ON items (history_entry);
 CREATE INDEX items_delayed ON items (delay) WHERE delay IS NOT NULL;
 -- For each queue, the bytes of its items, and of the derived images that the filter is yet to make for it.
 CREATE TABLE holdings (
@@ -51,28 +52,54 @@ CREATE TRIGGER item_changed AFTER UPDATE OF queue, filtering ON items BEGIN {_SU
 """
 
 _LEDGER = """
--- Each encoding that we have seen of each version. Instances and digests are 64-bit hashes, to keep the rows small.
--- `author` is the party that sent the version. One that we made has none, but its `source` and its `recipe`.
+-- Each encoding that we have seen of each version. Instances, series and digests are 64-bit hashes, to keep rows small.
+-- `author` is the party that sent the version, if we did not make it. A derived image has its source's `series`,
+-- and the hash of its patient and study as `subject`.
 CREATE TABLE versions (
     instance INTEGER, digest INTEGER, version INTEGER NOT NULL, author TEXT NOT NULL, attributes INTEGER,
-    pixel_encoding INTEGER, pixels INTEGER, source TEXT, recipe INTEGER, at INTEGER, PRIMARY KEY (instance, digest)
+    pixel_encoding INTEGER, pixels INTEGER, source INTEGER DEFAULT 0, series INTEGER DEFAULT 0,
+    subject INTEGER DEFAULT 0, at INTEGER, PRIMARY KEY (instance, digest)
 ) WITHOUT ROWID;
--- The version that a destination is known to have, and the latest correction that has been on its way there.
+-- The version that a destination is known to have, the latest correction or derived image that has been on its way
+-- there, the version that it has itself sent us last, and whether a rejection note has withdrawn the instance there.
 CREATE TABLE taken (
-    instance INTEGER, destination TEXT, version INTEGER DEFAULT 0, offered INTEGER DEFAULT 0, at INTEGER,
+    instance INTEGER, destination TEXT, version INTEGER DEFAULT 0, offered INTEGER DEFAULT 0, sent INTEGER DEFAULT 0,
+    sent_at REAL DEFAULT 0, rejected INTEGER DEFAULT 0, series INTEGER DEFAULT 0, at INTEGER,
     PRIMARY KEY (instance, destination)
 ) WITHOUT ROWID;
 -- Decaying counts of a party's arrivals, and of those with new content. They decay from `due_at`, on the wall clock.
 CREATE TABLE repeats (
     instance INTEGER, party TEXT, arrivals REAL, changes REAL, due_at INTEGER, at INTEGER, PRIMARY KEY (instance, party)
 ) WITHOUT ROWID;
--- The plan under which each recent series is being filtered, and the instances that have arrived under it.
-CREATE TABLE pins (
-    id INTEGER PRIMARY KEY, series TEXT NOT NULL, rule TEXT NOT NULL, filter TEXT NOT NULL,
-    filtering TEXT NOT NULL, at REAL NOT NULL, UNIQUE (series, rule, filter)
+"""
+
+_DERIVED = """
+-- `derived.decisions` and `derived.series` explain these. `series`, `instance` and `source` are hashes.
+CREATE TABLE decisions (
+    id INTEGER PRIMARY KEY, series INTEGER NOT NULL, state TEXT NOT NULL, called TEXT NOT NULL, party TEXT NOT NULL,
+    study TEXT NOT NULL, rules INTEGER NOT NULL, whole_fetch INTEGER NOT NULL, rule TEXT NOT NULL,
+    holders TEXT NOT NULL, treatment TEXT NOT NULL, derived INTEGER NOT NULL, at REAL NOT NULL
 );
-CREATE TABLE pinned (
-    pin INTEGER REFERENCES pins ON DELETE CASCADE, sop_instance TEXT, PRIMARY KEY (pin, sop_instance)
+CREATE INDEX decisions_by_series ON decisions (series);
+CREATE INDEX decisions_proposed ON decisions (party, study) WHERE state = 'proposed';
+CREATE TABLE resent (
+    decision INTEGER REFERENCES decisions ON DELETE CASCADE, instance INTEGER, PRIMARY KEY (decision, instance)
+) WITHOUT ROWID;
+CREATE TABLE sources (
+    series INTEGER, instance INTEGER, state TEXT NOT NULL, at INTEGER, PRIMARY KEY (series, instance)
+) WITHOUT ROWID;
+CREATE TABLE derived_series (
+    id INTEGER PRIMARY KEY, series INTEGER NOT NULL, settings TEXT, database_digest TEXT, uid TEXT DEFAULT '',
+    sop_class TEXT DEFAULT '', subject BLOB DEFAULT x'', name TEXT DEFAULT '', renamed TEXT,
+    is_withdrawn INTEGER DEFAULT 0, flag TEXT DEFAULT '', lacking TEXT DEFAULT '{}', gone TEXT DEFAULT '[]',
+    entry INTEGER, troubled_since REAL  -- on the wall clock, while the verdict is to name it
+);
+CREATE INDEX derived_by_series ON derived_series (series);
+CREATE INDEX derived_by_database ON derived_series (database_digest) WHERE database_digest IS NOT NULL;
+CREATE INDEX derived_in_trouble ON derived_series (troubled_since) WHERE troubled_since IS NOT NULL;
+CREATE TABLE derived_images (
+    series INTEGER, derived INTEGER, source INTEGER, instance INTEGER NOT NULL, uid TEXT NOT NULL,
+    version INTEGER NOT NULL, remakes INTEGER NOT NULL, at INTEGER, PRIMARY KEY (series, derived, source)
 ) WITHOUT ROWID;
 """
 
@@ -104,7 +131,7 @@ CREATE TABLE history (
     id INTEGER PRIMARY KEY, first_at REAL NOT NULL, last_at REAL NOT NULL,  -- its first and last arrival
     sender TEXT NOT NULL, rule TEXT NOT NULL, accession TEXT NOT NULL COLLATE NOCASE, study TEXT NOT NULL,
     series TEXT NOT NULL, modality TEXT NOT NULL,
-    settings TEXT DEFAULT '',  -- tells entries apart if the rule changes between two sends
+    settings TEXT DEFAULT '',  -- `Settings.recipe`
     filter TEXT DEFAULT '', method TEXT DEFAULT '', strength TEXT DEFAULT '', identity TEXT DEFAULT '',
     derived_series TEXT DEFAULT '', measured INTEGER DEFAULT 0, noise_before_sum REAL DEFAULT 0,
     noise_after_sum REAL DEFAULT 0, station TEXT DEFAULT '' COLLATE NOCASE, caveat TEXT DEFAULT '',
@@ -155,4 +182,4 @@ CREATE TRIGGER mark_moved AFTER UPDATE ON history_marks BEGIN
     WHERE (entry, queue, derived, state) = (old.entry, old.queue, old.derived, old.state); {_ENTER} END;
 """
 
-SCHEMA = "".join((_QUEUES, _HOLDINGS, _LEDGER, _COMMITMENTS, _HISTORY))
+SCHEMA = "".join((_QUEUES, _HOLDINGS, _LEDGER, _DERIVED, _COMMITMENTS, _HISTORY))

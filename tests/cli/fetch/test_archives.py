@@ -25,6 +25,7 @@ def site(tmp_path_factory):
         {"name": "heads", "match": {"BodyPartExamined": "HEAD"}},
         {"name": "ct", "match": {"Modality": "CT"}, "filter": "lc-nlm", "derived_to": "pacs"},
         {"name": "nm", "match": {"Modality": "NM"}, "filter": "aar", "derived_to": "pacs"},
+        {"name": "rest", "match": {}},
     ]
     node = stand.node(destinations={"pacs": orthanc.entry(), "web": web}, rules=rules)
     orthanc.know("quietscan", node)

@@ -45,10 +45,10 @@ def test_the_manuals_recipe_remakes_the_series_of_a_faulty_setting(stand):
     send(node, pacs.images, calling=pacs.ae_title)
     node.settle(240)
     node.reload(rules=[CT_RULE])
-    recipe = blocks("sh", page("fetch.md").partition("## Making series again")[2])[0]
+    recipe = blocks("sh", page("derived-series.md"))[-1]
     environment = {"PATH": f"{Path(QUIETSCAN).parent}:/usr/bin:/bin", "QUIETSCAN_CONFIG": str(node.config_path)}
     done = subprocess.run(["sh", "-ec", recipe], cwd=node.folder, env=environment, capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr
+    assert done.returncode == 0 and "2 derived series withdrawn" in done.stdout, done.stderr
     node.settle()
     old, new = pacs.datasets()[:6], pacs.datasets()[6:]
     assert sorted(map(source_of, new)) == sorted(image.SOPInstanceUID for image in faulty)

@@ -103,7 +103,7 @@ def test_an_archive_that_names_no_originator_still_fills_a_folder_and_the_doubt_
 
 def test_a_late_answer_to_a_fetch_into_a_folder_is_refused_even_by_a_node_that_never_saw_the_fetch(site, stand):
     pacs, node = site
-    absent = pacs.node = stand.node(destinations={"pacs": pacs.entry(timeout_s=0.2)})
+    absent = pacs.node = stand.node(destinations={"pacs": pacs.entry(timeout_s=0.6)})
     pacs.images, pacs.on_retrieval, received = scan("L1", 1), lambda level, images: [], node.metric("received_total")
     assert "nothing came" in fetch(absent, "--accession", "L1", "--into", stand.folder).text
     for title in ("QUIETSCAN", "PACS"):
@@ -124,7 +124,7 @@ def test_missing_asks_only_for_what_is_missing_and_takes_what_was_never_denoised
     node.settle(240)
     assert "Fetched 1 series, 1 image." in fetch(node, "--since", "today", "--missing").text and pacs.moves == [1]
     node.reload(rules=[CT_RULE | {"match": {"CTDIvol": {"max": 20}}}])
-    lapses = [False]
+    lapses = [False, True]
     pacs.before_sending = lambda image: not lapses or lapses.pop()
     done = fetch(node, "--accession", "M2", "--missing")
     completing, *whole = (entry["whole_fetch"] for entry in node.events("admitted")[-4:])
@@ -153,7 +153,7 @@ def test_a_series_is_fetched_alone_by_its_uid_and_from_the_study_that_the_histor
 
 def test_the_address_is_blamed_only_when_the_archive_never_reaches_the_node(stand, tmp_path):
     pacs = stand.keep(Queryable(scan("R1", 1))).start()
-    pacs.node = node = stand.node(destinations={"pacs": pacs.entry(timeout_s=0.2, retry_max_s=0.01)})
+    pacs.node = node = stand.node(destinations={"pacs": pacs.entry(timeout_s=0.6, retry_max_s=0.01)})
     pacs.on_retrieval = lambda level, images: []
     assert "AE title, address and port" in fetch(node, "--accession", "R1", "--into", tmp_path).text
     pacs.on_retrieval = lambda level, images: "refuse"
@@ -166,7 +166,7 @@ def test_the_address_is_blamed_only_when_the_archive_never_reaches_the_node(stan
 
 def test_a_silent_or_absent_archive_is_named(stand, tmp_path):
     pacs, never = stand.keep(Queryable(scan("E1"))).start(), threading.Event()
-    pacs.node = node = stand.node(destinations={"pacs": pacs.entry(timeout_s=0.2)})
+    pacs.node = node = stand.node(destinations={"pacs": pacs.entry(timeout_s=0.6)})
     pacs.before_sending = lambda image: never.wait(30)
     assert "no answer in time" in fetch(node, "--accession", "E1", "--into", tmp_path).text
     never.set()

@@ -117,7 +117,7 @@ def test_trouble_that_passes_is_waited_out(site, fault, times):
 
 @pytest.mark.parametrize("fault", ["abort", "trickle"])
 def test_an_optional_query_that_fails_or_never_ends_is_done_without(site, fault):
-    site.configure(timeout_s=0.4 if isinstance(site.archive, Queryable) else 0.15)
+    site.configure(timeout_s=1)
     site.archive.hold(scan("A1", 1) + scan("A1", 1, "Second"))
     site.archive.on_query = lambda query, rows: (
         fault if query.QueryRetrieveLevel == "IMAGE" or ("StationName" in query and fault == "abort") else rows
@@ -127,7 +127,7 @@ def test_an_optional_query_that_fails_or_never_ends_is_done_without(site, fault)
 
 
 def test_only_images_count_as_progress(site):
-    site.configure(timeout_s=0.3)
+    site.configure(timeout_s=1)
     site.archive.hold(scan("A1", 1) + scan("A2", 1))
     site.archive.on_retrieval = lambda level, images: "trickle" if images[0].AccessionNumber == "A1" else images
     done = site.fetch("--accession", "A1", "--accession", "A2")
@@ -178,8 +178,8 @@ def test_instances_are_listed_only_from_an_answer_that_can_be_trusted(site):
     image, _ = images = site.archive.hold(scan("A1", 2)).images
     with closing(Archive(load_config(site.node.config_path), "pacs")) as archive:
         uids = image.StudyInstanceUID, image.SeriesInstanceUID
-        assert archive.instances(*uids) == {each.SOPInstanceUID for each in images}
-        assert archive.instances(uids[0], "1.2") == archive.instances("1.2", "1.3") == set()
+        assert archive.instances(*uids).keys() == {each.SOPInstanceUID for each in images}
+        assert archive.instances(uids[0], "1.2") == archive.instances("1.2", "1.3") == {}
         assert archive.study(uids[0]).AccessionNumber == "A1" and archive.study("1.2") is None
         for level in ("SERIES", "IMAGE"):
             site.archive.on_query = at(level, lambda rows: rows[1:])

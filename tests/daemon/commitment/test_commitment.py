@@ -71,7 +71,7 @@ def test_a_scanner_is_never_told_committed_for_an_image_that_the_archive_does_no
     node = stand.node(destinations=destinations, senders=[scanner_entry(scanner)], rules=[unforwarded])
     scanner.know("quietscan", node)
     scanner.start()
-    stored, refused, replaced, mislabelled = images = ct_series(4)
+    stored, refused, replaced, mislabelled = images = [ct(1), ct(2), ct(3, "Thin"), ct(4)]
     send(node.start(), images)
     mislabelled.SOPClassUID = "1.2.840.10008.5.1.4.1.1.4"
     answer = until(ask(scanner, images))
@@ -82,7 +82,8 @@ def test_a_scanner_is_never_told_committed_for_an_image_that_the_archive_does_no
         mislabelled.SOPInstanceUID: 0x119,
     }
     assert until(ask(scanner, [stored]))["Status"] == "Success"
-    stored.InstanceNumber = 3  # a corrected resend, whose original goes to no archive
+    # A corrected resend, whose original goes to no archive.
+    stored.InstanceNumber, stored.SeriesInstanceUID = 3, replaced.SeriesInstanceUID
     send(node, [stored])
     assert until(ask(scanner, [stored]))["Success"] == []
 

@@ -4,8 +4,10 @@ import itertools
 from pathlib import Path
 
 import pytest
+import yaml
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from pydantic import ValidationError
 from pydicom import uid
 
 from quietscan.daemon.config.advice import warnings_about
@@ -70,9 +72,30 @@ def test_derived_to_moves_only_the_derived_images():
 
 def test_a_test_archive_that_would_get_everything_is_pointed_out():
     pilot = {"name": "pilot", "match": {"CallingAETitle": "CT1"}, "filter": "lc-nlm", "derived_to": "test"}
-    originals, unmatched = warnings_about(config_of(pilot))
-    assert 'the originals of rule "pilot"' in originals and "every object that no rule matches" in unmatched
+    (originals,) = warnings_about(config_of(pilot, {"name": "rest", "match": {}, "to": "pacs"}))
+    assert 'the originals of rule "pilot"' in originals
     assert warnings_about(config_of(pilot | {"to": "pacs"}, {"name": "rest", "match": {}, "to": "pacs"})) == []
+
+
+@pytest.mark.parametrize(
+    ("narrow", "to"),
+    [
+        ([{"to": "pacs"}], "pacs"),
+        ([{"filter": "lc-nlm", "derived_to": "test", "to": "pacs"}], "pacs"),
+        ([{"to": "pacs"}, {"to": "test"}], "sender"),
+        ([{"to": "sender"}], "sender"),
+    ],
+)
+def test_rules_that_leave_a_destination_out_need_a_last_rule_and_the_line_that_is_printed_will_do(narrow, to):
+    rules = [
+        {"name": f"ct{number}", "match": {"CallingAETitle": f"CT{number}"}, **rule}
+        for number, rule in enumerate(narrow)
+    ]
+    with pytest.raises(ValidationError) as refusal:
+        config_of(*rules)
+    (last,) = yaml.safe_load(refusal.value.errors()[0]["msg"].splitlines()[-1])
+    assert config_of(*rules, last).rules[-1].to == (to,)
+    assert config_of({"name": "all", "match": {"Modality": "CT"}, "to": ["pacs", "test"]})
 
 
 def test_the_paper_method_draws_a_warning_for_ct_only():

@@ -23,7 +23,7 @@ def test_orthanc_gets_everything_over_stow_and_the_password_is_never_shown(stand
     assert "HTTP 401" in node.log and {item.state for item in node.items()} == {"waiting"}
     file.write_bytes(b"\xef\xbb\xbf" + SECRET.encode() + b"\r\n")
     assert node.settle() == []
-    send(node, [ct(7, Modality="OT", StudyInstanceUID=None)])
+    send(node, [ct(7, "Stray", Modality="OT", StudyInstanceUID=None)])
     (held,) = node.settle()
     assert held.cause == "refused"
     shown = node.log + node.get("/")[1] + node.get("/metrics")[1] + node.run("check").stdout

@@ -5,6 +5,7 @@ from dataclasses import replace
 import pytest
 
 from quietscan.daemon.deliver.channel import Refused, Unavailable
+from quietscan.daemon.spool.derived.series import Flag
 from quietscan.daemon.spool.history.records import Query
 from quietscan.daemon.spool.ledger import REMEMBER_S
 from rig.simulation import SYNTAXES, Image, series
@@ -56,12 +57,14 @@ def test_any_other_loop_slows_to_a_few_rounds_a_day_and_nothing_is_held(simulate
     assert times[-1] - times[-5] >= DAY_S / 4 and node.items() == []
 
 
-def test_two_archives_that_route_to_each_other_slow_down_too(simulate):
+def test_two_archives_that_route_to_each_other_settle_and_one_still_restores_what_the_other_has_lost(simulate):
     node = simulate(names=("east", "west"))
-    for name in ["east", "west"] * 30:
+    for name, passed_on in [("east", True), ("west", False), ("east", False), ("west", False)]:
         node.receive(Image("A"), sender=name, comes_from=(name,))
-        assert node.run() == [Image("A")]
-    assert node.stored[-1][0] - node.stored[-11][0] >= DAY_S / 2
+        assert node.run() == [Image("A")] * passed_on
+    node.wait(7 * DAY_S)
+    node.receive(Image("A"), sender="west", comes_from=("west",))
+    assert node.run() == [Image("A")] and node.has["east"]
 
 
 def test_a_night_of_retries_is_thinned_and_named_and_is_forgotten_in_days(simulate):
@@ -123,28 +126,53 @@ def test_a_scanners_retry_does_not_undo_the_correction_of_another_machine_with_t
     assert [item.cause for item in node.items()] == ["superseded"]
 
 
-def test_a_derived_image_that_the_pacs_altered_and_then_deleted_is_made_again(simulate):
-    node = simulate()
+def test_a_remake_keeps_the_archives_name_and_outranks_no_other_edit(simulate):
+    node, renamed = simulate(), Image("A", derived=True, name="Renamed")
     node.receive(Image("A"), **FROM_PACS)
     node.run()
-    node.receive(Image("A", content="coerced", derived=True), **FROM_PACS)
-    node.wait(5)
-    node.receive(Image("A"), **FROM_PACS)
-    assert node.run() == [Image("A", derived=True)]
+    for edited, remade in ((renamed, [renamed]), (replace(renamed, content="coerced"), [])):
+        node.receive(edited, **FROM_PACS)
+        node.wait(5)
+        node.receive(Image("A"), **FROM_PACS)
+        assert node.run() == remade
+    assert Flag.NOT_REMADE in {entry.review.flag for entry in node.spool.history.find(Query())}
+
+
+def test_a_pacs_that_routes_only_originals_gets_three_remakes_and_then_needs_a_fetch(simulate):
+    node, rounds = simulate(), []
+    for _ in range(6):
+        node.receive(*series("A", 2), **FROM_PACS)
+        rounds.append(len(node.run()))
+    (entry,) = node.spool.history.find(Query())
+    assert rounds == [2, 2, 2, 2, 0, 0] and (entry.review.flag, entry.outcome) == (Flag.NOT_REMADE, "delivered")
+    node.receive(*series("A", 2), **FROM_PACS, background=True)
+    assert len(node.run()) == 2 and next(node.spool.history.find(Query())).review.flag == Flag.NONE
 
 
 @pytest.mark.parametrize(
-    ("resent", "how", "strength"),
-    [([2], {}, ""), ([1, 2, 3], {}, ""), ([2, 1], {}, "/high"), ([1], {"background": True}, "/high")],
-    ids=["a slice", "an interrupted series", "the whole series", "a fetch"],
+    ("resent", "how", "strength", "outcome"),
+    [
+        ([2], {}, "", "delivered"),
+        ([1, 2, 3], {}, "", "delivered"),
+        ([2, 1], {}, "high", "delivered"),
+        ([1], {"background": "the rest"}, "", "delivered"),
+        ([1], {"background": True}, "high", "partial"),
+    ],
+    ids=[
+        "a slice",
+        "an interrupted series",
+        "the whole series",
+        "a fetch of what is missing",
+        "a whole fetch, cut short",
+    ],
 )
-def test_new_settings_reach_a_series_only_if_it_comes_again_whole(simulate, resent, how, strength):
+def test_new_settings_reach_a_series_only_if_it_comes_again_whole(simulate, resent, how, strength, outcome):
     node = simulate()
     node.receive(*series("A", 2), **FROM_PACS)
     node.run()
     node.receive(*(Image("A", number) for number in resent), **FROM_PACS, **how, strength="high")
-    assert set(node.run()) == {Image(f"A{strength}", number, derived=True) for number in resent}
-    assert {entry.outcome for entry in node.spool.history.find(Query())} == {"delivered"}
+    assert set(node.run()) == {Image("A", number, derived=True, strength=strength) for number in resent}
+    assert [entry.outcome for entry in node.spool.history.find(Query())] == [outcome] + ["delivered"] * bool(strength)
 
 
 def rows(node, *tables):
@@ -157,7 +185,7 @@ def tidy(node, minutes=1):
         node.clock.now += 60
         node.spool.upkeep.forget_old()
     node.spool.commitments.forget_old()
-    node.spool.pins.forget_old()
+    node.spool.databases.forget_old()
     node.spool.history.forget_old(90)
 
 
@@ -176,7 +204,7 @@ def test_a_clock_that_is_a_year_out_for_a_while_makes_the_node_forget_nothing(si
         node.receive(Image("A", content=name), filtered=True)
         assert len(node.run()) == 2
     tidy(node, 256)
-    assert rows(node, "history", "requests", "pins", "taken") == [3, 3, 3, 6]
+    assert rows(node, "history", "requests", "decisions", "taken") == [3, 3, 3, 6]
 
 
 def test_what_is_remembered_is_forgotten_but_for_a_correction_whose_first_version_still_waits(simulate):

@@ -6,7 +6,6 @@ from contextlib import closing
 
 import numpy as np
 
-from quietscan.daemon.spool.pins import PIN_S
 from quietscan.daemon.spool.spool import Spool
 from quietscan.filters.ct import Database, load_database
 from rig.catalogue import assert_one_derived_series, ct, ct_series, source_of
@@ -49,11 +48,12 @@ def test_a_site_database_rebuilt_in_place_splits_no_series_and_serves_the_next(s
 
     node.kill()
     with closing(Spool.take(node.spool)) as spool:
-        spool.pins.forget_old()
+        spool.databases.forget_old()
         assert len(list((node.spool / "databases").iterdir())) == 2
-        later = time.monotonic() + PIN_S
+        later = time.monotonic() + 2 * 86400
         monkeypatch.setattr(time, "monotonic", lambda: later)
-        spool.pins.forget_old()
+        spool.history.forget_old(keep_days=1)
+        spool.databases.forget_old()
         assert list((node.spool / "databases").iterdir()) == []
 
 

@@ -32,6 +32,7 @@ class QueueMachine(RuleBasedStateMachine):
     """An image's Patient ID is its version's number, so the model needs only to compare what each destination is sent.
 
     The files are real, and so are the delivery stages. "pacs" is asked for commitment, and never gives it.
+    What is owed here is originals: test_hospital_machine.py answers for the derived series.
     """
 
     def __init__(self):
@@ -59,8 +60,7 @@ class QueueMachine(RuleBasedStateMachine):
         image = Image("A", number, str(self.latest[number]))
         self.node.clock.now += 0.001
         self.node.receive(image, to=to, filtered=filtered)
-        made = [image, replace(image, derived=True)] if filtered else [image]
-        self.owed |= {(name, each.uid, int(each.content)) for name in to for each in made}
+        self.owed |= {(name, image.uid, int(image.content)) for name in to}
 
     @rule(pick=picks, syntax=st.sampled_from(SYNTAXES))
     def destination_sends_back_any_version_that_it_has_had(self, pick, syntax):

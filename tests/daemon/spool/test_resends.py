@@ -40,7 +40,7 @@ def hospital(tmp_path_factory):
             TunedNode,
             destinations=destinations,
             senders=[night, {"ae_title": "*", "address": HOST}],
-            constants={"spool.queue.resends.QUIET_S": 1},
+            constants={"spool.queue.rounds.QUIET_S": 1},
             patch=DAYS_PASS.format(str(stand.ahead)),
         )
         stand.quietscan.start().ready()

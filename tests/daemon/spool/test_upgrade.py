@@ -1,21 +1,29 @@
 """What users have stored opens whole in this release."""
 
 import json
+import os
 import sqlite3
+import subprocess
+import sys
 from contextlib import closing
 from dataclasses import astuple
 from pathlib import Path
 
+import psutil
 import pytest
 
-from quietscan.daemon.dicom.fingerprint import fingerprint
+from needs import ROOT, missing
+from quietscan.daemon.dicom.fingerprint import fingerprint, hashed
 from quietscan.daemon.dicom.header import read_header
+from quietscan.daemon.spool.derived.series import Flag
+from quietscan.daemon.spool.history.records import Query
 from quietscan.daemon.spool.queue.scheduler import Capacity
 from quietscan.daemon.spool.records import Selection, SpoolError
 from quietscan.daemon.spool.spool import Spool
 from quietscan.daemon.spool.store.database import FORMAT_VERSION
 from quietscan.daemon.spool.store.files import Files
 from rig.catalogue import FIELD, ct, other, write
+from rig.simulation import Image, Note
 
 FORMATS = sorted(Path(__file__).parent.glob("spool_format_*.sql"))
 
@@ -103,3 +111,50 @@ def test_a_command_migrates_a_spool_only_when_no_older_node_is_running_and_a_fai
         sql.execute("DROP VIEW clock")
     with closing(Spool.visit(tmp_path)) as spool:
         assert [item.id for item in spool.admin.find(Selection())] == [1, 2, 3]
+
+
+def test_what_format_3_knew_is_not_put_through_the_steps_for_format_2(tmp_path):
+    restore(tmp_path, FORMATS[2], "UPDATE versions SET pixel_encoding = 7, source = '1.2.3';")
+    with closing(sqlite3.connect(tmp_path / "spool.db")) as sql:
+        parties = sql.execute("SELECT party FROM objects").fetchall()
+    with closing(Spool.take(tmp_path)) as spool, spool.database.reading() as sql:
+        assert list(map(tuple, sql.execute("SELECT party FROM objects"))) == parties
+        assert set(map(tuple, sql.execute("SELECT pixel_encoding, source FROM versions"))) == {(7, hashed("1.2.3"))}
+        assert sql.execute("SELECT total(bytes) FROM holdings").fetchone()[0] == 3 * 1700
+
+
+def test_a_series_that_an_earlier_release_began_stays_apart_and_is_flagged_when_it_cannot_follow(simulate, tmp_path):
+    begun = "UPDATE history SET derived_series = '2.25.1', series = 'A' WHERE id = 1; UPDATE objects SET series = 'A';"
+    restore(tmp_path / "spool", FORMATS[2], begun)
+    node = simulate()
+    assert [(entry.id, entry.derived_series) for entry in node.spool.history.find(Query(series="A"))] == [
+        (3, ""),
+        (1, "2.25.1"),
+    ]
+    node.spool.admin.drop(node.items())
+    flags = []
+    for arrivals in ([Image("A")], [Image("A", content="corrected")], [Note.of([Image("A")])]):
+        node.receive(*arrivals, filtered=True)
+        flags.append(next(node.spool.history.find(Query(ids=(1,)))).review.flag)
+    assert flags == [Flag.NONE, Flag.OUTDATED, Flag.NOT_WITHDRAWN]
+
+
+def test_the_spool_works_with_sqlite_3_34_and_names_an_older_one(tmp_path, monkeypatch):
+    with monkeypatch.context() as older, pytest.raises(SpoolError, match=r"the spool needs 3\.34 or later"):
+        older.setattr(sqlite3, "sqlite_version_info", (3, 26, 0))
+        Spool.take(tmp_path)
+    old = Path(os.environ.get("QUIETSCAN_OLD_SQLITE", tmp_path), "lib/libsqlite3.so.0")
+    if not old.exists():
+        missing("needs SQLite 3.34 under $QUIETSCAN_OLD_SQLITE")
+    ours = [one.path for one in psutil.Process().memory_maps() if "libsqlite3" in one.path]  # for the newer symbols
+    run = "import sqlite3, sys, pytest; assert sqlite3.sqlite_version < '3.35'; sys.exit(pytest.main())"
+    tests = ["tests/daemon/spool/test_derived_series.py", __file__, "-k", "derived_series or format_1 or format_2_knew"]
+    environment = os.environ | {"LD_PRELOAD": " ".join([str(old), *ours])}
+    done = subprocess.run(
+        [sys.executable, "-c", run, "-q", "-p", "no:cacheprovider", "--basetemp", tmp_path / "old", *tests],
+        cwd=ROOT,
+        env=environment,
+        capture_output=True,
+        text=True,
+    )
+    assert done.returncode == 0, done.stdout + done.stderr

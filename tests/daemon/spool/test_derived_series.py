@@ -1,0 +1,151 @@
+"""A derived series is decided once, is whole or flagged, follows its source, and goes with it."""
+
+import json
+from dataclasses import replace
+
+import pytest
+
+from quietscan.daemon.deliver.channel import Refused
+from quietscan.daemon.spool.derived.review import troubled
+from quietscan.daemon.spool.history.records import Query
+from rig.simulation import AnswerLost, Image, Note, series
+
+THIN = {"name": "thin", "match": {"ProtocolName": "thin"}, "filter": "lc-nlm"}
+REST = {"name": "rest", "match": {}}
+FROM_PACS = {"sender": "PACS", "comes_from": ("pacs",)}
+
+
+def rules(*written):
+    return {"rules": json.dumps(written)}
+
+
+def derived_at(node, name="pacs"):
+    return sorted((one.number, one.strength, one.content) for one in node.has[name].values() if one.derived)
+
+
+def notes_at(node, name="pacs"):
+    return [(sorted(one.cites), one.reason) for one in node.has[name].values() if isinstance(one, Note)]
+
+
+def entries(node):
+    node.spool.history.take_finished(0)
+    return list(node.spool.history.find(Query(series="A")))
+
+
+@pytest.mark.parametrize(("first", "made"), [("thin", 3), ("thick", 0)])
+def test_the_first_image_decides_for_its_series_across_a_restart(simulate, first, made):
+    node = simulate()
+    for number, protocol in enumerate((first, "thick", "thin"), start=1):
+        node.receive(Image("A", number, protocol=protocol), **rules(THIN | {"forward_original": False}, REST))
+        node.restart()
+    node.run()
+    (entry,) = [entry for entry in entries(node) if entry.rule == ("thin" if made else "rest")]
+    assert (len(derived_at(node)), entry.received, entry.denoised) == (made, 3, made)
+    assert sorted(one.number for one in node.has["pacs"].values() if not one.derived) == ([2] if made else [1, 2, 3])
+
+
+def test_where_the_results_go_is_decided_once_until_the_whole_series_comes_again(simulate):
+    node, images = simulate(names=("pacs", "test")), series("A", 2, protocol="thin")
+    pilot, live = (rules(THIN | {"to": "pacs", "derived_to": to}, REST) for to in ("test", "pacs"))
+    node.receive(images[0], **pilot)
+    node.receive(images[1], **live)
+    node.run()
+    assert (len(derived_at(node, "test")), derived_at(node)) == (2, [])
+    node.receive(*images, **live)
+    node.run()
+    assert len(derived_at(node)) == 2
+
+
+def test_a_series_that_was_not_filtered_is_filtered_whole_when_it_is_resent_under_new_rules(simulate):
+    node, images = simulate(), [Image("A", 1, protocol="thin"), Image("A", 2)]
+    node.receive(*images, **rules(REST))
+    node.receive(images[0], **rules(THIN, REST))
+    node.run()
+    assert derived_at(node) == []
+    node.receive(*images, **rules(THIN, REST))
+    node.restart()
+    node.run()
+    assert len(derived_at(node)) == 2 and entries(node)[0].denoised == 2
+
+
+def test_only_corrected_images_leave_the_queue_and_every_derived_series_follows(simulate):
+    node = simulate(names=("pacs", "second"))
+    on_demand = THIN | {"name": "high", "match": {"CalledAETitle": "HIGH"}, "strength": "high"}
+    how, node.off = FROM_PACS | rules(on_demand, THIN, REST), {"pacs"}
+    for called in ("QUIETSCAN", "HIGH"):
+        node.receive(*series("A", 2, content="wrong", protocol="thin"), called=called, **how)
+        node.wait(5)
+    node.receive(*series("A", 2, content="right", protocol="thin"), **how)
+    node.off, before = set(), len(node.stored)
+    node.run()
+    assert {one.content for _, one in node.stored[before:]} == {"right"}
+    assert derived_at(node) == derived_at(node, "second") == [(n, s, "right") for n in (1, 2) for s in ("", "high")]
+
+
+def test_a_series_that_lacks_an_image_is_flagged_until_it_is_whole(simulate):
+    node, images = simulate(), series("A", 3)
+    node.answers["pacs"] = lambda one: Refused("no") if one.derived and one.number == 2 else None
+    node.receive(*images, filtered=True)
+    node.run()
+    node.spool.admin.drop(node.items())
+    (entry,) = entries(node)
+    assert entry.review.lacking == {"pacs": 1} and [one.entry for one in troubled(node.spool.database, 9)] == [entry.id]
+    node.answers.clear()
+    node.receive(*images, filtered=True, background=True, **FROM_PACS)
+    node.run()
+    assert [entry.review.lacking for entry in entries(node)] == [{}, {}] and troubled(node.spool.database, 9) == []
+
+
+def test_a_note_is_followed_by_ours_for_what_went_and_the_rest_never_goes(simulate):
+    node, images = simulate(names=("pacs", "test", "away")), series("A", 3)
+    node.off, node.answers["test"] = {"away"}, lambda one: AnswerLost("lost") if one.number == 2 else None
+    how = rules(THIN | {"match": {}, "to": "pacs", "derived_to": ["pacs", "test", "away"]})
+    node.receive(*images, **how)
+    node.wait(5)
+    node.receive(Note.of(images[:2], "113037"), **how)
+    node.off, node.answers["test"] = set(), lambda one: None
+    node.receive(*images, **how)
+    node.run()
+    ours = ["A.1.derived", "A.2.derived"]
+    assert sorted(notes_at(node)) == [(["A.1", "A.2"], "113037"), (ours, "113037")]
+    assert notes_at(node, "test") == [(ours[:1], "113037"), (ours[1:], "113037")]
+    assert (notes_at(node, "away"), derived_at(node, "away")) == ([], [(3, "", "first")])
+    assert [(entry.outcome, entry.review.lacking) for entry in entries(node)] == [("delivered", {})]
+
+
+def test_a_note_does_not_overtake_the_images_that_it_cites_and_one_that_comes_first_still_counts(simulate):
+    node, images = simulate(), series("A", 3)
+    node.receive(*images[:2], Note.of(images), images[2], filtered=True)
+    stored = node.run()
+    assert not any(one.derived for one in stored) and stored.index(Note.of(images)) > stored.index(images[1])
+
+
+def test_one_hospitals_copy_of_a_series_reaches_nothing_at_the_other(simulate):
+    node, how = simulate(names=("east", "west")), rules(THIN | {"match": {}, "to": "sender"})
+    for name in ("east", "west"):
+        node.receive(*series("A", 2, content=name), sender=name, comes_from=(name,), **how)
+        node.run()
+    node.receive(Note.of(series("A", 2, content="west")), sender="west", comes_from=("west",), **how)
+    node.run()
+    assert list(node.has["east"].values()) == series("A", 2, content="east", derived=True)
+    assert derived_at(node, "west") == [(1, "", "west"), (2, "", "west")] and len(notes_at(node, "west")) == 1
+
+
+def test_an_image_for_a_sender_that_is_no_destination_is_held(simulate):
+    node = simulate(names=("east", "west"))
+    node.receive(Image("A"), **rules(REST | {"to": "sender"}))
+    node.spool.upkeep.reconcile(["east", "west"], [])
+    ((item),) = node.items()
+    assert node.run() == [] and item.state == "held" and "its sender, which is no destination" in item.reason
+
+
+def test_an_archives_edit_reaches_every_destination_of_the_series_whatever_its_rule_says(simulate):
+    node = simulate(names=("pacs", "second"))
+    how = FROM_PACS | rules(THIN | {"match": {}, "to": "pacs", "derived_to": ["pacs", "second"]})
+    node.receive(Image("A"), **how)
+    node.run()
+    renamed = Image("A", derived=True, name="Renamed")
+    node.receive(Image("A"), renamed, **how)
+    assert node.run() == [renamed]
+    node.receive(Image("A", content="merged"), **how)
+    assert node.run() == [replace(renamed, content="merged")] * 2
