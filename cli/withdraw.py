@@ -60,7 +60,7 @@ def withdraw(
         if not yes:
             typer.confirm(f"Withdraw {len(chosen):,} derived series from every destination?", abort=True)
         for target in chosen:
-            spool.withdrawal.stop(target)
+            spool.withdrawal.stop(target, loaded.destinations)
         places = [(target, name) for target in chosen for name in spool.withdrawal.destinations(target)]
         uncited = {
             (target, name)

@@ -176,6 +176,7 @@ class _Channel:
 
     def probe(self):
         if self.simulation.is_unreachable(self.name):
+            self.close()
             raise Unreachable("connection refused")
 
     def send(self, instance):

@@ -9,6 +9,7 @@ import sqlite3
 import time
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
+from itertools import product
 
 from ... import MAKER
 from ...dicom.encoding import save
@@ -18,7 +19,7 @@ from ...route import Plan
 from .. import ledger
 from ..history import writer as history
 from ..queue.items import add_item, retire, select_items
-from ..records import FILTER_QUEUE, Delay, Item, Stored, destination_of
+from ..records import Arrival, Delay, Item, Stored, destination_of
 from ..store.database import Database, last_item
 from ..store.files import Files, sync
 from . import decisions, review
@@ -63,12 +64,14 @@ def targets(sql: sqlite3.Connection, series: str) -> list[Target]:
 
 
 def follow_note(
-    sql: sqlite3.Connection, files: Files, note: Note, stored: Stored, plan: Plan, claimed: Collection[int]
+    sql: sqlite3.Connection, files: Files, stored: Stored, plan: Plan, arrival: Arrival, claimed: Collection[int]
 ) -> list[str]:
     """Withdraw the derived images of the sources that a received note cites, and those that it cites itself.
 
     Returns the files that are no longer needed.
     """
+    note = arrival.note
+    assert note
     unneeded, cited = [], {hashed(instance) for instances in note.cited.values() for instance in instances}
     for series in _source_series(sql, note):
         for instance in note.cited.get(series, ()):
@@ -81,7 +84,7 @@ def follow_note(
             unneeded += _drop_queued(sql, target, cited, closed, claimed)
             if not made and target.uid and series in note.cited:
                 _give_up(sql, target)
-            for name in sorted(_destinations(sql, target, images) - closed):
+            for name in sorted({*arrival.configured, *_holders(sql, images)} - closed):
                 has_note = name in (*stored.senders, *plan.original_to)
                 _reject(sql, files, target, name, images, note.reason, note.subject, cited if has_note else ())
             review.renew_review(sql, series, target.recipe)
@@ -136,13 +139,8 @@ def _drop_queued(
     return unneeded + retire(sql, items)
 
 
-def _destinations(sql: sqlite3.Connection, target: Target, images: Iterable[Image]) -> set[str]:
-    planned = (
-        "SELECT queue FROM history_counts WHERE derived AND queue != ? "
-        "AND entry IN (SELECT id FROM history WHERE series = ? AND settings = ?)"
-    )
-    names = {name for (name,) in sql.execute(planned, (FILTER_QUEUE, target.series, target.recipe))}
-    return names.union(*(ledger.holders(sql, image.instance) for image in images))
+def _holders(sql: sqlite3.Connection, images: Iterable[Image]) -> set[str]:
+    return {name for image in images for name in ledger.holders(sql, image.instance)}
 
 
 def _reject(
@@ -220,12 +218,14 @@ class Withdrawal:
         with self._database.reading() as sql:
             return next(target for target in targets(sql, series) if target.recipe == recipe)
 
-    def stop(self, target: Target) -> None:
+    def stop(self, target: Target, configured: Collection[str]) -> None:
         """From now on none of its images is made or sent. It stays flagged until `finish`."""
         with self._database.transaction() as sql:
             derived_series.raise_flag(sql, target.series, target.recipe, Flag.NOT_WITHDRAWN)
             sql.execute("UPDATE derived_series SET is_withdrawn = TRUE WHERE id = ?", (target.derived,))
             unneeded = _drop_queued(sql, target, None, (), ())
+            for image, name in product(derived_series.images(sql, hashed(target.series), target.derived), configured):
+                ledger.note_rejected(sql, image.instance, hashed(target.series), name)
             history.note_event(sql, _WITHDRAWN, "no more of it is made or sent", target.entry)
         self._files.remove(*unneeded)
 
@@ -238,7 +238,7 @@ class Withdrawal:
         with self._database.reading() as sql:
             names = {name for (name,) in sql.execute(delivered, (target.series, target.recipe))}
             images = derived_series.images(sql, hashed(target.series), target.derived)
-            return sorted(names.union(*(ledger.holders(sql, image.instance) for image in images)))
+            return sorted(names | _holders(sql, images))
 
     def reject(self, target: Target, destination: str, listing: Listing | None) -> bool:
         """Queue a note for what the archive lists, or else for what the node has sent it. False if neither is known."""

@@ -79,6 +79,6 @@ def admit(
     if due.proposal and isinstance(proposed := due.proposal.treatment, Filtering):
         unneeded += add_item(sql, stored, FILTER_QUEUE, position, claimed, proposed, None, (Delay.PROPOSED, math.inf))
     if arrival.note and entered.is_new:
-        unneeded += withdrawal.follow_note(sql, files, arrival.note, stored, plan, claimed)
+        unneeded += withdrawal.follow_note(sql, files, stored, plan, arrival, claimed)
     passed = due.plan.treatment if isinstance(due.plan.treatment, SkipReason) else None
     return Admitted(tuple(queues), held if queues else None, passed, spared, unneeded + unless_needed(sql, stored))

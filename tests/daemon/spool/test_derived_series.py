@@ -7,6 +7,7 @@ import pytest
 
 from quietscan.daemon.deliver.channel import Refused
 from quietscan.daemon.spool.derived.review import troubled
+from quietscan.daemon.spool.derived.series import forget_lost
 from quietscan.daemon.spool.history.records import Query
 from rig.simulation import AnswerLost, Image, Note, series
 
@@ -149,3 +150,29 @@ def test_an_archives_edit_reaches_every_destination_of_the_series_whatever_its_r
     assert node.run() == [renamed]
     node.receive(Image("A", content="merged"), **how)
     assert node.run() == [replace(renamed, content="merged")] * 2
+
+
+def test_only_a_fetch_makes_a_withdrawn_series_again(simulate):
+    node = simulate()
+    withdrawal = node.spool.withdrawal
+    node.receive(Image("A"), filtered=True, **FROM_PACS)
+    node.run()
+    withdrawal.stop(target := withdrawal.target("A", entries(node)[0].recipe), ["pacs"])
+    withdrawal.reject(target, "pacs", None)
+    withdrawal.finish(target)
+    node.receive(*series("A", 2), filtered=True, **FROM_PACS)
+    assert [one.cites for one in node.run()] == [{"A.1.derived"}] and entries(node)[0].outcome == "withdrawn"
+    node.receive(*series("A", 2), filtered=True, background=True, **FROM_PACS)
+    assert node.run() == series("A", 2, derived=True) and entries(node)[0].outcome == "delivered"
+
+
+def test_a_fetch_replaces_an_edited_image_only_where_the_archive_no_longer_lists_its_series(simulate):
+    node = simulate()
+    for image in (Image("A"), Image("A", content="coerced", derived=True)):
+        node.receive(image, filtered=True, **FROM_PACS)
+        node.run()
+    for listed, remade in ((["A", "A.derived"], []), (["A"], [Image("A", derived=True)])):
+        with node.spool.database.transaction() as sql:
+            forget_lost(sql, "A", "pacs", listed)
+        node.receive(Image("A"), filtered=True, background=True, **FROM_PACS)
+        assert node.run() == remade

@@ -220,9 +220,8 @@ class Hospital(RuleBasedStateMachine):
     @rule(numbers=some_numbers, how=st.sampled_from([{}, {"called": "LOW"}, {"background": True}]), pause_s=pauses)
     def the_pacs_sends_again(self, numbers, how, pause_s):
         images = [one for one in self.archives["pacs"].images(derived=False) if one.number in numbers]
-        if "background" in how:
-            self.withdrawn.clear()
-        self.tell(images, "pacs", **how)
+        if not ("background" in how and self.withdrawn):  # an archive that has had the note might not take it again
+            self.tell(images, "pacs", **how)
         self.node.wait(pause_s)
 
     @rule(numbers=some_numbers, by_pacs=st.booleans(), pause_s=pauses)
@@ -239,7 +238,7 @@ class Hospital(RuleBasedStateMachine):
     def an_operator_withdraws_a_derived_series(self, pick, pause_s):
         if found := list(self.entries_by_strength().items()):
             (strength, entry), withdrawal = found[pick % len(found)], self.node.spool.withdrawal
-            withdrawal.stop(target := withdrawal.target(entry.series, entry.recipe))
+            withdrawal.stop(target := withdrawal.target(entry.series, entry.recipe), NAMES)
             for name in withdrawal.destinations(target):
                 assert withdrawal.reject(target, name, None)
             withdrawal.finish(target)
