@@ -65,7 +65,7 @@ def claims(slices: int, resends: int) -> None:
             spent_s = 0.0
             for _ in range(200):
                 started = time.process_time()
-                item = spool.queues.take("pacs", 0, Capacity)
+                item = spool.queues.take("pacs", Capacity)
                 spent_s += time.process_time() - started
                 with spool.queues.holding(item):
                     spool.queues.delivered(item, archived=False)

@@ -19,7 +19,7 @@ from quietscan.daemon.config.peers import Destination, has_title
 from quietscan.daemon.config.rules import wildcard_matches
 from quietscan.daemon.config.schema import Config
 from quietscan.daemon.deliver.channel import Unavailable
-from quietscan.daemon.deliver.stage import open_channel
+from quietscan.daemon.deliver.delivery import open_channel
 from quietscan.daemon.deliver.stow import StowChannel
 from quietscan.daemon.denoise.eligibility import SkipReason
 from quietscan.daemon.denoise.job import Derived, Settings

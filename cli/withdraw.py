@@ -11,7 +11,7 @@ from pydicom import Dataset, uid
 from quietscan.daemon.config.load import load_config
 from quietscan.daemon.config.schema import Config
 from quietscan.daemon.deliver.channel import NeedsSyntax, NotDelivered, OutgoingInstance
-from quietscan.daemon.deliver.stage import open_channel
+from quietscan.daemon.deliver.delivery import open_channel
 from quietscan.daemon.dicom.header import data_set_offset
 from quietscan.daemon.dicom.rejection import SUBJECT, subject_of
 from quietscan.daemon.dicom.uids import is_hashed_uid

@@ -11,7 +11,7 @@ from prometheus_client import generate_latest
 
 from .commitment.scp import CommitmentScp
 from .config.peers import asks_commitment
-from .deliver.stage import DeliveryStage
+from .deliver.delivery import Delivery
 from .observe import logs
 from .observe.health import SLOW_S, problems_in
 from .observe.metrics import total
@@ -44,7 +44,7 @@ class Watched:
     stuck_stages: Callable[[], list[str]]
     runs: Runs
     run: Run = field(default_factory=lambda: Run(time.time()))
-    deliveries: Mapping[str, DeliveryStage] = field(default_factory=dict)
+    deliveries: Mapping[str, Delivery] = field(default_factory=dict)
     is_stopping: bool = False
     reload: Reload | None = None
 
@@ -153,7 +153,7 @@ class Monitor(Stage):
         is_overdue = contact.busy_since is not None and time.time() - contact.busy_since > SLOW_S
         return WorkerState(processor.is_warm, contact, is_overdue and self._cpu.is_idle(processor.worker_pid))
 
-    def _destination(self, name: str, stage: DeliveryStage, spool: SpoolState) -> DestinationState:
+    def _destination(self, name: str, stage: Delivery, spool: SpoolState) -> DestinationState:
         destination, commitment, unreported_since = stage.destination, None, None
         if asks_commitment(destination):
             commitment = self.shared.commitment_contacts[name].state
@@ -165,7 +165,7 @@ class Monitor(Stage):
             name,
             destination.location,
             destination.paused,
-            stage.connection_limit,
+            stage.backoff.limit.value,
             stage.contact.state,
             commitment,
             unreported_since,

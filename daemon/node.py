@@ -12,7 +12,8 @@ from .config.changes import changes
 from .config.load import ConfigError, load_config
 from .config.peers import asks_commitment
 from .config.schema import Config
-from .deliver.stage import DeliveryStage
+from .deliver.connection import Connection
+from .deliver.delivery import Delivery
 from .fetch.arrivals import Arrivals
 from .fetch.catch_up import CatchUpStage
 from .housekeeping import Housekeeper, Syncer
@@ -59,7 +60,7 @@ class Node:
         self.monitor = monitor = Monitor(shared, self._watched)
         self._fixed: list[Stage] = [*self._processors, Standby(self._processors, shared), scp, self._housekeeper]
         self._fixed += [Syncer("sync", shared), self._listener, monitor]
-        self._outgoing: dict[str, tuple[DeliveryStage, *tuple[Stage, ...]]] = {}
+        self._outgoing: dict[str, tuple[Delivery, list[Stage]]] = {}
         self._web = WebServer(listen_on(config.metrics.host, config.metrics.port, "metrics"), monitor.endpoints)
         self.control = Control(config.spool.path, config_path)
         self.control.handlers["fetch"] = Arrivals(shared, self._listener.stopping).serve
@@ -131,30 +132,33 @@ class Node:
         return f"rules [{', '.join(rule.name for rule in config.rules)}] and destinations [{', '.join(names)}]"
 
     def _is_making_headway(self) -> bool:
-        stages = (delivery for delivery, *_ in self._outgoing.values())
+        stages = (delivery for delivery, _ in self._outgoing.values())
         queues = [FILTER_QUEUE, *(s.queue for s in stages if not (s.contact.state.cause or s.destination.paused))]
         return any(map(self._shared.spool.queues.has_work, queues))
 
     def _stages(self) -> list[Stage]:
-        return [*self._fixed, *(stage for stages in self._outgoing.values() for stage in stages)]
+        return [*self._fixed, *(stage for _, stages in self._outgoing.values() for stage in stages)]
 
     def _fit_destinations(self, old: Config) -> None:
         """A replaced stage finishes the transfer that it has begun; its claim keeps the new one off that item."""
         new, outgoing = self._shared.config, {}
-        for name, stages in self._outgoing.items():
+        for name, (delivery, stages) in self._outgoing.items():
             if new.destinations.get(name) == old.destinations[name] and new.listen.ae_title == old.listen.ae_title:
-                outgoing[name] = stages
+                outgoing[name] = delivery, stages
             else:
                 for stage in stages:
                     stage.stop()
         for name, destination in new.destinations.items():
             if name not in outgoing:
                 self._shared.metrics.add_destination(name)
-                others: list[Stage] = [CatchUpStage(name, self._shared)] if destination.catch_up else []
+                delivery = Delivery(name, self._shared)
+                stages = [Connection(delivery, slot, self._shared) for slot in delivery.slots]
+                if destination.catch_up:
+                    stages.append(CatchUpStage(name, self._shared))
                 if asks_commitment(destination):
-                    others.append(CommitmentScu(name, destination, self._shared))
-                outgoing[name] = (DeliveryStage(name, self._shared), *others)
-                for stage in outgoing[name]:
+                    stages.append(CommitmentScu(name, destination, self._shared))
+                outgoing[name] = delivery, stages
+                for stage in stages:
                     stage.start()
         self._outgoing = outgoing
         with suppress(sqlite3.Error, OSError):

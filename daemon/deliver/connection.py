@@ -1,108 +1,171 @@
-"""One of a destination's connections: a thread, its channel, and a worker for the images that need transcoding."""
+"""One connection to a destination: a stage that claims an item, sends it, and records what became of it."""
 
-import os
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
-from pathlib import Path
-from queue import Empty, SimpleQueue
+from functools import partial
 
-from pydicom.uid import UID, ExplicitVRBigEndian
-
-from .. import MB
 from ..dicom.header import data_set_offset
-from ..dicom.syntaxes import is_decoded
-from ..observe.contact import Contact
-from ..process.worker import JobFailed, Worker, job_timeout_s
-from ..spool.records import Item, SeriesKey
-from ..stage import Shared, Stage
-from .channel import Channel, NeedsSyntax, OutgoingInstance, Refused, Unavailable
+from ..dicom.syntaxes import transcoding_targets
+from ..process.worker import WorkerLost
+from ..spool.records import Cause, Framing, Item
+from ..stage import POLL_S, Shared, Stage
+from .channel import AlreadyStored, OutgoingInstance, Refused, Unavailable, Unreachable
+from .delivery import HANG_UP_AFTER_S, Delivery, Doing, Slot
+from .transcoding import Transcoder
 
-_KEEP_TRANSCODER_S = 30
-_MARGIN_BYTES = 4 * MB
+MAX_TRANSCODE_ATTEMPTS = 3
+KEEPS_EARLIER_VERSION = "it is a correction, and the destination keeps the earlier version; delete that one, and retry"
+_STAND_BY_S = 0.05  # between the looks of a connection that would open beside others, or take over from them
+
+Job = Callable[[], None]
 
 
-class DeliveryConnection(Stage):
-    """The delivery stage hands it one job at a time, and touches its channel only while it has none."""
+class Connection(Stage):
+    """While another is in use, it opens with no item in hand.
 
-    def __init__(self, name: str, shared: Shared, channel: Channel, contact: Contact) -> None:
-        super().__init__(name, shared)
-        self.channel, self._contact = channel, contact
-        self.is_busy = self.is_opening = self.is_sending = False
-        self.is_extra = False  # it is opening beside another, with no item in hand
-        self.series: SeriesKey | None = None  # of the last image that it sent
-        self.concurrent = 0  # how many others were sending when it began
-        self.used_at = 0.0
-        self.transcoder = Worker()  # its own, so that no filter job and no other image can keep it waiting
-        self._jobs: SimpleQueue[Callable[[], None]] = SimpleQueue()
+    A destination that takes fewer connections may refuse it or leave it unanswered, and neither then delays an image.
+    """
 
-    def submit(self, job: Callable[[], None]) -> None:
-        self._jobs.put(job)
+    def __init__(self, delivery: Delivery, slot: Slot, shared: Shared) -> None:
+        super().__init__(f"deliver-{delivery.queue}-{delivery.slots.index(slot) + 1}", shared)
+        self._delivery, self._slot, self._channel = delivery, slot, slot.channel
+        self._queues, self._transcoder = shared.spool.queues, Transcoder(shared, slot.channel, delivery.contact)
 
-    def step(self) -> None:
-        try:
-            job = self._jobs.get(timeout=_KEEP_TRANSCODER_S)
-        except Empty:
-            self.transcoder.close()
-        else:
-            with self.waiting_on_another():
-                job()
-            if time.monotonic() - self.used_at > _KEEP_TRANSCODER_S:
-                self.transcoder.close()
+    def stop(self) -> None:
+        super().stop()
+        self._transcoder.worker.kill()
+        self._queues.wake(self._delivery.queue)
 
     def close(self) -> None:
-        self.channel.close()
-        self.transcoder.close()
+        self._channel.close()
+        self._transcoder.worker.close()
 
-    def send(self, item: Item, instance: OutgoingInstance, mend: bool) -> int:
-        """Byte for byte, unless its framing is to be mended or the destination needs another syntax."""
-        if mend:
-            is_rewritten = is_decoded(instance.syntax) and instance.syntax != ExplicitVRBigEndian
-            if syntaxes := (instance.syntax,) if is_rewritten else instance.other_syntaxes:
-                return self._send_transcoded(item, instance, syntaxes[0])
+    def step(self) -> None:
+        delivery, slot = self._delivery, self._slot
+        seen = self._queues.changes(delivery.queue)
+        if job := self.next_job():
+            with self.waiting_on_another():
+                job()
+            return
+        self._transcoder.close_if_idle()
+        is_alone = not delivery.others_in_use(slot)
+        if delivery.is_next(slot) and (is_alone or self._channel.is_open):
+            self._queues.wait(delivery.queue, seen, min(delivery.backoff.pause_s or POLL_S, POLL_S))
+        else:  # so that it is not woken for every image
+            self.stopping.wait(_STAND_BY_S if delivery.is_next(slot) or self._channel.is_open else POLL_S)
+
+    def next_job(self) -> Job | None:
+        """What it is to do now, which must then be done. Choosing it waits for no peer."""
+        delivery, slot, now = self._delivery, self._slot, time.monotonic()
+        if delivery.destination.paused:
+            return None
+        delivery.look_round()
+        if item := self._queues.take(delivery.queue, partial(delivery.capacity, slot), delivery.withheld):
+            doing = None
+            try:
+                doing, job = self._job_for(item)
+                return self._begin(doing, job)
+            finally:
+                if doing in (None, Doing.OPENING):
+                    self._queues.release(item)
+        if self._channel.is_open and now - slot.used_at > HANG_UP_AFTER_S:
+            return self._begin(Doing.TENDING, self._channel.close)
+        is_quiet = now > delivery.probe_at and all(one.doing is Doing.NOTHING for one in delivery.slots)
+        if is_quiet and delivery.is_next(slot) and not delivery.backoff.pause_s:
+            delivery.probe_at = now + delivery.destination.retry_max_s
+            return self._begin(Doing.TENDING, self._probe)
+        return None
+
+    def _job_for(self, item: Item) -> tuple[Doing, Job]:
+        stored, path = item.stored, self.shared.spool.files.path(item.stored.file)
+        others = transcoding_targets(stored.syntax, stored.derived)
+        instance = OutgoingInstance(path, 0, stored.sop_class, stored.sop_instance, stored.syntax, others)
+        if self._channel.is_ready_for(instance):
+            return Doing.SENDING, partial(self._deliver, item, instance)
+        if self._delivery.others_in_use(self._slot):
+            return Doing.OPENING, partial(self._open_another, instance)
+        return Doing.CONNECTING, partial(self._deliver, item, instance)
+
+    def _begin(self, doing: Doing, job: Job) -> Job:
+        def run() -> None:
+            try:
+                job()
+            finally:
+                self._slot.doing = Doing.NOTHING
+
+        self._slot.doing = doing
+        return run
+
+    def _probe(self) -> None:
+        """Keeps `contact` true to life while there is nothing to send. A failure here starts no back-off."""
+        delivery = self._delivery
+        if delivery.backoff.is_down and self._queues.has_waiting(delivery.queue):  # an echo says less than a store
+            return
         try:
-            return self._send(item, instance)
-        except NeedsSyntax as needed:
-            return self._send_transcoded(item, instance, needed.syntax)
+            with delivery.contact.attempt():
+                self._channel.probe()
+        except Unavailable as error:
+            delivery.note_down(error)
+            delivery.probe_at = time.monotonic() + delivery.destination.retry_max_s
+        else:
+            delivery.answered()
+
+    def _open_another(self, instance: OutgoingInstance) -> None:
+        try:
+            self._channel.prepare(instance)
+            self._slot.used_at = time.monotonic()
+        except Unavailable:
+            self._delivery.cannot_open_another()
+
+    def _deliver(self, item: Item, instance: OutgoingInstance) -> None:
+        delivery, offset, concurrent = self._delivery, 0, self._delivery.sending_beside(self._slot)
+        with self._queues.holding(item):
+            with suppress(FileNotFoundError):  # it was proved whole when it came, so its size tells whether it still is
+                offset = data_set_offset(instance.path) if instance.path.stat().st_size == item.stored.size else 0
+            if not 0 < offset < item.stored.size:
+                self.shared.hold(item, Cause.UNREADABLE, "its file in the spool is missing or damaged")
+                return
+            try:
+                if self._slot.doing is Doing.CONNECTING:
+                    with delivery.contact.attempt():
+                        self._channel.prepare(instance)
+                    self._slot.doing = Doing.SENDING
+                if not self.stopping.is_set() and self._queues.offer(item):  # after a reload it is another's
+                    delivery.delivered(item, self._send(item, replace(instance, offset=offset)))
+            except Unavailable as error:
+                self._slot.doing = Doing.TENDING
+                delivery.failed(item, error, concurrent or delivery.sending_beside(self._slot))
+                self._channel.close()
+            except AlreadyStored as error:
+                if self._queues.is_correction(item):
+                    delivery.refused(item, f"{error}: {KEEPS_EARLIER_VERSION}", error.remark)
+                else:
+                    delivery.delivered(item, 0)
+            except Refused as error:
+                delivery.refused(item, str(error), error.remark)
+            except WorkerLost as error:
+                self._transcoder_lost(item, error)
+            finally:
+                self._slot.used_at = time.monotonic()
 
     def _send(self, item: Item, instance: OutgoingInstance) -> int:
-        with self._contact.attempt(item.stored.size):
-            return self.channel.send(instance)
-
-    def _send_transcoded(self, item: Item, instance: OutgoingInstance, syntax: str) -> int:
-        """Each syntax is tried once. The list runs from the smallest to the one that every destination takes."""
-        others = instance.other_syntaxes
-        later = others[others.index(syntax) + 1 :] if syntax in others else others
-        timeout_s = job_timeout_s(item.stored.decoded_bytes, self.shared.config.limits.filter_timeout_s)
-        with self._scratch_file(item) as copy:
-            try:
-                self.transcoder.transcode(instance.path, copy, syntax, timeout_s)
-                return self._send(
-                    item,
-                    replace(instance, path=copy, offset=data_set_offset(copy), syntax=syntax, other_syntaxes=later),
-                )
-            except NeedsSyntax as needed:
-                syntax = needed.syntax
-            except JobFailed as error:
-                if not (later and UID(syntax).is_transfer_syntax and UID(syntax).is_compressed):
-                    reason = "it does not accept the image's transfer syntax, and transcoding failed"
-                    raise Refused(reason, str(error)) from None
-                syntax = next(other for other in later if not UID(other).is_compressed)
-        if syntax not in later:
-            raise Unavailable("it changed the syntaxes that it accepts")
-        return self._send_transcoded(item, instance, syntax)
-
-    @contextmanager
-    def _scratch_file(self, item: Item) -> Iterator[Path]:
-        """In memory when the disk is full, since only deliveries can make room on it."""
-        files = self.shared.spool.files
-        if files.free_bytes() < 2 * (item.stored.decoded_bytes + item.stored.size) + _MARGIN_BYTES:
-            with open(os.memfd_create("transcoded"), "rb") as memory:  # noqa: PTH123
-                yield Path(f"/proc/{os.getpid()}/fd/{memory.fileno()}")
-            return
-        copy = files.new()
+        """A scanner frames all its images alike. Once one flaw has upset the destination, all are mended."""
+        framing = item.stored.framing
+        mend = framing == Framing.HIDES_ELEMENTS or (framing == Framing.FLAWED and self._delivery.mends_flaws)
         try:
-            yield copy
-        finally:
-            copy.unlink(missing_ok=True)
+            return self._transcoder.send(item, instance, mend)
+        except (Refused, Unavailable) as error:
+            if mend or framing == Framing.SOUND or isinstance(error, Unreachable):
+                raise
+        self._delivery.mends_flaws = True
+        return self._transcoder.send(item, instance, mend=True)
+
+    def _transcoder_lost(self, item: Item, error: WorkerLost) -> None:
+        if self.stopping.is_set():
+            return
+        if item.attempts + 1 >= MAX_TRANSCODE_ATTEMPTS:
+            self.shared.hold(item, Cause.REFUSED, f"it needs another transfer syntax, and in transcoding {error}")
+        else:
+            self._queues.defer(item, 1, f"in transcoding {error}", attempts=1)

@@ -26,8 +26,8 @@ from pydicom import uid
 
 from quietscan.daemon.config.schema import Config
 from quietscan.daemon.deliver.channel import Unavailable, Unreachable
-from quietscan.daemon.deliver.connection import DeliveryConnection
-from quietscan.daemon.deliver.stage import DeliveryStage
+from quietscan.daemon.deliver.connection import Connection
+from quietscan.daemon.deliver.delivery import Delivery, Doing
 from quietscan.daemon.denoise.eligibility import MARKER
 from quietscan.daemon.denoise.job import Derived
 from quietscan.daemon.dicom.encoding import file_opening
@@ -222,13 +222,10 @@ class Simulation:
                         self._patches.enter_context(patch.object(module, attribute, stand_in))
         for target, stand_in in {
             "spool.store.files.Files.keep_ballast": lambda files: None,
-            "spool.store.database.Database.wait": lambda *_: False,
-            "deliver.stage.logs": SimpleNamespace(**dict.fromkeys(("info", "warning"), lambda *_, **__: None)),
-            "deliver.stage.open_channel": lambda destination, _: _Channel(self, destination.ae_title),
+            "deliver.delivery.logs": SimpleNamespace(**dict.fromkeys(("info", "warning"), lambda *_, **__: None)),
+            "deliver.delivery.open_channel": lambda destination, _: _Channel(self, destination.ae_title),
         }.items():
             self._patches.enter_context(patch(f"quietscan.daemon.{target}", stand_in))
-        jobs = {"start": lambda _: None, "submit": lambda _, job: self.after(0, partial(self._begin, job), True)}
-        self._patches.enter_context(patch.multiple(DeliveryConnection, **jobs))
         self._open()
 
     def _config(self, to=None, filtered=False, rules=None, **settings):
@@ -243,7 +240,10 @@ class Simulation:
         self._config.cache_clear()
         self.spool, self._filtering, self._error = Spool.take(self.folder), 0, None
         self.queues, self.shared = self.spool.queues, Shared(self._config(), self.spool, Metrics())
-        self.stages = {name: DeliveryStage(name, self.shared) for name in self.entries}
+        self.stages = {name: Delivery(name, self.shared) for name in self.entries}
+        self._connections = {
+            slot: Connection(one, slot, self.shared) for one in self.stages.values() for slot in one.slots
+        }
         self.spool.database.transaction = partial(self._unsynced, self.spool.database.transaction)
 
     @staticmethod
@@ -328,7 +328,7 @@ class Simulation:
         return self._events and self._events[0][0] <= self.clock.now
 
     def _next_due(self):
-        paused_s = min(stage._backoff.pause_s for stage in self.stages.values())
+        paused_s = min(stage.backoff.pause_s for stage in self.stages.values())
         with self.spool.database.reading() as sql:
             if sql.execute("SELECT 1 FROM items WHERE delay IN ('resend', 'proposed')").fetchone():
                 return 0
@@ -339,11 +339,12 @@ class Simulation:
 
     def _start_work(self):
         self.queues.settle_rounds()
-        while self._filtering < self.workers and (item := self.queues.take(FILTER_QUEUE, 0, Capacity)):
+        while self._filtering < self.workers and (item := self.queues.take(FILTER_QUEUE, Capacity)):
             self._filtering += 1
             self.after(self.filter_s(item), partial(self._filtered, item), True)
-        for stage in self.stages.values():
-            stage.step()
+        for slot, connection in self._connections.items():
+            if slot.doing is Doing.NOTHING and (job := connection.next_job()):
+                self.after(0, partial(self._begin, job), True)
 
     def _filtered(self, item):
         self._filtering -= 1

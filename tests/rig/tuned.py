@@ -16,7 +16,7 @@ for name, value in {!r}.items():
 
 class TunedNode(Node):
     def __init__(self, *arguments, constants, patch="", **settings):
-        """`constants` maps names within `quietscan.daemon`, such as `deliver.stage.HANG_UP_AFTER_S`, to values.
+        """`constants` maps names within `quietscan.daemon`, such as `deliver.delivery.HANG_UP_AFTER_S`, to values.
 
         `patch` is code that runs in the node's process before it starts.
         """

@@ -31,6 +31,7 @@ class Queues:
         self._database, self._files = database, files
         self._recorder, self._rounds = Recorder(database, files), rounds.Rounds(database.clock)
         self._scheduler = Scheduler(set_aside=self._recorder.pending)
+        self.changes, self.wait, self.wake = database.changes, database.wait, database.wake
 
     def admit(self, stored: Stored, plan: Plan, arrival: Arrival) -> intake.Admitted:
         """Take charge of a received file; it is safe on return. Answer its sender, and then `wake` its queues."""
@@ -46,23 +47,23 @@ class Queues:
 
     @contextmanager
     def claim(self, queue: str, wait_s: float, max_bytes: int | None = None) -> Iterator[Item | None]:
-        """`take` and `holding` in one, for a stage that works in a single thread."""
-        if item := self.take(queue, wait_s, lambda: Capacity(max_bytes=max_bytes)):
+        """`take` and `holding` in one. With no item, it first waits for a change to the queue, up to `wait_s`."""
+        seen = self.changes(queue)
+        if item := self.take(queue, lambda: Capacity(max_bytes=max_bytes)):
             with self.holding(item):
                 yield item
         else:
+            self.wait(queue, seen, wait_s)
             yield None
 
     def take(
         self,
         queue: str,
-        wait_s: float,
         capacity: Callable[[], Capacity | None],
         on_withheld: Callable[[Item, Withheld], None] = lambda item, why: None,
     ) -> Item | None:
         """The next item, to be passed to `holding` or `release`. No delivery is handed out but through the guard."""
         self._recorder.catch_up()
-        self._database.wait(queue, wait_s)
         deadline = time.monotonic() + 1
         while True:
             with self._database.reading() as sql:
@@ -70,13 +71,13 @@ class Queues:
                     return None
                 due = None
                 try:
-                    self._wake_if_more(sql, queue)
                     if due := self._if_needed(item) if item.filtering else self._if_allowed(sql, item, on_withheld):
                         return due
                 finally:
                     if not due:
                         self.release(item)
             if time.monotonic() > deadline:
+                self.wake(queue)
                 return None
 
     @contextmanager
@@ -91,24 +92,12 @@ class Queues:
         finally:
             self.release(item)
 
-    def wake(self, *queues: str) -> None:
-        """Make whoever waits in `take` look again."""
-        self._database.wake(*queues)
-
     def release(self, item: Item) -> None:
         """End a claim."""
-        with self._database.reading() as sql:
+        with self._database.lock:
             self._scheduler.release(item)
-            self._wake_if_more(sql, item.queue)
         if item.filtering:
             self.wake(*item.filtering.derived_to, *item.filtering.fallback_to)
-
-    def _wake_if_more(self, sql: sqlite3.Connection, queue: str) -> None:
-        """Waking a thread in vain costs several times as much as this look."""
-        claimed = self._scheduler.claimed
-        waiting = sql.execute("SELECT id FROM items WHERE queue = ? AND state = 'waiting'", (queue,))
-        if any(row["id"] not in claimed for row in waiting):
-            self.wake(queue)
 
     def _if_needed(self, item: Item) -> Item | None:
         """The filter item with its plan as it is now, unless nobody needs its derived image any more."""

@@ -82,7 +82,7 @@ class Scheduler:
             own = series._replace(priority=series.priority - 1)
             order, others = self._order(queue, own.priority, ""), [o for o in busy if o.priority == own.priority]
             is_newer = all(order.has_arrived_since(series, other) for other in others)
-            return is_newer and (own in skipped or own not in ready)
+            return is_newer and (own in skipped or not ready.among([own]))
 
         for priority in (*_LIVE, *(_BACKGROUND if min(going, default=_BACKGROUND[0]) in _BACKGROUND else ())):
             slots = capacity.slots if not priority else 1 if priority - 1 in going else max(capacity.slots - 1, 1)

@@ -36,7 +36,7 @@ class SeriesOrder:
         self, due: Ready, flows: list[str], slots: int, may_go: Callable[[SeriesKey], bool]
     ) -> Iterator[SeriesKey]:
         """The best first. `slots` is how many series are served at once."""
-        ready = [series for series in self._started if series in due]
+        ready = due.among(self._started)
         for finished in [series for series in self._started if series not in ready][:-_PAUSED_SERIES]:
             del self._started[finished]
         started = [series for series in ready if may_go(series)]

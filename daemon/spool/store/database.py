@@ -41,6 +41,10 @@ def _connect(path: Path) -> sqlite3.Connection:
     return sql
 
 
+class _Changes(threading.Condition):
+    count = 0
+
+
 class Database:
     def __init__(self, files: Files, may_create: bool) -> None:
         if sqlite3.sqlite_version_info < OLDEST_SQLITE:
@@ -49,7 +53,7 @@ class Database:
             raise SpoolError(f"{found}, and the spool needs {needed} or later; install quietscan with another Python")
         self.lock, self._reader_lock, self.clock = threading.RLock(), threading.Lock(), SteadyClock()
         self._is_log_suspect = False
-        self._changes: dict[str, threading.Event] = {}  # by queue
+        self._changes: dict[str, _Changes] = {}  # by queue
         self._files, self._is_cramped, self._is_syncing, path = files, False, True, files.database
         if may_create:
             os.close(os.open(path, os.O_CREAT | os.O_RDWR, 0o600))  # SQLite gives its other files the same mode
@@ -140,17 +144,21 @@ class Database:
         if self._is_log_suspect:
             self.rewrite_log()
 
-    def wait(self, queue: str, timeout_s: float) -> None:
-        """Return once the queue may have changed since the last call, or after the timeout. Then look at it."""
-        if queue not in self._changes:
-            self._changes.setdefault(queue, threading.Event()).set()
-        self._changes[queue].wait(timeout_s)
-        self._changes[queue].clear()
+    def changes(self, queue: str) -> int:
+        """A number that rises whenever the queue may have changed. Read it before looking at the queue."""
+        return (self._changes.get(queue) or self._changes.setdefault(queue, _Changes())).count
+
+    def wait(self, queue: str, seen: int, timeout_s: float) -> None:
+        """Return once `changes` differs from `seen`, or after the timeout."""
+        with (changes := self._changes[queue]):
+            if changes.count == seen:
+                changes.wait(timeout_s)
 
     def wake(self, *queues: str) -> None:
-        for queue in queues:
-            if (changed := self._changes.get(queue)) and not changed.is_set():
-                changed.set()
+        for changes in filter(None, map(self._changes.get, queues)):
+            with changes:
+                changes.count += 1
+                changes.notify_all()
 
     def _set_cramped(self, cramped: bool) -> None:
         """After a checkpoint the log is written over from its start, so with one at each commit it needs no room."""

@@ -116,6 +116,6 @@ def test_a_claim_is_released_if_dispatching_raises(simulate, monkeypatch):
     day = simulate()
     day.receive(Image("A"))
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
-        patch.setattr("quietscan.daemon.deliver.stage.open_channel", lambda *_: 1 / 0)
+        patch.setattr("rig.simulation._Channel.is_ready_for", lambda *_: 1 / 0)
         day.run()
     assert day.run() == [Image("A")]

@@ -38,7 +38,7 @@ class Gauge:
 
 def backlog(stand, entry, hang_up_after_s=60):
     """A node whose one destination has the five series waiting, and has just been unpaused."""
-    constants = {"deliver.stage.HANG_UP_AFTER_S": hang_up_after_s}
+    constants = {"deliver.delivery.HANG_UP_AFTER_S": hang_up_after_s}
     node = stand.add(TunedNode, destinations={"pacs": entry | {"paused": True}}, rules=[], constants=constants).start()
     for name, images in SERIES.items():
         send(node, images, calling=name)

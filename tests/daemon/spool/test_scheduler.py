@@ -165,7 +165,7 @@ def steps_of_a_claim(day):
     steps = []
     with day.spool.database.reading() as sql:
         sql.set_progress_handler(lambda: steps.append(1), 1)
-        item = day.queues.take("pacs", 0, lambda: Capacity(4))
+        item = day.queues.take("pacs", lambda: Capacity(4))
         sql.set_progress_handler(None, 1)
     with day.queues.holding(item):
         day.queues.delivered(item, archived=False)

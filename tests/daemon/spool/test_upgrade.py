@@ -70,7 +70,7 @@ def history(node):
 def test_what_format_1_knew_to_be_superseded_does_not_undo_its_correction_afterwards(tmp_path):
     restore(tmp_path, FORMATS[0], "UPDATE objects SET superseded = 1 WHERE file = 'ot.dcm';")
     with closing(Spool.take(tmp_path)) as spool:
-        assert spool.queues.take("pacs", 0, Capacity) is None
+        assert spool.queues.take("pacs", Capacity) is None
         assert [(item.id, item.cause) for item in spool.admin.find(Selection(state="held"))][1] == (3, "superseded")
 
 
@@ -84,13 +84,13 @@ def test_a_correction_that_was_taken_back_under_format_1_does_not_hold_the_image
     """
     restore(tmp_path, FORMATS[0], earlier)
     with closing(Spool.take(tmp_path)) as spool:
-        assert spool.queues.take("pacs", 0, Capacity).stored.file == "ot.dcm"
+        assert spool.queues.take("pacs", Capacity).stored.file == "ot.dcm"
 
 
 def test_what_format_2_knew_of_versions_still_counts_and_what_it_held_as_a_loop_goes_on(tmp_path):
     restore(tmp_path, FORMATS[1], "UPDATE items SET state = 'held', cause = 'loop' WHERE id = 3;")
     with closing(Spool.take(tmp_path)) as spool, spool.database.reading() as sql:
-        assert spool.queues.take("pacs", 0, Capacity).id == 3
+        assert spool.queues.take("pacs", Capacity).id == 3
         known = sql.execute("SELECT attributes, pixel_encoding, pixels FROM versions").fetchall()
     assert (-9156592966139952709, 0, 3257032469) in map(tuple, known)
     path = FIELD / "ct_plain.dcm"  # whose fingerprint is still the one that format 2 gave it
