@@ -3,8 +3,9 @@
 import json
 from functools import cache
 
-from jinja2 import Environment, PackageLoader, StrictUndefined
+from jinja2 import Environment
 
+from ...charts import environment as page_environment
 from ..ct_jobs import EXAMPLE_MM
 from ..nm import CURVE_PARTS
 from ..phantom import INSERT_TASK_MM, LEAST_TOTAL_CNR
@@ -17,13 +18,7 @@ from .notices import notices
 
 @cache
 def _environment() -> Environment:
-    environment = Environment(
-        loader=PackageLoader(__name__, "."),
-        autoescape=True,
-        undefined=StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
+    environment = page_environment(__name__)
     environment.filters |= formats.FILTERS | {"task_name": task_name}
     environment.tests |= {"sure_f50": has_sure_f50, "judged_itself": is_judged_itself}
     environment.globals |= {

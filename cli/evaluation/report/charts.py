@@ -1,76 +1,11 @@
-"""The geometry of line charts, in CSS pixels at the size that they are printed, so their text is 9 pt."""
+"""The evaluation's figures as charts."""
 
 import math
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
+from ...charts import HALF, THIRD, Chart, lines
 from ..technique import Figures
-
-HALF, THIRD = (330, 170), (218, 160)
-_LEFT, _RIGHT, _TOP, _BOTTOM = 54, 14, 8, 36
-# The default is drawn last and the paper method dashed, so that no curve can hide the default's.
-_ORDER = ("input", "paper", "high", "low", "medium", "adaptive")
-
-
-@dataclass(frozen=True)
-class Line:
-    name: str
-    points: list[tuple[float, float]]
-    bars: list[tuple[float, float, float]]  # x, and the two ends of an interval
-
-
-@dataclass(frozen=True)
-class Chart:
-    size: tuple[int, int]
-    frame: tuple[float, float, float, float]  # left, top, right, bottom
-    x_label: str
-    y_label: str
-    x_ticks: list[tuple[float, str]]
-    y_ticks: list[tuple[float, str]]
-    lines: list[Line]
-
-
-def _ticks(top: float, most: int) -> list[tuple[float, str]]:
-    rough = top / most
-    step = next(step for factor in (1, 2, 5, 10) if (step := factor * 10 ** math.floor(math.log10(rough))) >= rough)
-    divisor, suffix = (1e6, "M") if top >= 1e7 else (1e3, "k") if top >= 1e4 else (1, "")
-    return [(tick, f"{tick / divisor:g}{suffix if tick else ''}") for tick in np.arange(0, top * 1.0001, step).tolist()]
-
-
-def lines(
-    x: Sequence[float],
-    curves: Mapping[str, Sequence[float]],
-    x_label: str,
-    y_label: str,
-    size: tuple[int, int] = HALF,
-    intervals: Mapping[str, Sequence[Sequence[float]]] | None = None,
-) -> Chart:
-    """Both axes start at zero."""
-    intervals = intervals or {}
-    highest = [*map(max, curves.values()), *(high for found in intervals.values() for _, high in found)]
-    x_top, y_top = max(x) * (1.08 if intervals else 1) or 1, 1.05 * max(highest) or 1
-    left, top, right, bottom = frame = _LEFT, _TOP, size[0] - _RIGHT, size[1] - _BOTTOM
-
-    def across(value: float) -> float:
-        return round(left + value / x_top * (right - left), 1)
-
-    def down(value: float) -> float:
-        return round(bottom - value / y_top * (bottom - top), 1)
-
-    drawn = []
-    for name in sorted(curves, key=_ORDER.index):
-        aside = (
-            3 * (list(curves).index(name) - 1.5) if intervals else 0
-        )  # so that the intervals do not cover each other
-        points = [(across(a) + aside, down(b)) for a, b in zip(x, curves[name], strict=True)]
-        bars = [
-            (at, down(low), down(high)) for (at, _), (low, high) in zip(points, intervals.get(name, ()), strict=False)
-        ]
-        drawn.append(Line(name, points, bars))
-    x_ticks = [(across(tick), label) for tick, label in _ticks(x_top, size[0] // 50)]
-    return Chart(size, frame, x_label, y_label, x_ticks, [(down(t), label) for t, label in _ticks(y_top, 5)], drawn)
 
 
 def spectrum(versions: Figures) -> Chart:
