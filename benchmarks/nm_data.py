@@ -1,14 +1,25 @@
-"""Where the NM benchmarks find real scans and the Zubal phantom."""
+"""What the NM benchmarks share: real scans, the Zubal phantom, and the tests' simulators."""
 
+import sys
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy import ndimage
 
+sys.path.append(str(Path(__file__).resolve().parent.parent / "tests"))
+
+from rig.nm.camera import Camera
+
 DEFAULT_DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
 _VOXEL_MM = 4
 _BONE_LABELS = (4, 5, 6, 7, 8, 26, 70, 71, 76, 81, 99)
+
+
+def camera(views: int = 60, arc_deg: float = 360, **changes: object) -> Camera:
+    angles_deg = np.arange(views) * arc_deg / views
+    return replace(Camera(angles_deg, 80, 4.8, attenuation_per_cm=0.15, blur_fwhm_mm=(7, 16)), **changes)
 
 
 def zubal_labels(data: Path) -> NDArray[np.uint8]:

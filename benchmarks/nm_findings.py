@@ -4,20 +4,15 @@ from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
+from nm_data import camera
 from threadpoolctl import threadpool_limits
 
 from quietscan.filters.nm import Spect, Unordered
-from quietscan.filters.nm.phantom import studies
-from quietscan.filters.nm.phantom.camera import Camera
-from quietscan.filters.nm.phantom.studies import Study
+from rig.nm import studies
+from rig.nm.studies import Study
 
 SEEDS = 2
 PHASES_S = [1] * 30 + [10] * 12 + [60] * 8
-
-
-def camera(views: int = 60, arc_deg: float = 360, **changes: object) -> Camera:
-    angles_deg = np.arange(views) * arc_deg / views
-    return replace(Camera(angles_deg, 80, 4.8, attenuation_per_cm=0.15, blur_fwhm_mm=(7, 16)), **changes)
 
 
 STUDIES: dict[str, Callable[[], Study]] = {

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from scipy import ndimage
 
 from quietscan.filters.nm import aar
+from rig.nm.node import written
 
 Image = NDArray[np.float64]
 Denoiser = Callable[[Image], Image]
@@ -31,7 +32,7 @@ PEERS: dict[str, Denoiser] = {
     "3×3 mean": lambda counts: ndimage.convolve(counts, np.outer([1, 2, 1], [1, 2, 1]) / 16),
     "3×3 median": lambda counts: ndimage.median_filter(counts, 3),
     "Paper AAR": partial(aar, method="paper"),
-    "Adaptive AAR": aar,
+    "Adaptive AAR": lambda counts: written(counts, None, pixel_mm=4),
 }
 
 

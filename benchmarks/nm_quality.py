@@ -14,28 +14,27 @@ from numpy.typing import NDArray
 from scipy import ndimage
 
 from quietscan.daemon.denoise.nm import filtered_counts
-from quietscan.filters.nm import Dynamic, Gated, aar
+from quietscan.filters.nm import Dynamic, Gated, aar, whole_counts
 from quietscan.filters.nm.measures import faint_change_pct, frame_change_pct, splitting_error
+from rig.nm.node import written
 
 Counts = NDArray[np.int64]
 Floats = NDArray[np.float64]
 
 LEVELS = (20, 200, 2000)
 PIXEL_MM, FRAMES = 2.4, 16
-# In cycles a pixel. The first keeps as much of a 10 mm spot as AAR does in such pixels, and the others more.
-CUTOFFS = np.geomspace(0.18, 0.8, 16)
+# In cycles a pixel. The first is about AAR's band in a static of such pixels, and the others are wider.
+CUTOFFS = np.geomspace(0.235, 0.8, 16)
 
 
 def real_scans(data: Path, cache: Path) -> None:
-    print(
-        "| Scan | As the node writes it | Library, no spacing | Paper AAR | BM3D | Frame total, % | Faint regions, % |"
-    )
-    print("|---" * 7 + "|")
+    print("| Scan | As the node writes it | Paper AAR | BM3D | Frame total, % | Faint regions, % |")
+    print("|---" * 6 + "|")
     for file in sorted((data / "nm/counts").iterdir()):
         image = pydicom.dcmread(file)
         before = image.pixel_array.astype(np.int64).reshape(-1, image.Rows, image.Columns)
         in_node, first_head = partial(filtered_counts, image, method="adaptive"), len(before) // image.NumberOfDetectors
-        peers = aar, partial(aar, method="paper"), partial(anscombe_bm3d, cache=cache)
+        peers = partial(aar, method="paper"), partial(anscombe_bm3d, cache=cache)
         errors = [splitting_error(before, in_node), *(splitting_error(before[:first_head], peer) for peer in peers)]
         after = in_node(before)
         changes = f"{abs(frame_change_pct(before, after)):g} | {abs(faint_change_pct(before, after)):.1f}"
@@ -65,10 +64,14 @@ def sharp_structure(data: Path) -> None:
         for level in LEVELS:
             truth = scene * level / scene.mean()
             counts = np.random.default_rng(0).poisson(truth)
-            ours = rms_error(truth, counts, partial(aar, acquisition=acquisition, pixel_mm=PIXEL_MM))
-            linear = min(rms_error(truth, counts, partial(butterworth, cutoff=cutoff)) for cutoff in CUTOFFS)
+            ours = rms_error(truth, counts, partial(written, acquisition=acquisition, pixel_mm=PIXEL_MM))
+            linear = min(rms_error(truth, counts, partial(whole_butterworth, cutoff=cutoff)) for cutoff in CUTOFFS)
             cells.append(f"{ours:.2f} ({linear:.2f})")
         print(f"| {name} | " + " | ".join(cells) + " |")
+
+
+def whole_butterworth(counts: Counts, cutoff: float) -> Counts:
+    return whole_counts(butterworth(counts, cutoff), maximum=65535)
 
 
 def rms_error(truth: Floats, counts: Counts, denoise: Callable[[Counts], Floats]) -> float:

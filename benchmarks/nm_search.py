@@ -16,9 +16,9 @@ from quietscan.filters.nm import Dynamic, Spect, Unordered, whole_counts
 from quietscan.filters.nm.acquisition import Acquisition
 from quietscan.filters.nm.measures import planar_search, spect_search
 from quietscan.filters.nm.phantom import expected_counts
-from quietscan.filters.nm.phantom.camera import Camera
-from quietscan.filters.nm.phantom.studies import written
 from quietscan.filters.search import SearchTrial
+from rig.nm.camera import Camera
+from rig.nm.node import written
 
 Filter = Callable[[np.ndarray], np.ndarray]
 
@@ -34,10 +34,10 @@ class Search:
 
     def adaptive(self, strength: str = "medium") -> Filter:
         one = partial(written, acquisition=self.acquisition, pixel_mm=self.pixel_mm, strength=strength)
-        return one if isinstance(self.acquisition, Dynamic) else lambda half: np.array([one(each) for each in half])
+        return one if self.expected.ndim == 2 else lambda scans: np.array([one(scan) for scan in scans])
 
-    def figures(self, denoise: Filter) -> tuple[float, float, float, float]:
-        """Found, the worst tenth kept, false spots, and the RMS error as a share of the unfiltered study's."""
+    def figures(self, denoise: Filter) -> tuple[float, ...]:
+        """Found, the worst tenth kept, the hottest false spot, and the RMS error as a share of no filter's."""
         trial = self.trial
         filtered = [denoise(half) for half in trial.raw]
         figures, truth = trial.figures(filtered), trial.view(self.expected[None])
@@ -45,7 +45,7 @@ class Search:
         raw, left = (
             np.mean((trial.view(half[some]) - truth)[:, trial.inside] ** 2) for half in (trial.raw[0], filtered[0])
         )
-        return figures.found, figures.worst_tenth_kept, figures.false_spots, np.sqrt(left / raw)
+        return figures.found, figures.worst_tenth_kept, figures.hottest, np.sqrt(left / raw)
 
 
 def bone(data: Path, pixel_mm: float = 2.4, counts: float = 20, fwhm_mm: float = 10, images: int = 40) -> Search:
@@ -129,7 +129,7 @@ def beside_peers(name: str, search: Search, cache: Path) -> None:
 def alone(name: str, search: Search) -> None:
     none, ours = search.trial.figures(), search.figures(search.adaptive())
     low, high = (search.figures(search.adaptive(strength))[0] for strength in ("low", "high"))
-    print(f"| {name} | {none.found:.2f}, {none.false_spots:.1f} | {cells(ours)} | {low:.2f}, {high:.2f} |", flush=True)
+    print(f"| {name} | {none.found:.2f}, {none.hottest:.1f} | {cells(ours)} | {low:.2f}, {high:.2f} |", flush=True)
 
 
 def main() -> None:
@@ -150,7 +150,7 @@ def main() -> None:
             "Bone scan, 200 counts a pixel": partial(skeleton, counts=200),
             "Bone scan, 3.3 mm pixels": partial(skeleton, 3.3, 40),
             "Bone scan, 1.2 mm pixels, 5 mm spots": partial(skeleton, 1.2, fwhm_mm=5, images=16),
-            "Bone scan, 6 mm spots that the header does not suggest": partial(skeleton, fwhm_mm=6),
+            "Bone scan, 7 mm spots": partial(skeleton, fwhm_mm=7),
             "Bone scan, filtered gently": lambda: replace(skeleton(), acquisition=Unordered()),
             "Dynamic, 2 counts a pixel": partial(dynamic, counts=2),
             "Dynamic, 6.6 mm pixels": partial(dynamic, 6.6, 15, 14),

@@ -105,11 +105,12 @@ def _roughness(frames: NDArray[Any]) -> float:
 
 
 def _warm_up() -> None:
-    from quietscan.filters.nm import Spect, aar
+    from quietscan.filters.nm import Spect, aar, whole_counts
 
     views = np.random.default_rng(0).poisson(50, (12, 16, 16))
     views[:, 7:9, 7:9] += 20  # something to restore, which takes the remaining kernels
     aar(views, acquisition=Spect(15.0 * np.arange(len(views))))
+    whole_counts(aar(views[0]), maximum=65535)
 
 
 ADAPTER = Adapter(

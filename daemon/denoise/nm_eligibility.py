@@ -12,13 +12,15 @@ from ..dicom.values import frame_count, integer, items, number, private_tags, te
 from .eligibility import SkipReason
 
 MAX_PIXELS = 64 << 20
+_SHORTEST_SIDE = 4  # the filter fits its model to blocks of 4×4 pixels, and a smaller frame may come back as it was
 # Uniformity, energy, linearity and centre-of-rotation corrections are made by every camera, and keep the noise.
 _CORRECTIONS = {"ATTN", "SCAT"}
 _GE_GROUP, _GE_CREATOR, _GE_PIXEL_SCALE, _GE_PIXEL_OFFSET = 0x0011, "GEMS_GENIE_1", 0x3B, 0x3C
 
 
 def skip_by_header(attributes: Dataset) -> SkipReason | None:
-    if integer(attributes, "Rows") * integer(attributes, "Columns") * frame_count(attributes) > MAX_PIXELS:
+    rows, columns = integer(attributes, "Rows"), integer(attributes, "Columns")
+    if rows * columns * frame_count(attributes) > MAX_PIXELS:
         return SkipReason.TOO_LARGE
     if nm_type(attributes) not in ACQUISITIONS:
         return SkipReason.NOT_AN_ACQUISITION
@@ -27,7 +29,9 @@ def skip_by_header(attributes: Dataset) -> SkipReason | None:
     if number(attributes, "PixelPaddingValue"):
         return SkipReason.OTHER_UNITS
     corrections = {value.upper() for value in texts(attributes, "CorrectedImage")}
-    return SkipReason.CORRECTED_COUNTS if corrections & _CORRECTIONS else None
+    if corrections & _CORRECTIONS:
+        return SkipReason.CORRECTED_COUNTS
+    return SkipReason.TOO_COARSE if 0 < min(rows, columns) < _SHORTEST_SIDE else None  # an archive may tell neither
 
 
 def skip_by_dataset(dataset: Dataset) -> SkipReason | None:

@@ -11,12 +11,7 @@ _LARGEST_SIDE = 256  # of a volume, several of which are held at once
 
 @dataclass(frozen=True)
 class Dynamic:
-    """Frames in order of time, of any lengths.
-
-    `phases`, a number for each frame, is accepted but not needed: frames are weighed by their counts.
-    """
-
-    phases: ArrayLike | None = None
+    """Frames in order of time, of any lengths: they are weighed by their counts."""
 
 
 @dataclass(frozen=True)

@@ -7,15 +7,15 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from .acquisition import Acquisition, Dynamic, Spect
-from .adaptive.band import finding_fwhm
+from .acquisition import Acquisition, Spect
+from .adaptive.band import IN_AN_IMAGE_MM, IN_FRAMES_MM, finding_fwhm
 from .adaptive.method import filter_stack
 from .adaptive.strength import TUNINGS, Strength
 from .frames import Floats, as_counts
 from .paper import PaperSettings, Region, filter_frame
 
 # Part of every derived UID: raise it whenever either method, or the rounding, gives different pixels.
-ALGORITHM_VERSION = 3
+ALGORITHM_VERSION = 4
 
 Method = Literal["adaptive", "paper"]
 
@@ -45,7 +45,7 @@ def aar(
       frames is filtered gently, as `Unordered`.
     - `pixel_mm`: the pixel spacing, as one length or a pair. It sets the band of frequencies that is left alone for
       findings. Without it, the frame is taken to span a whole large camera. Give it for a padded or tiled image.
-    - `resolution_mm`: the camera's FWHM at the organ. It matters only where it is under 10 mm, and widens the band.
+    - `resolution_mm`: the camera's FWHM at the organ. It widens the band, if that was for wider findings.
 
     `method="paper"` is the published filter, frame by frame. It keeps none of those promises, and ignores the options
     above. Its parameters default to the paper's best:
@@ -60,7 +60,8 @@ def aar(
     """
     stack = _as_frames(np.asarray(counts), acquisition)
     settings = PaperSettings(region, block_size, overlap, iterations, error_term)
-    fwhm = finding_fwhm(stack.shape[1:], _length(pixel_mm, "pixel_mm"), _length(resolution_mm, "resolution_mm"))
+    lengths_mm = _length(pixel_mm, "pixel_mm"), _length(resolution_mm, "resolution_mm")
+    fwhm = finding_fwhm(IN_FRAMES_MM if acquisition else IN_AN_IMAGE_MM, stack.shape[1:], *lengths_mm)
     if strength not in TUNINGS:
         raise ValueError(f'strength must be "low", "medium" or "high", not {strength!r}')
     if method == "paper":
@@ -82,9 +83,11 @@ def _as_frames(counts: NDArray[Any], acquisition: Acquisition | None) -> Floats:
     gated_spect = isinstance(acquisition, Spect) and counts.ndim == 4 and counts.size > 0
     stack = as_counts(counts.reshape(-1, *counts.shape[2:]) if gated_spect else counts)
     if isinstance(acquisition, Spect):
-        _check_each(acquisition.angles_deg, "angles_deg", counts.shape[1] if gated_spect else len(stack), "view")
-    if isinstance(acquisition, Dynamic) and acquisition.phases is not None:
-        _check_each(acquisition.phases, "phases", len(stack), "frame")
+        angles, views = np.asarray(acquisition.angles_deg), counts.shape[1] if gated_spect else len(stack)
+        if angles.shape != (views,) or angles.dtype.kind not in "uif" or not np.isfinite(angles).all():
+            raise ValueError(
+                f"angles_deg must hold one finite number for each view, {views} in all; its shape is {angles.shape}"
+            )
     return stack
 
 
@@ -97,11 +100,3 @@ def _length(value: float | Sequence[float] | None, name: str) -> float | None:
         if 0 < lengths.min() <= lengths.max() < np.inf:
             return float(lengths.max())
     raise ValueError(f"{name} must be one or two lengths in millimetres, above 0, not {value!r}")
-
-
-def _check_each(values: ArrayLike, name: str, count: int, noun: str) -> None:
-    array = np.asarray(values)
-    if array.shape != (count,) or array.dtype.kind not in "uif" or not np.isfinite(array).all():
-        raise ValueError(
-            f"{name} must hold one finite number for each {noun}, {count} in all; its shape is {array.shape}"
-        )

@@ -6,12 +6,11 @@ or just above its value, with the chance that leaves it unbiased, so there is no
 2, 4, 8... pixels a side keeps its total to within one count.
 """
 
-from typing import Any
-
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from scipy import ndimage
 
+from ..cache import kernel
 from .frames import Floats, Indices, as_stack
 
 _NEGLIGIBLE_COUNTS = 1e-6
@@ -46,15 +45,22 @@ def _round_frame(frame: Floats, maximum: int, owed: Floats) -> NDArray[np.int64]
     frame = _spill(frame, ceiling)
     whole = np.floor(frame).astype(np.int64)
     # Seeded by the total: repeatable, yet different in each view, where a shared dither would reconstruct as rings.
-    raised, last = _pool_fractions(_chances(frame - whole, owed), np.random.default_rng(total))
-    whole.flat[raised] += 1
+    last = _pool_fractions(_chances(frame, owed), whole.reshape(-1), np.random.default_rng(total))
     whole.flat[last] += total - whole.sum()
     return whole
 
 
-def _chances(fractions: Floats, owed: Floats) -> Floats:
-    """Each pixel's chance of rounding up: its fraction, moved towards settling what it is owed. Their sum stays."""
-    change = np.where(fractions > 0, np.clip(_REPAID_SHARE * owed, -fractions, 1 - fractions), 0)
+def _chances(frame: Floats, owed: Floats) -> Floats:
+    """Each pixel's chance of rounding up: its fraction, moved towards settling what it is owed. Their sum stays.
+
+    Where debts are carried, a chance also leans towards the nearer count, which adds a third less noise to the frame.
+    Later frames repay that bias, though too slowly in pixels below one count, which therefore do not lean.
+    """
+    fractions = frame - np.floor(frame)
+    if not owed.any():
+        return fractions
+    wanted = _REPAID_SHARE * owed + (frame >= 1) * (fractions - 0.5)
+    change = np.where(fractions > 0, np.clip(wanted, -fractions, 1 - fractions), 0)
     up, down = np.maximum(change, 0), np.maximum(-change, 0)
     moved = min(up.sum(), down.sum())
     return fractions + up * (moved / up.sum()) - down * (moved / down.sum()) if moved else fractions
@@ -83,40 +89,31 @@ def _box_sums(image: Floats, reach: int) -> Floats:
     return image
 
 
-def _pool_fractions(fractions: Floats, rng: np.random.Generator) -> tuple[Indices, int]:
-    """The flat indices of the pixels that round up, and of the one left holding the frame's last fraction."""
-    holders = np.arange(fractions.size).reshape(fractions.shape)
-    raised = [np.empty(0, np.int64)]
-    while fractions.size > 1:
-        # Each square of four meets as two pairs, split at random by rows, columns or diagonals; then the two heirs.
-        fractions, holders = _squares(fractions), _squares(holders)
-        order = np.array([[0, 1, 2, 3], [0, 2, 1, 3], [0, 3, 1, 2]])[rng.integers(3, size=fractions.shape[:2])]
-        fractions, holders = np.take_along_axis(fractions, order, -1), np.take_along_axis(holders, order, -1)
-        for _ in range(2):
-            fractions, holders, filled = _meet(fractions, holders, rng)
-            raised.append(filled)
-        fractions, holders = fractions[..., 0], holders[..., 0]
-    return np.concatenate(raised), int(holders.item())
-
-
-def _squares(image: NDArray[Any]) -> NDArray[Any]:
-    """(rows, columns) to (rows / 2, columns / 2, 4), padded with zeros."""
-    rows, columns = image.shape
-    if rows % 2 or columns % 2:
-        image = np.pad(image, ((0, rows % 2), (0, columns % 2)))
-    return np.stack([image[::2, ::2], image[::2, 1::2], image[1::2, ::2], image[1::2, 1::2]], axis=-1)
-
-
-def _meet(fractions: Floats, holders: Indices, rng: np.random.Generator) -> tuple[Floats, Indices, Indices]:
-    """Pool each pair along the last axis: one pixel is settled at 0 or 1, and the other inherits what is left.
-
-    Returns what is left, who holds it, and the pixels settled at 1.
-    """
-    first, second = fractions[..., ::2], fractions[..., 1::2]
-    pooled = first + second
-    full = pooled > 1
-    draw = rng.random(pooled.shape)
-    first_inherits = np.where(full, draw * (2 - pooled) < 1 - first, (draw * pooled < first) | (second == 0))
-    heirs = np.where(first_inherits, holders[..., ::2], holders[..., 1::2])
-    settled = np.where(first_inherits, holders[..., 1::2], holders[..., ::2])
-    return pooled - full, heirs, settled[full]
+@kernel()
+def _pool_fractions(fractions: Floats, whole: Indices, rng: np.random.Generator) -> int:
+    """Add 1 to the pixels of the flat image `whole` that round up. Returns the one left with the last fraction."""
+    rows, columns = fractions.shape
+    left, holders = fractions.ravel().copy(), np.arange(rows * columns)
+    square = np.empty(4, np.int64)
+    while rows * columns > 1:
+        for down in range((rows + 1) // 2):
+            for across in range((columns + 1) // 2):
+                for corner in range(4):
+                    row, column = 2 * down + corner // 2, 2 * across + corner % 2
+                    square[corner] = holders[row * columns + column] if row < rows and column < columns else -1
+                # The four meet as two pairs, split at random by rows, columns or diagonals; then the two heirs meet.
+                partner = 1 + int(3 * rng.random())
+                square[1], square[partner] = square[partner], square[1]
+                for first, second in (0, 1), (2, 3), (0, 2):
+                    one, other = max(square[first], square[second]), min(square[first], square[second])
+                    square[first] = one
+                    if other >= 0:  # one of the two is settled at 0 or 1, and the other inherits what is left
+                        pooled, draw = left[one] + left[other], rng.random()
+                        full = pooled > 1
+                        inherits = draw * (2 - pooled) < 1 - left[one] if full else draw * pooled < left[one]
+                        heir = one if inherits else other
+                        whole[one + other - heir] += full
+                        square[first], left[heir] = heir, pooled - full
+                holders[down * ((columns + 1) // 2) + across] = square[0]
+        rows, columns = (rows + 1) // 2, (columns + 1) // 2
+    return int(holders[0])

@@ -1,16 +1,12 @@
-"""Making a frame's estimate agree with its counts: in lone spots, and in the total of every region."""
+"""Making a frame's estimate agree with its counts in the total of every region."""
 
 import numpy as np
-from scipy import ndimage
 
 from ..frames import Singles
-from .smoothing import Neighbourhood, mean_over, means_over, square
+from .smoothing import Neighbourhood, mean_over, square
 
-# Spots of three sizes: how many pixels the mean of each is worth, and at how many standard deviations from the
-# prediction it starts to get its own counts back. Finer ones need more, as they would show as specks.
-_SPOTS = {square(): (1.0, 5.0), square(1): (7.1, 4.5), square(1, 1, 1): (19.7, 3.8)}
-_RAMP_SD = 1  # this much further out, it has all of them
 _NEARBY, _REGION = square(1, 2, 4), square(1, 2, 4, 8)
+_SPARSE_SHARE = np.float32(0.06)  # where so much lies below zero, as a share of what lies above, the counts are kept
 _TINY = np.float32(1e-12)
 
 
@@ -22,15 +18,15 @@ def keep_positive(estimate: Singles, live: Singles) -> None:
         keep_regions(estimate, signed, live, _NEARBY)
 
 
-def outliers(estimate: Singles, counts: Singles, live: Singles) -> Singles:
-    """From 0 to 1 for each pixel: 1 at and beside what noise cannot explain, however sharp it is."""
-    means = np.stack([means_over(image, live, list(_SPOTS)) for image in (counts, np.maximum(estimate, 0))], axis=1)
-    excess_sd = np.zeros_like(counts)
-    for pair, (pixels, limit_sd) in zip(means, _SPOTS.values(), strict=True):
-        measured, estimated = np.sqrt(pixels * pair + 3 / 8)  # Anscombe's transform: the noise now has an SD of 1/2
-        np.maximum(excess_sd, 2 * np.abs(measured - estimated) - limit_sd, out=excess_sd)
-    share: Singles = ndimage.maximum_filter(np.minimum(excess_sd / _RAMP_SD, 1), 3) if excess_sd.any() else excess_sd
-    return share
+def keep_sparse(estimate: Singles, counts: Singles, live: Singles) -> None:
+    """Move the estimate back towards the counts where much of it lies below zero, in place.
+
+    Counts that lie far apart ring below zero. `keep_positive` would take that from the counts' own pixels, and so
+    from the curve of a narrow region such as a ureter.
+    """
+    if estimate.min() < 0:
+        below, above = mean_over(np.maximum(np.stack([-estimate, estimate]), 0), live, _NEARBY)
+        estimate += np.minimum(below / (_SPARSE_SHARE * above + _TINY), 1) * (counts - estimate)
 
 
 def keep_regions(estimate: Singles, counts: Singles, live: Singles, region: Neighbourhood = _REGION) -> None:

@@ -80,6 +80,19 @@ def test_a_scale_that_only_the_pixels_of_one_window_or_phase_reveal_passes_the_o
     assert outcome(tmp_path, nm_layout(kind, counts, **axes)) == SkipReason.NOT_POISSON
 
 
+@pytest.mark.parametrize("shape", [(1, 1), (1, 64), (64, 3)])
+def test_frames_too_small_to_filter_pass_through(tmp_path, shape):
+    counts = np.random.default_rng(0).poisson(40, (6, *shape)).astype(np.uint16)
+    assert outcome(tmp_path, nm_layout("DYNAMIC", counts, TimeSlice=6)) == SkipReason.TOO_COARSE
+
+
+@pytest.mark.parametrize(("size", "pixel_mm"), [(4, 100), (32, 20)])
+def test_small_frames_of_large_pixels_are_derived_because_they_do_change(tmp_path, size, pixel_mm):
+    dataset = tomo(views=12, size=size, PixelSpacing=[pixel_mm] * 2)
+    assert isinstance(outcome(tmp_path, dataset), Derived)
+    assert pydicom.dcmread(tmp_path / "out.dcm").pixel_array.std() < 0.9 * dataset.pixel_array.std()
+
+
 def test_every_real_scan_of_raw_counts_is_eligible():
     others = (shared(f"data/nm/variety/{name}.dcm") for name in ("dynamic", "static_background", "static_line_source"))
     for path in [*shared("data/nm/counts").iterdir(), *others]:

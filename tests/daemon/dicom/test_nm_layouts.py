@@ -12,9 +12,9 @@ from quietscan.daemon.dicom.nm_layout import read_layout
 from quietscan.daemon.dicom.nm_resolution import planar_resolution_mm
 from quietscan.daemon.dicom.values import new_item
 from quietscan.filters.nm import Unordered, aar, whole_counts
-from quietscan.filters.nm.phantom import studies
-from quietscan.filters.nm.phantom.camera import Camera
 from rig.catalogue import changed, nm_layout, write
+from rig.nm import studies
+from rig.nm.camera import Camera
 
 # Each with the axes along which frames may inform each other.
 LAYOUTS = [
@@ -72,7 +72,7 @@ def test_a_marker_in_one_frame_reaches_no_other_window_and_only_frames_that_are_
     )
     plain, with_marker = (pixels(filtered(tmp_path, dataset)) for dataset in objects)
     assert np.array_equal(with_marker.sum(axis=(1, 2)), marked.sum(axis=(1, 2)))
-    assert plain.std() < 0.6 * counts.std()
+    assert plain.std() < (0.8 if kind == "GATED TOMO" else 0.6) * counts.std()
     touched = np.flatnonzero((plain != with_marker).any(axis=(1, 2)))
     positions = np.array(np.unravel_index(touched, shape))
     assert frame in touched

@@ -9,8 +9,8 @@ from functools import cached_property
 import numpy as np
 from scipy import ndimage, sparse
 
-from ...search import FWHM_PER_SD
-from ..frames import Floats, Mask
+from quietscan.filters.nm.frames import Floats, Mask
+from quietscan.filters.search import FWHM_PER_SD
 
 _LAYERS = 3  # depths at which the blur is computed; it is interpolated between them
 _SUBSETS, _ITERATIONS, _SMOOTHING_SD_PIXELS = 6, 5, 0.6

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import ndimage
 
-from ..frames import Floats
+from .frames import Floats
 
 
 class Ellipsoid(NamedTuple):

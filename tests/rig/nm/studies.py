@@ -11,14 +11,13 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import ndimage
 
-from ...search import FWHM_PER_SD, blob
-from ..acquisition import Acquisition, Dynamic, Gated, Spect
-from ..adaptive.strength import Strength
-from ..denoise import aar
-from ..frames import Floats, Indices, Mask
-from ..measures.search import at_z
-from ..rounding import whole_counts
+from quietscan.filters.nm.acquisition import Acquisition, Dynamic, Gated, Spect
+from quietscan.filters.nm.frames import Floats, Indices, Mask
+from quietscan.filters.nm.measures.search import at_z
+from quietscan.filters.search import FWHM_PER_SD, blob
+
 from .camera import Camera
+from .node import written
 
 Reader = Callable[[NDArray[Any]], Floats]
 
@@ -46,8 +45,8 @@ class Study:
         lost = np.clip(-self.change / np.maximum(self.expected, 1e-9), 0, 1)
         return plain, rng.binomial(plain, 1 - lost) + rng.poisson(np.maximum(self.change, 0))
 
-    def filtered(self, counts: NDArray[Any], strength: Strength = "medium") -> Indices:
-        return written(counts, self.acquisition, self.pixel_mm, strength)
+    def filtered(self, counts: NDArray[Any]) -> Indices:
+        return written(counts, self.acquisition, self.pixel_mm)
 
     def kept(self, before: Sequence[NDArray[Any]], after: Sequence[NDArray[Any]]) -> dict[str, float]:
         """The share of each finding's contrast that survives, where it is above half its height."""
@@ -66,16 +65,6 @@ class Study:
         truth = self.read(self.expected)
         raw, left = (np.sum((self.read(frames) - truth) ** 2, where=self.tissue) for frames in (plain, result))
         return float(np.sqrt(left / raw))
-
-
-def written(
-    counts: NDArray[Any], acquisition: Acquisition | None, pixel_mm: float | None, strength: Strength = "medium"
-) -> Indices:
-    """The whole counts that the node would write."""
-    estimate = aar(counts, acquisition=acquisition, pixel_mm=pixel_mm, strength=strength)
-    if counts.ndim == 4:
-        return np.stack([whole_counts(view, maximum=65535, carry=True) for view in estimate.swapaxes(0, 1)], axis=1)
-    return whole_counts(estimate, maximum=65535, carry=isinstance(acquisition, Dynamic | Gated))
 
 
 def static(side: int = 192, pixel_mm: float = 2.4, counts: float = 20, fwhm_mm: float = 10, z: float = 7) -> Study:
