@@ -11,7 +11,7 @@ import zipfile
 
 from needs import ROOT
 
-PACKAGES = ("cli", "daemon", "filters")
+PACKAGES = ("cli", "daemon", "filters", "top")
 # Every command, both databases, and a few kernels: compiling them all would take most of a minute.
 FIRST_USE = """
 import numpy as np
@@ -27,7 +27,8 @@ def test_a_bundle_installs_with_no_index_and_its_wheel_is_complete(tmp_path):
     source, pip = tmp_path / "source", [sys.executable, "-m", "pip", "--quiet"]
     for folder in PACKAGES:  # a copy, so that the build leaves nothing in the checkout and takes nothing stale from it
         shutil.copytree(ROOT / folder, source / folder, ignore=shutil.ignore_patterns("__pycache__", ".*"))
-    wanted = {f"quietscan/{path.relative_to(source)}" for path in source.rglob("*") if path.is_file()}
+    files = (str(path.relative_to(source)) for path in source.rglob("*") if path.is_file())
+    wanted = {"quietscan/" + file.removeprefix("top/") for file in files}
     for name in ("pyproject.toml", "README.md", "LICENSE"):
         shutil.copy(ROOT / name, source)
     subprocess.run([*pip, "wheel", "--no-deps", "-w", tmp_path / "wheels", source, "pip"], check=True)
