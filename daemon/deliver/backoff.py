@@ -24,7 +24,7 @@ class Retry:
 
 @dataclass
 class _Failures:
-    """Those in a row of the destination, of a series or of an item. For the first two, it is a circuit breaker."""
+    """A count of consecutive failures. For a destination or a series, it is also a circuit breaker."""
 
     stores_before: int = 0  # those that the destination had done or begun at the first failure
     count: int = 0
@@ -33,7 +33,11 @@ class _Failures:
 
 
 class ConnectionLimit:
-    """It falls to what the destination allows, and rises by one after some stores: more each time that fails."""
+    """How many connections may be used at once.
+
+    It falls to what the destination allows. After a run of stores it tries one more, and each failed trial doubles the
+    run that the next one needs.
+    """
 
     def __init__(self, configured: int) -> None:
         self.value = self._configured = configured
@@ -52,9 +56,9 @@ class ConnectionLimit:
 
 
 class Backoff:
-    """Each series has a breaker of its own too, so that one which always fails slows no other.
+    """Decides when a destination, a series and an item are next tried. The caller serialises the calls.
 
-    The caller serialises the calls.
+    Each series has a circuit breaker of its own, so that one which always fails slows no other.
     """
 
     def __init__(self, connections: int, retry_max_s: float) -> None:
@@ -69,7 +73,7 @@ class Backoff:
         return max(self._breaker.open_until - time.monotonic(), 0)
 
     def capacity(self) -> Capacity | None:
-        """None during a pause. An outage is probed with one image at a time, from each series in turn."""
+        """What may be claimed now, or None during a pause. In an outage, that is one image from each series in turn."""
         if self.pause_s:
             return None
         resting = [series for series, breaker in self._series.items() if breaker.open_until > time.monotonic()]
@@ -79,7 +83,7 @@ class Backoff:
         self._breaker.open_until, self._series = 0, {}
 
     def answered(self, item: Item | None = None, is_stored: bool = False) -> bool:
-        """The destination has stored or refused the item, or answered an echo. Returns whether it was down."""
+        """Note a store, a refusal or an answered echo. Returns whether the destination was down."""
         was_down, self.is_down, self._breaker = self.is_down, False, _Failures()
         if was_down:
             self.limit, self._series = ConnectionLimit(self._connections), {}
@@ -93,7 +97,10 @@ class Backoff:
         return was_down
 
     def failed(self, item: Item, error: Unavailable, concurrent: int) -> Retry | None:
-        """`concurrent` is how many other stores were under way. Returns None if the image is to be held."""
+        """Note a failed store. Returns when to retry it, or None if the image is to be held.
+
+        `concurrent` is how many other stores were under way.
+        """
         is_unreachable = isinstance(error, Unreachable)
         is_first = item.id not in self._failing and item.series not in self._series
         if concurrent and (is_unreachable or is_first):

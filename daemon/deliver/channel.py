@@ -16,7 +16,7 @@ class OutgoingInstance:
 
 
 class NotDelivered(Exception):
-    """The message is in our words. `remark` is the destination's own, which may name any patient."""
+    """A store has failed. The message is ours, and `remark` is the destination's, which may name any patient."""
 
     def __init__(self, reason: str, remark: str = "", retry_after_s: float = 0) -> None:
         super().__init__(reason)
@@ -32,7 +32,7 @@ class Unreachable(Unavailable):
 
 
 class ProcessingFailure(Unavailable):
-    """Archives answer so both when their database is down and when they cannot read the image."""
+    """Status 0110, which an archive gives both when its database is down and when it cannot read the image."""
 
 
 class Refused(NotDelivered):
@@ -70,4 +70,4 @@ class Channel(Protocol):
         """Returns the destination's status, a success or a warning, once it has the image. Else raises."""
 
     def close(self) -> None:
-        """The next call connects again."""
+        """End the connection. The next call connects again."""

@@ -23,7 +23,7 @@ Job = Callable[[], None]
 
 
 class Connection(Stage):
-    """While another is in use, it opens with no item in hand.
+    """The stage for one connection. If another is in use, it opens before it claims an item.
 
     A destination that takes fewer connections may refuse it or leave it unanswered, and neither then delays an image.
     """
@@ -57,7 +57,7 @@ class Connection(Stage):
             self.stopping.wait(_STAND_BY_S if delivery.is_next(slot) or self._channel.is_open else POLL_S)
 
     def next_job(self) -> Job | None:
-        """What it is to do now, which must then be done. Choosing it waits for no peer."""
+        """Choose a delivery, an opening, a hang-up or a probe, without waiting for the peer. The caller must run it."""
         delivery, slot, now = self._delivery, self._slot, time.monotonic()
         if delivery.destination.paused:
             return None
@@ -99,7 +99,7 @@ class Connection(Stage):
         return run
 
     def _probe(self) -> None:
-        """Keeps `contact` true to life while there is nothing to send. A failure here starts no back-off."""
+        """Echo an idle destination, and note the result in `contact`. A failure starts no back-off."""
         delivery = self._delivery
         if delivery.backoff.is_down and self._queues.has_waiting(delivery.queue):  # an echo says less than a store
             return
@@ -151,7 +151,10 @@ class Connection(Stage):
                 self._slot.used_at = time.monotonic()
 
     def _send(self, item: Item, instance: OutgoingInstance) -> int:
-        """A scanner frames all its images alike. Once one flaw has upset the destination, all are mended."""
+        """Send the object, and return its status. If flawed framing fails, send it again mended.
+
+        A scanner frames all its images alike, so every later flawed object is then mended at once.
+        """
         framing = item.stored.framing
         mend = framing == Framing.HIDES_ELEMENTS or (framing == Framing.FLAWED and self._delivery.mends_flaws)
         try:

@@ -91,7 +91,10 @@ class DimseChannel:
         return self._association
 
     def _diagnosed(self, error: DimseError) -> Unavailable:
-        """Some reject a whole association over one class, which must not then stop the images of other classes."""
+        """Return Unreachable for a failed association, or Unavailable if one for an echo alone succeeds.
+
+        Some archives reject a whole association over one class, which must not stop the images of other classes.
+        """
         had_pairs, self._pairs = bool(self._pairs), []
         if had_pairs and not isinstance(error, NetworkError | Congested):
             with suppress(DimseError):
@@ -101,7 +104,7 @@ class DimseChannel:
 
     @contextmanager
     def _discarding_on_error(self, association: Association) -> Iterator[None]:
-        """After a broken exchange nobody knows what the next bytes mean, so the association is not used again."""
+        """Abort the association if the block raises, since the meaning of its next bytes is then unknown."""
         try:
             yield
         except Exception as error:

@@ -50,7 +50,10 @@ class Slot:
 
 
 class Delivery:
-    """Safe from any thread. Its lock is never held while it uses the spool."""
+    """One destination's connections, back-off and health. Any thread may call it.
+
+    Its lock is never held while it uses the spool.
+    """
 
     def __init__(self, name: str, shared: Shared) -> None:
         self.queue, self.destination, self.contact = name, shared.config.destinations[name], Contact()
@@ -62,12 +65,19 @@ class Delivery:
         self._last_retry, self._is_recording = shared.spool.history.last_retry(name), True
 
     def is_next(self, slot: Slot) -> bool:
-        """Of the idle connections, only the open one that was used last takes work, so that the others can hang up."""
+        """Whether it is this connection's turn: it is idle, and is the open one that was used last, if any is open.
+
+        The other idle connections then get no work, and hang up.
+        """
         idle = (one for one in self.slots if one.doing is Doing.NOTHING)
         return slot is max(idle, key=lambda one: (one.channel.is_open, one.used_at), default=None)
 
     def others_in_use(self, slot: Slot) -> list[Slot]:
-        """Not one whose opening is still unanswered after the rest have hung up, since images must not wait for it."""
+        """The other connections that are open or at work.
+
+        An opening that is still unanswered after the rest have hung up does not count, since images must not wait for
+        it.
+        """
         others = [one for one in self.slots if one is not slot and one.is_in_use]
         if not slot.channel.is_open and [one.doing for one in others] == [Doing.OPENING]:
             is_ignored = time.monotonic() - max(one.used_at for one in self.slots) > HANG_UP_AFTER_S + 1
@@ -92,7 +102,7 @@ class Delivery:
         return sum(one.doing is Doing.SENDING for one in self.slots if one is not slot)
 
     def look_round(self) -> None:
-        """Call now and then. It notices an operator's `queue retry`, and a spool that cannot be written."""
+        """Notice an operator's `queue retry`, and log a spool that cannot be written. Call it before each claim."""
         if self.backoff.is_down and self._last_retry != (retry := self._shared.spool.history.last_retry(self.queue)):
             with self._lock:
                 self._last_retry = retry
@@ -107,7 +117,7 @@ class Delivery:
             self.backoff.limit.lower(sum(one.channel.is_open for one in self.slots))
 
     def delivered(self, item: Item, status: int) -> None:
-        """A crash before this commit sends the image again. The destination then sees the same UID and bytes twice."""
+        """Record a store. After a crash before this commit, the destination gets the same UID and bytes again."""
         if asks_commitment(self.destination):
             self._queues.await_commitment(item)
         else:
@@ -146,7 +156,7 @@ class Delivery:
         logs.info("not sent", destination=self.queue, item=item.id, reason=why.value)
 
     def answered(self, item: Item | None = None, is_stored: bool = False) -> None:
-        """It has stored or refused the item, or answered an echo. That ends any outage."""
+        """Note that the destination has stored or refused the item, or answered an echo. That ends any outage."""
         with self._lock:
             was_down = self.backoff.answered(item, is_stored)
         if was_down:

@@ -16,12 +16,12 @@ _AZURE_REASONS: dict[int, tuple[type[NotDelivered], str]] = {
 
 
 def store_failure(status: int, remark: str = "") -> NotDelivered | None:
-    """For the status of a C-STORE response. None if the image is stored, with or without a warning."""
+    """The failure that a C-STORE status means, or None if the image is stored, with or without a warning."""
     return None if status in _STORED or status >> 12 == 0xB else _failure(status, remark)
 
 
 def stow_failure(reason: int) -> NotDelivered:
-    """For a Failure Reason in a STOW-RS receipt, which is a failure whatever its number."""
+    """The failure that a Failure Reason in a STOW-RS receipt means. No number there is a success."""
     if reason in _AZURE_REASONS:
         kind, meaning = _AZURE_REASONS[reason]
         return kind(f"failure reason {reason}, {meaning}")

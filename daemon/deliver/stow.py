@@ -45,7 +45,7 @@ class _Answer:
 
     @property
     def is_conflict(self) -> bool:
-        """Google's answer to any image that it will not take. Azure's, to a failure of its own that may pass."""
+        """Whether it is 409 with reason 0110: final from Google, but from Azure a failure that may pass."""
         return self.status == 409 and self.reason == _PROCESSING_FAILURE
 
 
@@ -66,7 +66,10 @@ class StowChannel:
         """HTTP has nothing to negotiate."""
 
     def probe(self) -> None:
-        """OPTIONS needs no right to read. Many servers lack it, so most errors still show that one is there."""
+        """Raises Unreachable unless a server answers OPTIONS, which needs no right to read.
+
+        Many servers lack that method, so most errors count as an answer.
+        """
         try:
             with self._client.request("OPTIONS", "/studies", {}) as response:
                 response.read(MB)
@@ -121,7 +124,7 @@ class StowChannel:
         self._refused_until[instance.sop_class, instance.syntax] = time.monotonic() + _REMEMBER_REFUSAL_S
 
     def _was_refused(self, sop_class: str, syntax: str) -> bool:
-        """HTTP has no negotiation, so what the server has refused lately stands in for it."""
+        """Whether the server has lately refused this class in this syntax. HTTP has no negotiation to ask it by."""
         return time.monotonic() < self._refused_until.get((sop_class, syntax), 0)
 
     def _require_other_syntax(self, instance: OutgoingInstance) -> None:
@@ -160,7 +163,10 @@ class StowChannel:
 
 
 def _judged(answer: _Answer, instance: OutgoingInstance) -> int:
-    """A status of 200 is not enough: a login page has it too. The receipt must name the instance."""
+    """Return the warning status of a stored instance, or raise its failure.
+
+    The receipt must name the instance, since a login page has status 200 too.
+    """
     status = status_line(answer.status)
     if answer.status not in (200, 202, *_ABOUT_THE_IMAGE):
         kind = Unreachable if answer.status in _ABOUT_ANY_IMAGE else Unavailable

@@ -23,7 +23,7 @@ _MARGIN_BYTES = 4 * MB
 
 
 class Transcoder:
-    """Each connection has its own worker, so that no filter job and no other image can keep it waiting."""
+    """Sends through one channel. It has its own worker, so that no filter job or other image can delay it."""
 
     def __init__(self, shared: Shared, channel: Channel, contact: Contact) -> None:
         self.worker, self._used_at = Worker(), 0.0
@@ -34,7 +34,9 @@ class Transcoder:
             self.worker.close()
 
     def send(self, item: Item, instance: OutgoingInstance, mend: bool) -> int:
-        """Byte for byte, unless its framing is to be mended or the destination needs another syntax."""
+        """Send the object byte for byte, unless `mend` is set or the destination needs another syntax. Returns the
+        status.
+        """
         if mend:
             is_rewritten = is_decoded(instance.syntax) and instance.syntax != ExplicitVRBigEndian
             if syntaxes := (instance.syntax,) if is_rewritten else instance.other_syntaxes:
@@ -49,7 +51,7 @@ class Transcoder:
             return self._channel.send(instance)
 
     def _send_transcoded(self, item: Item, instance: OutgoingInstance, syntax: str) -> int:
-        """Each syntax is tried once. The list runs from the smallest to the one that every destination takes."""
+        """Send a copy in this syntax, or else in the later ones of `other_syntaxes`, each tried once."""
         others = instance.other_syntaxes
         later = others[others.index(syntax) + 1 :] if syntax in others else others
         timeout_s = job_timeout_s(item.stored.decoded_bytes, self._shared.config.limits.filter_timeout_s)
@@ -74,7 +76,7 @@ class Transcoder:
 
     @contextmanager
     def _scratch_file(self, item: Item) -> Iterator[Path]:
-        """In memory when the disk is full, since only deliveries can make room on it."""
+        """A file for the transcoded copy. It is in memory if the disk is full, as only deliveries free room."""
         files = self._shared.spool.files
         if files.free_bytes() < 2 * (item.stored.decoded_bytes + item.stored.size) + _MARGIN_BYTES:
             with open(os.memfd_create("transcoded"), "rb") as memory:  # noqa: PTH123

@@ -1,5 +1,6 @@
 """The one place that builds a derived image. It reads no clock, so a source always gives the same bytes."""
 
+from functools import cache, lru_cache
 from typing import Any
 
 from numpy.typing import NDArray
@@ -10,7 +11,7 @@ from .. import VERSION
 from ..dicom.ct_slices import ENHANCED_CT
 from ..dicom.pixels import decompress_icons, set_frames
 from ..dicom.syntaxes import DERIVED_SYNTAXES
-from ..dicom.values import frame_macros, items, new_item, text, texts
+from ..dicom.values import ascii_element, frame_macros, items, new_item, text, texts
 from .eligibility import MAKER, MARKER
 from .identity import Identity
 from .inherited import describe_pixels, lift_overlays, mend_values
@@ -33,10 +34,11 @@ def derive(dataset: Dataset, frames: NDArray[Any], identity: Identity, settings:
     dataset.add_new("ImageType", "CS", ["DERIVED", second, *(texts(dataset, "ImageType")[2:] or ["AXIAL"])])
     for keyword in ("SOPInstanceUID", "SeriesInstanceUID", "ConcatenationUID", "SOPInstanceUIDOfConcatenationSource"):
         if source_uid := text(dataset, keyword):
-            dataset.add_new(keyword, "UI", identity.uid_for(source_uid))
+            dataset[keyword] = ascii_element(keyword, identity.uid_for(source_uid))
     name_series(dataset, identity, settings)
 
 
+@cache
 def _code(value: str, meaning: str) -> Dataset:
     return new_item(CodeValue=value, CodingSchemeDesignator="DCM", CodeMeaning=meaning)
 
@@ -64,14 +66,18 @@ def _declare_filter(dataset: Dataset, identity: Identity) -> None:
     strength = f", strength {identity.strength}" if identity.strength else ""
     comment = f"{MARKER}: {identity.name}, {identity.method} method{strength}"
     append_text(dataset, "ImageComments", "LT", "; ", comment, limit=10240)
-    equipment = new_item(
+    _append_item(dataset, "ContributingEquipmentSequence", _equipment(identity))
+
+
+@lru_cache(maxsize=16)
+def _equipment(identity: Identity) -> Dataset:
+    return new_item(
         Manufacturer=MAKER,
         ManufacturerModelName=MAKER,
         SoftwareVersions=VERSION,
         ContributionDescription=identity.description,
         PurposeOfReferenceCodeSequence=[_code("109102", "Processing Equipment")],
     )
-    _append_item(dataset, "ContributingEquipmentSequence", equipment)
 
 
 def _declare_source(dataset: Dataset, description: str) -> None:

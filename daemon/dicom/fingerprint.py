@@ -4,7 +4,6 @@ The spool stores these hashes, so how they are made is part of its format.
 """
 
 import hashlib
-import zlib
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
@@ -12,6 +11,7 @@ from functools import lru_cache
 from pathlib import Path
 from typing import TypeVar
 
+from imagecodecs import deflate_crc32
 from pydicom import uid
 from pydicom.dataelem import RawDataElement
 
@@ -112,7 +112,7 @@ class _Hasher(Parser):
     def checksum(self, start: int, stop: int, swap_as: str) -> int:
         checksum = 0
         for block in self._blocks(start, stop, swap_as):
-            checksum = zlib.crc32(block, checksum)
+            checksum = deflate_crc32(block, checksum)  # as zlib.crc32, in an eighth of the time
         return checksum
 
     def _element(

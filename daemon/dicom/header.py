@@ -9,12 +9,11 @@ from typing import BinaryIO
 
 from pydicom import Dataset, uid
 from pydicom.charset import convert_encodings
-from pydicom.dataelem import DataElement
+from pydicom.dataelem import DataElement, RawDataElement
 from pydicom.dataset import FileMetaDataset
-from pydicom.tag import Tag
 from pydicom.uid import UID
 
-from .elements import VRS, Encoding
+from .elements import VRS, Encoding, tag_for
 from .errors import Damaged, NotDicom
 from .parser import Elements, Fragments, Parser
 from .streams import InflatedStream, PlainStream, Stream
@@ -32,7 +31,7 @@ __all__ = [
     "read_whole",
 ]
 
-_SYNTAX = Tag("TransferSyntaxUID")
+_SYNTAX = tag_for("TransferSyntaxUID")
 _GE_BIG_ENDIAN_PIXELS = "1.2.840.113619.5.2"  # otherwise implicit VR little endian
 
 
@@ -88,7 +87,7 @@ def _read(path: Path, whole: bool) -> Header:
         is_big_endian = syntax == uid.ExplicitVRBigEndian
         attributes.file_meta.TransferSyntaxUID = uid.ExplicitVRLittleEndian if is_big_endian else syntax
     else:
-        attributes.add_new("TransferSyntaxUID", "UI", syntax)
+        attributes[_SYNTAX] = RawDataElement(_SYNTAX, "UI", len(syntax), syntax.encode("latin-1"), 0, False, True)
     if isinstance(parser.pixels, Fragments):
         _require_frames(parser.pixels, attributes, syntax)
     elif parser.pixels and (is_decoded(syntax) or implicit):

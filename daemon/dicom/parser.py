@@ -26,6 +26,7 @@ from .elements import (
     named,
     short_elements,
     standard_vr,
+    tag_for,
     usual_opening,
 )
 from .errors import Damaged, PastLimit
@@ -163,7 +164,7 @@ class Parser(FramingRules):
             if tag == PIXEL_DATA and vr == "OB" and integer(Dataset(into), "BitsAllocated") > 8:
                 vr = "OW"
             value = little_endian(value, vr or chosen_vr(tag))
-        key = BaseTag(tag)
+        key = tag_for(tag)
         into[key] = RawDataElement(key, vr, len(value), value, 0, vr is None, True)
 
     def _undefined_length(

@@ -12,13 +12,12 @@ from pydicom import Dataset
 from pydicom.dataelem import DataElement, RawDataElement, convert_raw_data_element
 from pydicom.multival import MultiValue
 from pydicom.sequence import Sequence
-from pydicom.tag import Tag
 
-from .elements import standard_vr
+from .elements import standard_vr, tag_for
 
 IDENTIFIERS = ("PatientName", "PatientID", "OtherPatientIDs", "OtherPatientNames", "AccessionNumber")
 _SHORT_TEXT_VRS = frozenset(("AE", "CS", "DS", "IS", "LO", "SH", "UI"))
-_tag = lru_cache(maxsize=1024)(Tag)
+_MOST_CACHED_BYTES = 256
 
 
 def silence_pydicom() -> None:
@@ -32,14 +31,10 @@ def silence_pydicom() -> None:
 
 def texts(dataset: Dataset, keyword: str | int) -> list[str]:
     """The attribute's values without their padding; none if it is absent, empty or unreadable."""
-    element = dataset.get_item(_tag(keyword), keep_deferred=True)
+    element = _element(dataset, keyword)
     if isinstance(element, RawDataElement):
-        # Receiving reads some twenty values for each image, and the usual ones need none of pydicom's conversion.
-        vr, data = element.VR or standard_vr(int(element.tag)), value_bytes(element)
-        if vr in _SHORT_TEXT_VRS and data.isascii() and b"\x1b" not in data:
-            return [value.strip(" \0") for value in data.decode().split("\\")] if data.strip(b" \0") else []
-        if vr == "US" and len(data) == 2 and element.is_little_endian:
-            return [str(int.from_bytes(data, "little"))]
+        if element.length <= _MOST_CACHED_BYTES and (plain := _plain_texts(element)) is not None:
+            return list(plain)
         try:
             if element.VR in (None, "UN") and standard_vr(int(element.tag)) == "US or SS":
                 element = element._replace(VR="SS" if integer(dataset, "PixelRepresentation") else "US")
@@ -50,6 +45,21 @@ def texts(dataset: Dataset, keyword: str | int) -> list[str]:
         return []
     values = element.value if isinstance(element.value, MultiValue | list) else [element.value]
     return [str(value).strip(" \0") for value in values]
+
+
+def _element(dataset: Dataset, keyword: str | int) -> DataElement | RawDataElement | None:
+    """As it is stored. Each image has some 250 values read, and `Dataset.get_item` would double the time for each."""
+    return dataset._dict.get(tag_for(keyword))
+
+
+@lru_cache(maxsize=1024)
+def _plain_texts(element: RawDataElement) -> tuple[str, ...] | None:
+    """None if it needs pydicom's conversion, which the usual values do not."""
+    vr, data = element.VR or standard_vr(int(element.tag)), value_bytes(element)
+    if vr in _SHORT_TEXT_VRS and data.isascii() and b"\x1b" not in data:
+        return tuple(value.strip(" \0") for value in data.decode().split("\\")) if data.strip(b" \0") else ()
+    is_short = vr == "US" and len(data) == 2 and element.is_little_endian
+    return (str(int.from_bytes(data, "little")),) if is_short else None
 
 
 def text(dataset: Dataset, keyword: str | int) -> str:
@@ -65,6 +75,7 @@ def as_number(value: str) -> float | None:
     return parsed if math.isfinite(parsed) else None
 
 
+@lru_cache(maxsize=256)
 def header_number(value: str) -> float | None:
     """Software that follows its machine's locale writes a decimal comma, and Fortran writes D for the exponent."""
     return as_number(value.replace(",", ".").upper().replace("D", "E"))
@@ -96,6 +107,8 @@ def integer(dataset: Dataset, keyword: str | int) -> int:
 
 def items(dataset: Dataset, keyword: str) -> list[Dataset]:
     """A sequence's items; none if it is absent or unreadable."""
+    if _element(dataset, keyword) is None:
+        return []
     try:
         value = dataset.get(keyword)
     except Exception:  # as in `texts`
@@ -113,6 +126,14 @@ def new_item(**attributes: Any) -> Dataset:
     for keyword, value in attributes.items():
         setattr(item, keyword, value)
     return item
+
+
+def ascii_element(keyword: str, value: str) -> RawDataElement:
+    """A text attribute, as if it had been read. pydicom would take ten times as long to make it and to write it."""
+    tag, data = tag_for(keyword), value.encode("ascii")
+    vr = standard_vr(int(tag))
+    data += (b"\0" if vr == "UI" else b" ") * (len(data) % 2)
+    return RawDataElement(tag, vr, len(data), data, 0, False, True)
 
 
 def frame_count(dataset: Dataset) -> int:

@@ -5,6 +5,7 @@ pydicom's writer would re-encode text whenever the syntax changes, and so alter 
 
 import struct
 from collections.abc import Iterator
+from functools import lru_cache
 from typing import Any
 
 from pydicom import Dataset
@@ -17,6 +18,7 @@ from .. import IMPLEMENTATION_NAME, IMPLEMENTATION_UID
 from .elements import ITEM, ITEM_END, LONG_VRS, PIXEL_DATA, SEQUENCE_END, UNDEFINED, chosen_vr, standard_vr
 from .values import integer, value_bytes
 
+_MOST_CACHED_BYTES = 256
 _PADDED_WITH_SPACE = frozenset(
     ("AE", "AS", "CS", "DA", "DS", "DT", "IS", "LO", "LT", "PN", "SH", "ST", "TM", "UC", "UR", "UT")
 )
@@ -37,17 +39,33 @@ def encoded(
     elements = {int(tag): element for tag, element in dataset.items()}
     for tag in written_tags(dataset):
         element = elements[tag]
-        vr = element.VR if element.VR and len(element.VR) == 2 else chosen_vr(tag, signed)
+        if isinstance(element, RawDataElement) and element.length <= _MOST_CACHED_BYTES:
+            yield _short_element(element, implicit, signed)
+            continue
+        vr = _vr(element, signed)
         if isinstance(element, DataElement) and vr == "SQ":
             items = [b"".join(encoded(item, implicit, signed, encodings)) for item in element.value]
             yield from _sequence(tag, items, implicit)
         elif is_encapsulated(element) and not implicit:
             yield from (_opening(tag, "OB", UNDEFINED, implicit), value_bytes(element), SEQUENCE_END, bytes(4))
         else:
-            value = _value(element, vr, encodings)
-            padding = (b" " if vr in _PADDED_WITH_SPACE else b"\0") * (len(value) % 2)
-            vr = "OW" if tag == PIXEL_DATA and vr != "OB" else vr
-            yield from (_opening(tag, vr, len(value) + len(padding), implicit), value, padding)
+            yield from _plain_element(tag, vr, _value(element, vr, encodings), implicit)
+
+
+def _vr(element: DataElement | RawDataElement, signed: bool) -> str:
+    return element.VR if element.VR and len(element.VR) == 2 else chosen_vr(int(element.tag), signed)
+
+
+def _plain_element(tag: int, vr: str, value: bytes, implicit: bool) -> tuple[bytes, bytes, bytes]:
+    padding = (b" " if vr in _PADDED_WITH_SPACE else b"\0") * (len(value) % 2)
+    vr = "OW" if tag == PIXEL_DATA and vr != "OB" else vr
+    return _opening(tag, vr, len(value) + len(padding), implicit), value, padding
+
+
+@lru_cache(maxsize=1024)
+def _short_element(element: RawDataElement, implicit: bool, signed: bool) -> bytes:
+    """Most are the same throughout a series."""
+    return b"".join(_plain_element(int(element.tag), _vr(element, signed), value_bytes(element), implicit))
 
 
 def file_meta(sop_class: str, sop_instance: str, syntax: str) -> bytes:
@@ -69,6 +87,8 @@ def _value(element: DataElement | RawDataElement, vr: str, encodings: list[str] 
     if isinstance(element.value, bytes) or isinstance(element, RawDataElement):
         return value_bytes(element)
     values: list[Any] = list(element.value) if isinstance(element.value, MultiValue) else [element.value]
+    if vr == "US" and isinstance(element.value, int):
+        return element.value.to_bytes(2, "little")
     if all(isinstance(value, str) and value.isascii() for value in values):  # in a tenth of pydicom's time
         return "\\".join(values).encode()
     buffer = DicomBytesIO()

@@ -1,20 +1,23 @@
 """One object: from the socket to the spool."""
 
 import errno
-import hashlib
 import os
 import shutil
 import sqlite3
+import struct
 import time
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
+
+from imagecodecs import deflate_adler32, deflate_crc32
 
 from .. import MB
 from ..dicom.encoding import file_opening
 from ..dicom.header import Damaged, Header, read_header
 from ..dicom.values import text
 from ..retrievals import Originator, Retrieval
+from ..spool.store.files import begin_sync
 from ..stage import Shared
 from .admit import CANNOT_UNDERSTAND, OUT_OF_RESOURCES, Incoming, NotStored, admit
 
@@ -89,20 +92,25 @@ def _require_space(shared: Shared) -> None:
 
 
 def _write(shared: Shared, incoming: Incoming, path: Path) -> bytes:
-    """Returns the data set's digest. One write for a whole slice costs the kernel less than several."""
+    """Returns the data set's digest: two checksums and its length, which need only tell an instance's copies apart.
+
+    One write for a whole slice costs the kernel less than several. The disk then works while the header is read.
+    """
     instance = incoming.sop_instance[:66]  # enough for `require_sendable` to refuse it
-    digest, size = hashlib.sha256(), 0
+    crc, adler, size, written = 0, 1, 0, 0
     pieces: list[bytes | memoryview] = [file_opening(incoming.sop_class, instance, incoming.syntax)]
     with path.open("wb", buffering=0) as file:
         for fragment in incoming.data:
-            digest.update(fragment)
+            crc, adler = deflate_crc32(fragment, crc), deflate_adler32(fragment, adler)  # type: ignore[arg-type]
+            size += len(fragment)
             pieces.append(fragment)
-            if (size := size + len(fragment)) > MB or len(pieces) == _MOST_PIECES:
+            if size - written > MB or len(pieces) == _MOST_PIECES:
                 _write_all(file.fileno(), pieces)
                 _require_space(shared)
-                pieces, size = [], 0
+                pieces, written = [], size
         _write_all(file.fileno(), pieces)
-    return digest.digest()[:16]
+        begin_sync(file.fileno())
+    return struct.pack("<LLQ", crc, adler, size)
 
 
 def _write_all(descriptor: int, pieces: list[bytes | memoryview]) -> None:

@@ -46,9 +46,10 @@ class Outcome(Enum):
 
 
 def _slot(ask: int) -> int:
-    """An item's nth ask replaces the earlier one in its slot, as tapes do in the Tower of Hanoi backup scheme.
+    """The slot for an item's nth request, which replaces the earlier request in that slot.
 
-    So the rows are bounded, and yet some asks stay open for 128 timeouts, for an archive that reports that late.
+    As in the Tower of Hanoi backup scheme, the rows are bounded and yet some stay for 128 timeouts, for an archive that
+    reports that late.
     """
     return min((ask & -ask).bit_length(), OPEN_ASKS) - 1
 
@@ -64,7 +65,7 @@ class Commitments:
             return list(select_items(sql, due, (commitment_queue(destination), time.monotonic(), _BATCH)))
 
     def asking(self, items: Sequence[Item], transaction: str) -> bool:
-        """Call before the request goes out: its report can come back before its response does.
+        """Record a request before it is sent, since its report can come before its response.
 
         Returns whether an earlier request for any of these items is still unanswered.
         """
@@ -82,7 +83,7 @@ class Commitments:
         return unanswered
 
     def asked(self, transaction: str, timeout_s: float) -> None:
-        """The destination took the request. Its items are due again if no report comes in time."""
+        """Note that the destination took the request. Its items are due again if no report comes in time."""
         with self._database.transaction() as sql:
             sql.execute(f"UPDATE items SET not_before = ? WHERE id IN ({_ASKED})", (not_before(timeout_s), transaction))
             sql.execute(f"UPDATE commitment_waits SET asks = asks + 1 WHERE item IN ({_ASKED})", (transaction,))
@@ -102,7 +103,10 @@ class Commitments:
         failed: dict[Reference, int],
         timeout_s: float,
     ) -> dict[Outcome, list[Item]]:
-        """Free what is committed. What is not is asked about again, within `timeout_s`, long before it is resent."""
+        """Apply a report, and return the items by outcome.
+
+        Committed items are deleted. The others are asked about again within `timeout_s`, long before they are resent.
+        """
         outcomes: dict[Outcome, list[Item]] = defaultdict(list)
         with self._database.transaction() as sql:
             asked = f"WHERE id IN ({_ASKED}) AND +queue = ?"
@@ -162,7 +166,7 @@ class Commitments:
             sql.execute("DELETE FROM requests WHERE transaction_uid = ?", (result.transaction,))
 
     def defer_answers(self, result: CommitmentResult, delay_s: float) -> None:
-        """All of one sender's together, so that a scanner that is off costs the others one timeout at a time."""
+        """Put off every answer to this sender, so that a scanner that is off delays the others by only one timeout."""
         with self._database.transaction() as sql:
             defer = "UPDATE requests SET not_before = ? WHERE ae_title = ? AND address = ?"
             sql.execute(defer, (time.monotonic() + delay_s, result.ae_title, result.address))

@@ -67,7 +67,10 @@ class SiteDatabases:
         return self._folder / f"{digest}.npz"
 
     def _copy_if_usable(self, source: Path, settings: Settings) -> str | None:
-        """The copy is checked and not the source, which may be changing. It is on disk before any plan names it."""
+        """Copy a site database durably, and return its digest, or None if it is no database for this method.
+
+        The copy is checked and not the source, which may be changing.
+        """
         self._folder.mkdir(mode=0o700, exist_ok=True)
         unfinished = self._folder / "unfinished"
         try:

@@ -99,7 +99,10 @@ def enter(sql: sqlite3.Connection, stored: Stored, arrival: Arrival, lacks_corre
 
 
 def enter_derived(sql: sqlite3.Connection, derived: Stored, fingerprint: Fingerprint, subject: bytes) -> Stored:
-    """It keeps its source's version, so it outranks no edit. If it equals an archive's edit, it has that version."""
+    """Record a derived image that was just made, and return it with its version.
+
+    That is its source's version, so it outranks no edit. If it equals an archive's edit, it takes the edit's version.
+    """
     copies, latest = _versions(sql, derived)
     alike = _alike(copies, derived, fingerprint, 0)
     version = max([derived.version, *(alike if len(alike) == 1 else ())])
@@ -109,7 +112,7 @@ def enter_derived(sql: sqlite3.Connection, derived: Stored, fingerprint: Fingerp
 
 
 def _next_version(sql: sqlite3.Connection, latest: int, is_derived: bool) -> int:
-    """Versions follow the steady clock, so that they still rise once the last one is forgotten.
+    """The version for new content: the steady clock in microseconds, which still rises once `latest` is forgotten.
 
     An edit of a derived image takes the very next number, which leaves it below its source's next version.
     """
@@ -122,14 +125,16 @@ def _now(sql: sqlite3.Connection) -> float:
 
 def _versions(sql: sqlite3.Connection, stored: Stored) -> tuple[list[_Copy], int]:
     """The copies on record, and the latest version. An object in the spool may have outlasted its record."""
-    known = f"SELECT {', '.join(_Copy._fields)} FROM versions WHERE instance = ?"
-    copies = [_Copy(*row) for row in sql.execute(known, (hashed(stored.sop_instance),))]
-    in_spool = sql.execute("SELECT version FROM objects WHERE sop_instance = ?", (stored.sop_instance,))
-    return copies, max([0, *(copy.version for copy in copies), *(version for (version,) in in_spool)])
+    rows = sql.execute(
+        f"SELECT {', '.join(_Copy._fields)} FROM versions WHERE instance = ? UNION ALL "
+        "SELECT NULL, version, '', 0, 0, 0, 0, 0, 0 FROM objects WHERE sop_instance = ?",
+        (hashed(stored.sop_instance), stored.sop_instance),
+    ).fetchall()
+    return [_Copy(*row) for row in rows if row[0] is not None], max((row[1] for row in rows), default=0)
 
 
 def _is_author(copies: list[_Copy], version: int, stored: Stored) -> bool:
-    """Whether this object's sender sent that version. An author of whom only the title is on record goes by that."""
+    """Whether this object's sender sent that version. Records from format 2 have only the sender's AE title."""
     return any(copy.version == version and copy.author in (stored.party, stored.sender) for copy in copies)
 
 
@@ -174,7 +179,10 @@ def _remember(
 
 
 def _count(sql: sqlite3.Connection, stored: Stored, is_new: bool) -> tuple[float, float]:
-    """The counts do not decay during a delay, so a loop cannot outwait them, and it slows to the longest delay."""
+    """Count this arrival from its party. Returns the delays for a repeat and for a change, in seconds.
+
+    The counts do not decay during a delay, so a loop cannot outwait them, and it slows to the longest delay.
+    """
     key, now = (hashed(stored.sop_instance), stored.party), time.time()
     found = "SELECT arrivals, changes, due_at FROM repeats WHERE instance = ? AND party = ?"
     arrivals, changes, due_at = sql.execute(found, key).fetchone() or (0, 0, now)
@@ -237,7 +245,7 @@ def guard(sql: sqlite3.Connection, stored: Stored, destination: str) -> Withheld
 
 
 def note_offered(sql: sqlite3.Connection, item: Item) -> None:
-    """Commit this before the object is sent. It may be stored although its answer, or the node, is lost."""
+    """Record that the object is about to be sent, since it may be stored although its answer is lost."""
     _note(sql, item.stored, item.queue, 0, item.stored.version)
 
 
@@ -248,7 +256,7 @@ def note_taken(sql: sqlite3.Connection, item: Item) -> None:
 def note_rejected(
     sql: sqlite3.Connection, instance: int, series: int, destination: str, is_rejected: bool = True
 ) -> None:
-    """While it is rejected, the guard keeps every version of the instance from the destination."""
+    """Mark an instance as rejected at a destination, or lift that. The guard then sends no version of it there."""
     sql.execute(
         "INSERT INTO taken (instance, destination, rejected, series, at) VALUES (?, ?, ?, ?, round(steady())) "
         "ON CONFLICT (instance, destination) DO UPDATE SET rejected = excluded.rejected, at = excluded.at",
@@ -257,7 +265,7 @@ def note_rejected(
 
 
 def make_latest(sql: sqlite3.Connection, stored: Stored) -> Stored:
-    """An operator wants this object after all. It outranks the others from now on."""
+    """Give the object a version above all others, as `queue retry --force` asks. Returns it with that version."""
     instance = hashed(stored.sop_instance)
     (sent,) = sql.execute("SELECT max(max(version, offered)) FROM taken WHERE instance = ?", (instance,)).fetchone()
     version = _next_version(sql, max(_versions(sql, stored)[1], sent or 0), bool(stored.source) or stored.derived)
@@ -272,7 +280,7 @@ def make_latest(sql: sqlite3.Connection, stored: Stored) -> Stored:
 
 
 def forget_old(sql: sqlite3.Connection, first: int, last: int) -> None:
-    """Among a range of hashes. A correction is remembered for as long as any object from before it is in the spool."""
+    """Delete the expired rows in a range of hashes. A correction stays while an older object is in the spool."""
     chosen = "AS old WHERE instance BETWEEN ? AND ?"
     is_needed = "offered AND offered > (SELECT ifnull(min(version), 9e99) FROM objects)"
     sql.execute(f"DELETE FROM repeats {chosen} AND at < steady() - {REMEMBER_S}", (first, last))

@@ -147,6 +147,7 @@ class Item:
     not_before: float  # on the monotonic clock
     delay: str | None
     asked_since: float | None  # for a destination's own resend, when its round began, on the steady clock
+    has_copies: bool  # its queue has other items for the same instance
     series: SeriesKey
     filtering: Filtering | None
     stored: Stored

@@ -67,7 +67,7 @@ class Spool:
 
     @classmethod
     def visit(cls, root: Path) -> Self:
-        """For a command, whether or not the node is running."""
+        """Open the spool for a command, whether or not the node is running. Raises SpoolError."""
         files = Files(root)
         if not os.access(files.database, os.R_OK | os.W_OK):
             with suppress(PermissionError):

@@ -47,7 +47,7 @@ class Decision:
 
     @property
     def is_current(self) -> bool:
-        """Not so if its filter is that of an earlier release, whose images cannot be made again."""
+        """Whether this release can make its derived images. It cannot make those of an earlier release."""
         return self.derived == _derived(self.series, self.treatment)
 
 
@@ -67,14 +67,14 @@ def closed(group: Collection[Decision], stored: Stored, plan: Plan) -> set[str]:
 
 
 def of_series(sql: sqlite3.Connection, series: int) -> list[Decision]:
-    """The latest first."""
+    """The decisions about a series, the latest first."""
     return _select(sql, "series = ? ORDER BY id DESC", series)
 
 
 def in_force(
     sql: sqlite3.Connection, known: list[Decision], stored: Stored, plan: Plan, arrival: Arrival
 ) -> Decision | None:
-    """The decision for this image, if it is not to make one itself."""
+    """The standing decision for this image, or None if the image is to make one."""
 
     def stands(one: Decision) -> bool:
         is_routed = not one.derived_to or any(name in arrival.configured for name in one.derived_to)
@@ -105,7 +105,11 @@ def decide(sql: sqlite3.Connection, stored: Stored, plan: Plan, arrival: Arrival
 def proposal(
     sql: sqlite3.Connection, known: list[Decision], standing: Decision, stored: Stored, plan: Plan, arrival: Arrival
 ) -> Decision | None:
-    """For an image that has come before: what its sender's round proposes, if the rules would now decide otherwise."""
+    """Add an image that has come before to its round's proposal, and return that.
+
+    A proposal is opened if the rules have changed, and would now treat the image otherwise than the standing decision
+    does.
+    """
     key = "proposed", stored.party, arrival.called
     proposed = next((one for one in known if (one.state, one.party, one.called) == key), None)
     has_changed = standing.rules != arrival.rules or standing.rule == plan.rule  # or its database has been rebuilt
@@ -150,7 +154,7 @@ def add(sql: sqlite3.Connection, stored: Stored, plan: Plan, arrival: Arrival, s
 
 
 def _adopt(sql: sqlite3.Connection, new: Decision) -> Decision:
-    """It replaces its own party's decision for the title, and any that was made under other rules."""
+    """Make a decision stand, in place of its party's last one for the title and of any made under other rules."""
     others = [one for one in of_series(sql, new.series) if one.id != new.id and one.state != "proposed"]
     replaced = [
         one for one in others if one.called == new.called and (one.party == new.party or one.rules != new.rules)

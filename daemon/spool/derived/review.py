@@ -63,7 +63,7 @@ class Troubled:
 
 
 def reviews(sql: sqlite3.Connection, wanted: Collection[tuple[str, str]]) -> dict[tuple[str, str], Review]:
-    """By source series and recipe. A series that has changed since its last review is looked at afresh."""
+    """The reviews of derived series, by source series and recipe. Those that have lately changed are made afresh."""
     keys = {key(hashed(series), recipe): (series, recipe) for series, recipe in wanted}
     notable = f"{_STORED} id IN (SELECT value FROM json_each(?)) AND ({_IS_NOTABLE})"
     found = {keys[row["id"]]: _review(row) for row in sql.execute(notable, (json.dumps(list(keys)),))}
@@ -78,7 +78,7 @@ def _review(row: sqlite3.Row) -> Review:
 
 
 def _fresh(sql: sqlite3.Connection, series: str, recipe: str) -> Review:
-    """It takes a few look-ups for each image. While some are still on their way, the last review stands."""
+    """Review a derived series now, at a few look-ups for each image. While some are queued, return the last review."""
     derived = key(hashed(series), recipe)
     last = next(map(_review, sql.execute(f"{_STORED} id = ?", (derived,))), NO_REVIEW)
     values = {"uid": series, "recipe": recipe, "series": hashed(series), "derived": derived, "filter": FILTER_QUEUE}

@@ -87,7 +87,7 @@ def begin(sql: sqlite3.Connection, series: int, settings: Settings, keeps_names:
 
 
 def revive(sql: sqlite3.Connection, series: int, derived: int) -> None:
-    """An operator has fetched it, so it is wanted again, but for the images of rejected sources."""
+    """Undo the withdrawal of a derived series that is being fetched, except for the images of rejected sources."""
     sql.execute("UPDATE derived_series SET is_withdrawn = FALSE WHERE id = ?", (derived,))
     sql.execute("UPDATE derived_series SET flag = '' WHERE id = ? AND flag = ?", (derived, Flag.NOT_REMADE))
     rejected = "SELECT instance FROM sources WHERE series = ?1 AND state = 'rejected'"
@@ -100,7 +100,7 @@ def _unreject(sql: sqlite3.Connection, condition: str, series: int, value: int) 
 
 
 def raise_flag(sql: sqlite3.Connection, series: str, recipe: str, flag: Flag) -> None:
-    """A flag that is no trouble does not take the place of one that is."""
+    """Flag a derived series. A flag that is no trouble does not replace another."""
     derived = key(hashed(series), recipe)
     sql.execute("INSERT OR IGNORE INTO derived_series (id, series) VALUES (?, ?)", (derived, hashed(series)))
     sql.execute(
@@ -111,7 +111,7 @@ def raise_flag(sql: sqlite3.Connection, series: str, recipe: str, flag: Flag) ->
 
 
 def set_troubled(sql: sqlite3.Connection, series: str, recipe: str, is_troubled: bool) -> None:
-    """Whether the verdict is to name it, by the number of its latest entry in the history."""
+    """Set whether the verdict is to name the derived series, by the number of its latest entry in the history."""
     sql.execute(
         "UPDATE derived_series SET troubled_since = iif(?, ifnull(troubled_since, ?), NULL), "
         "entry = (SELECT max(id) FROM history WHERE series = ? AND settings = ?) WHERE id = ?",
@@ -120,7 +120,7 @@ def set_troubled(sql: sqlite3.Connection, series: str, recipe: str, is_troubled:
 
 
 def recipes(sql: sqlite3.Connection, series: str) -> list[str]:
-    """Those of all that has been made of this source series, by earlier releases too."""
+    """The recipes of all the derived series of this source series, those of earlier releases included."""
     found = "SELECT DISTINCT settings FROM history WHERE series = ? AND derived_series != ''"
     return [recipe for (recipe,) in sql.execute(found, (series,))]
 
@@ -130,7 +130,7 @@ def with_uid(sql: sqlite3.Connection, series: int, uid: str) -> list[int]:
 
 
 def note_edit(sql: sqlite3.Connection, derived: int, name: str, subject: bytes) -> None:
-    """An archive has changed one of its images. Those that are made from now on keep the archive's name."""
+    """Record an archive's edit of a derived image. Images that are made from now on keep the archive's name."""
     edited = "UPDATE derived_series SET renamed = nullif(?, name), subject = ? WHERE id = ?"
     sql.execute(edited, (name, subject, derived))
 
@@ -146,7 +146,7 @@ def set_source_state(sql: sqlite3.Connection, series: str, instance: str, state:
 
 
 def reinstate(sql: sqlite3.Connection, stored: Stored) -> None:
-    """A rejected source has come again with new content, so its derived images may go out again."""
+    """Allow a rejected source's derived images to be sent again."""
     _unreject(sql, "source = ?2", hashed(stored.series), hashed(stored.sop_instance))
 
 
@@ -179,7 +179,7 @@ def note_made(sql: sqlite3.Connection, source: Stored, settings: Settings, made:
 
 
 def forget_lost(sql: sqlite3.Connection, series: str, destination: str, listed: Collection[str]) -> None:
-    """The destination has none of those derived series of this source whose UIDs it has not listed."""
+    """Forget that the destination has those derived series of this source whose UIDs it has not listed."""
     lost = "SELECT id FROM derived_series WHERE series = ?1 AND uid NOT IN (SELECT value FROM json_each(?3))"
     sql.execute(
         "DELETE FROM taken WHERE destination = ?2 AND NOT rejected AND instance IN "
@@ -189,7 +189,7 @@ def forget_lost(sql: sqlite3.Connection, series: str, destination: str, listed: 
 
 
 def forget_old(sql: sqlite3.Connection, first: int, last: int) -> None:
-    """Among a range of series' hashes."""
+    """Delete the expired images, sources and patient attributes in a range of series' hashes."""
     chosen = "AS old WHERE series BETWEEN ? AND ?"
     for table in ("sources", "derived_images"):
         sql.execute(f"DELETE FROM {table} {chosen} AND {IS_OLD}", (first, last))
@@ -199,6 +199,6 @@ def forget_old(sql: sqlite3.Connection, first: int, last: int) -> None:
 
 
 def forget(sql: sqlite3.Connection, series: str) -> None:
-    """Call once the history has no entry left for the series."""
+    """Delete a series' decisions and derived series. Call once the history has no entry left for it."""
     for table in ("decisions", "derived_series"):
         sql.execute(f"DELETE FROM {table} WHERE series = ?", (hashed(series),))

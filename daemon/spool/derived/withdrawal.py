@@ -92,7 +92,7 @@ def follow_note(
 
 
 def note_dropped(sql: sqlite3.Connection, note: Stored) -> None:
-    """An operator has dropped one of our notes, so its destination still shows the images."""
+    """Flag the derived series of a note that an operator has dropped, since its destination still shows it."""
     (recipe,) = sql.execute("SELECT settings FROM history WHERE id = ?", (note.entry,)).fetchone()
     derived_series.raise_flag(sql, note.series, recipe, Flag.NOT_WITHDRAWN)
 
@@ -107,7 +107,7 @@ def _source_series(sql: sqlite3.Connection, note: Note) -> list[str]:
 
 
 def _give_up(sql: sqlite3.Connection, target: Target) -> None:
-    """Its images are no longer on record, so only a person can withdraw it, with the archive's help."""
+    """Flag a derived series whose images are no longer on record, so that a person withdraws it."""
     if not ((row := derived_series.find(sql, target.derived)) and row.is_withdrawn):
         derived_series.raise_flag(sql, target.series, target.recipe, Flag.NOT_WITHDRAWN)
 
@@ -119,8 +119,9 @@ def _drop_queued(
     closed: Collection[str],
     claimed: Collection[int],
 ) -> list[str]:
-    """The derived images of these sources, or of all, and the work of making them. An original that was kept back
-    goes on instead. A delivery in hand is left to the guard.
+    """Delete the queued derived images and filter items of the cited instances, or with None of all.
+
+    An original that was kept back goes on instead. A delivery in hand is left to the guard. Returns the freed files.
     """
 
     def is_chosen(item: Item) -> bool:
@@ -180,7 +181,7 @@ def _reject(
 def _queue_note(
     sql: sqlite3.Connection, files: Files, target: Target, destination: str, reason: str, cited: Listing
 ) -> None:
-    """Its file and its name are synced before the commit that lists it."""
+    """Make a note, and queue it. Its file and its name are synced before the commit that lists it."""
     note = new_note(reason, cited.subject, target.uid, cited.instances, time.time())
     save(note, path := files.new())
     sync(path)
@@ -219,7 +220,7 @@ class Withdrawal:
             return next(target for target in targets(sql, series) if target.recipe == recipe)
 
     def stop(self, target: Target, configured: Collection[str]) -> None:
-        """From now on none of its images is made or sent. It stays flagged until `finish`."""
+        """Drop its queued images, and let no more be made or sent. It stays flagged until `finish`."""
         with self._database.transaction() as sql:
             derived_series.raise_flag(sql, target.series, target.recipe, Flag.NOT_WITHDRAWN)
             sql.execute("UPDATE derived_series SET is_withdrawn = TRUE WHERE id = ?", (target.derived,))
@@ -230,7 +231,7 @@ class Withdrawal:
         self._files.remove(*unneeded)
 
     def destinations(self, target: Target) -> list[str]:
-        """Those that have had any of it, or may have."""
+        """The destinations that have had any of it, or may have."""
         delivered = (
             "SELECT queue FROM history_counts WHERE derived AND count AND state IN ('delivered', 'committed') "
             "AND entry IN (SELECT id FROM history WHERE series = ? AND settings = ?)"
@@ -263,7 +264,7 @@ class Withdrawal:
             return [item for item in items if item.stored.is_own_note]
 
     def finish(self, target: Target) -> None:
-        """Every destination that has it is to get a note."""
+        """Clear its flag. Call once a note is queued for every destination that has it."""
         with self._database.transaction() as sql:
             sql.execute("UPDATE derived_series SET flag = '' WHERE id = ?", (target.derived,))
             review.renew_review(sql, target.series, target.recipe)

@@ -67,7 +67,10 @@ def for_arrival(sql: sqlite3.Connection, entered: Entered, plan: Plan, arrival: 
 
 
 def _note_source(sql: sqlite3.Connection, entered: Entered, before: Source | None) -> Source:
-    """Its state from now on. An archive may only have coerced a rejected image, so its copy stays rejected."""
+    """Record the image as a source, and return its state.
+
+    New content from a scanner lifts a rejection. An archive's does not, since it may only have coerced the image.
+    """
     stored = entered.stored
     if before is not None and not (before and entered.is_new):
         return before
@@ -95,7 +98,7 @@ def _job(
     plan: Plan,
     arrival: Arrival,
 ) -> Job | None:
-    """For the decisions that share one derived series."""
+    """The work for one derived series, whose decisions are `group`. None if it is withdrawn, or has nowhere to go."""
     row = derived_series.find(sql, group[0].derived)
     if row is None or row.settings is None or row.is_withdrawn:
         return None
@@ -117,7 +120,10 @@ def destinations(
 
 
 def _under(standing: Decision | None, plan: Plan, stored: Stored, jobs: list[Job], proposal: Decision | None) -> Work:
-    """An original is kept back only if its derived image is to go where its own rule expects it."""
+    """Hold an image's own plan to the standing decision.
+
+    Its original is kept back only if its derived image is to go where its own rule expects it.
+    """
     if standing is None:
         return Work(plan, jobs)
     wanted, treatment = plan.treatment, standing.treatment
@@ -168,7 +174,7 @@ def _is_on_its_way(sql: sqlite3.Connection, made: Image, destination: str) -> bo
 
 
 def follow_edit(sql: sqlite3.Connection, entered: Entered, plan: Plan, arrival: Arrival) -> tuple[Stored, Plan]:
-    """For a derived image of ours that comes back. An edit goes wherever its series went, whatever its rule says."""
+    """Adjust a derived image of ours that has come back, and its plan: an edit goes wherever its series went."""
     stored = entered.stored
     series = derived_series.with_uid(sql, entered.series, stored.series)
     group = [one for one in decisions.of_series(sql, entered.series) if one.derived in series and one.is_current]

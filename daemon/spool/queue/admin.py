@@ -20,7 +20,7 @@ class QueueAdmin:
         self._database, self._files = database, files
 
     def find(self, selection: Selection, limit: int = -1) -> list[Item]:
-        """Held items first, then the oldest first."""
+        """The selected items: the held ones first, and then the oldest first."""
         conditions = {
             "id IN (SELECT value FROM json_each(:ids))": selection.ids,
             "queue IN (:queue, :commitment)": selection.queue is not None,
@@ -82,6 +82,6 @@ class QueueAdmin:
 
 
 def _as_they_are(sql: sqlite3.Connection, items: Sequence[Item]) -> list[Item]:
-    """The node may have finished or moved some since they were listed."""
+    """Read these items again, without those that the node has finished since they were listed."""
     numbers = json.dumps([item.id for item in items])
     return list(select_items(sql, "WHERE id IN (SELECT value FROM json_each(?))", (numbers,)))

@@ -15,6 +15,8 @@ from ..store.plans import decode_plan, encode_plan
 
 _SELECT = (
     "SELECT id, queue, state, attempts, failures, cause, reason, remark, position, not_before, delay, asked_since, "
+    "EXISTS (SELECT 1 FROM objects AS copy CROSS JOIN items AS other INDEXED BY items_by_file USING (file) WHERE "
+    "copy.sop_instance = objects.sop_instance AND other.queue = items.queue AND other.id != items.id) AS has_copies, "
     "priority, flow, history_entry AS entry, filtering, objects.* FROM {} "
 )
 _NAMES = {kind: [field.name for field in fields(kind)] for kind in (Item, Stored)}
@@ -44,12 +46,17 @@ def copies_of(sql: sqlite3.Connection, sop_instance: str, queue: str, besides: i
     return sorted(select_items(sql, chosen, (sop_instance, queue, besides), tables), key=age_order)
 
 
+def other_copies(sql: sqlite3.Connection, item: Item) -> list[Item]:
+    """The instance's other items in the same queue, if it had any when this one was read."""
+    return copies_of(sql, item.stored.sop_instance, item.queue, item.id) if item.has_copies else []
+
+
 def age_order(item: Item) -> tuple[int, int]:
     return item.stored.version, item.id
 
 
 def current(sql: sqlite3.Connection, item: Item) -> Item | None:
-    """The item as it is now. An operator may drop or move an item while a stage has it, and a resend supersede it."""
+    """Read the item again. Returns None if it has been dropped, or moved to another queue."""
     return next(iter(list(select_items(sql, "WHERE id = ? AND +queue = ?", (item.id, item.queue)))), None)
 
 
@@ -69,9 +76,10 @@ def add_item(
     delay: tuple[Delay, float] | None = None,
     asked_since: float | None = None,
 ) -> list[str]:
-    """Equal copies in a queue merge: the old item stays if it will do, and is due as soon as either would be.
+    """Queue the object, or merge it with an equal copy that is queued. Returns the files that are no longer needed.
 
-    The object gets its row with its first item. Returns the files that are no longer needed, as `delete_items` does.
+    A waiting copy with the same plan stays, and becomes due as soon as either would be. Otherwise the new item replaces
+    it. The object gets its row with its first item.
     """
     history.queued(sql, stored, queue)
     kind, delay_s = delay if delay and delay[1] else (None, 0)
@@ -111,7 +119,10 @@ def add_item(
 
 
 def _is_equal(one: Stored, other: Stored) -> bool:
-    """Surely so. Other bytes of one version may differ in private attributes, or in pixels that are compressed."""
+    """Whether two objects are certainly the same: one version, and the same bytes or two uncompressed syntaxes.
+
+    Other bytes of one version may differ in private attributes, or in compressed pixels.
+    """
     is_recoded = one.syntax != other.syntax and is_native(one.syntax) and is_native(other.syntax)
     return (one.version, one.derived) == (other.version, other.derived) and (one.digest == other.digest or is_recoded)
 
@@ -124,7 +135,7 @@ def _covers(new: Filtering | None, old: Filtering | None) -> bool:
 
 
 def delete_items(sql: sqlite3.Connection, items: Iterable[Item]) -> list[str]:
-    """Returns the files that no item needs any more. The caller removes them once the transaction is committed.
+    """Delete items, and return the files that no item needs any more, to be removed after the commit.
 
     An item that an operator has moved to another queue meanwhile stays there.
     """
@@ -143,7 +154,7 @@ def unless_needed(sql: sqlite3.Connection, stored: Stored) -> list[str]:
 
 
 def retire(sql: sqlite3.Connection, items: list[Item]) -> list[str]:
-    """Delete items whose destination has them already, or a later version."""
+    """Delete items that need not be done, and mark them so in the history. Returns the files that are freed."""
     for item in items:
         history.not_needed(sql, item.stored, item.queue)
     return delete_items(sql, items)
@@ -154,7 +165,7 @@ def set_plan(sql: sqlite3.Connection, item: Item, filtering: Filtering) -> None:
 
 
 def end_delays(sql: sqlite3.Connection, items: Iterable[Item]) -> None:
-    """Not those of proposed work, which only the end of its round may start."""
+    """Make delayed items due now. Proposed work is left, since only the end of its round may start it."""
     end = "UPDATE items SET delay = NULL, reason = '', not_before = 0, due_at = ? WHERE id = ? AND delay != ?"
     for item in items:
         sql.execute(end, (time.time(), item.id, Delay.PROPOSED))
@@ -184,13 +195,15 @@ def not_before(delay_s: float) -> float:
 
 
 def supersede(sql: sqlite3.Connection, latest: Stored) -> None:
-    """No earlier version may stand in for a new one, when a sender asks whether it is committed."""
-    earlier = "UPDATE objects SET superseded = TRUE WHERE sop_instance = ? AND version < ?"
-    sql.execute(earlier, (latest.sop_instance, latest.version))
-    sql.execute("DELETE FROM archived WHERE sop_instance = ?", (latest.sop_instance,))
+    """Mark the earlier versions of an instance, so that none of them answers a sender's commitment request."""
+    if latest.correction:
+        earlier = "UPDATE objects SET superseded = TRUE WHERE sop_instance = ? AND version < ?"
+        sql.execute(earlier, (latest.sop_instance, latest.version))
+    if latest.correction or not latest.derived:
+        sql.execute("DELETE FROM archived WHERE sop_instance = ?", (latest.sop_instance,))
 
 
 def note_archived(sql: sqlite3.Connection, stored: Stored) -> None:
-    """Call while the object is still in the spool."""
+    """Record that an archive holds this original, unless it is superseded. Call before its row is deleted."""
     found = "SELECT sop_instance, sop_class, steady() FROM objects WHERE file = ? AND NOT derived AND NOT superseded"
     sql.execute(f"REPLACE INTO archived {found}", (stored.file,))

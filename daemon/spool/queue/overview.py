@@ -45,7 +45,7 @@ class Overview:
         return [Tally(*row) for row in rows]
 
     def held(self, limit: int) -> list[HeldGroup]:
-        """The largest groups first."""
+        """The held items in groups by queue, cause and reason, the largest first."""
         rows = self._database.read_beside(
             "SELECT queue, cause, reason, superseded, count(*) AS count, min(received_at) AS received_at, "
             "iif(count(*) <= :shown, group_concat(id), '') AS ids, group_concat(DISTINCT history_entry) AS series "

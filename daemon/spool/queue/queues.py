@@ -22,7 +22,7 @@ from ..store.database import Database, last_item
 from ..store.files import Files, sync
 from ..store.recorder import Recorder
 from . import intake, items, rounds
-from .items import add_item, copies_of, current, delete_items, retire
+from .items import add_item, current, delete_items, other_copies, retire
 from .scheduler import Capacity, Scheduler
 
 
@@ -82,7 +82,9 @@ class Queues:
 
     @contextmanager
     def holding(self, item: Item) -> Iterator[None]:
-        """The item stays waiting unless the block settles it."""
+        """Release a claimed item when the block ends. It stays waiting unless the block settles it, and is deferred if
+        the block raises.
+        """
         try:
             yield
         except Exception:  # whatever went wrong must not keep the items behind this one waiting
@@ -133,7 +135,7 @@ class Queues:
         return None
 
     def offer(self, item: Item) -> bool:
-        """Call once the connection is open, and send only if it says so.
+        """Return whether a claimed item may still be sent. Call it once the connection is open.
 
         A derived image may have been outdated or withdrawn since it was claimed. If not, it is noted as offered, so
         that a later rejection note cites it even if the answer is lost.
@@ -148,7 +150,7 @@ class Queues:
         return True
 
     def settle_rounds(self) -> None:
-        """Call several times a second."""
+        """Release the filter items whose senders have gone quiet. Call it several times a second."""
         with self._database.reading() as sql, suppress(sqlite3.OperationalError):  # then at the next call
             for party, study in self._rounds.ended(sql):
                 self._recorder.commit(partial(rounds.settle, party=party, study=study, claimed=self._scheduler.claimed))
@@ -158,7 +160,7 @@ class Queues:
         return self._has("queue = ? AND not_before <= ?", queue, time.monotonic())
 
     def has_waiting(self, queue: str) -> bool:
-        """Other than repeats that are being delayed."""
+        """Whether the queue has a waiting item, other than one whose delay has yet to end."""
         return self._has("queue = ? AND (delay IS NULL OR not_before <= ?)", queue, time.monotonic())
 
     def has_deliveries(self) -> bool:
@@ -196,8 +198,11 @@ class Queues:
         self._recorder.record(item.id, write)
 
     def _stored(self, sql: sqlite3.Connection, item: Item) -> list[str]:
-        """Also clears the held items whose gap this one has filled, and those that only waited to be outdated."""
-        stored, copies = item.stored, copies_of(sql, item.stored.sop_instance, item.queue, item.id)
+        """Record a store in the ledger and the history. Returns the files that are no longer needed.
+
+        It deletes the instance's held items of the same version, and its waiting items of earlier ones.
+        """
+        stored, copies = item.stored, other_copies(sql, item)
         ledger.note_taken(sql, item)
         history.delivered(sql, stored, item.queue)
         held = [old for old in copies if old.state == "held" and old.cause != Cause.SUPERSEDED and old.id < item.id]
@@ -209,9 +214,9 @@ class Queues:
         return delete_items(sql, filled) + retire(sql, outdated)
 
     def filtered(self, item: Item, result: Derived | SkipReason, file: str) -> None:
-        """One commit swaps the item for its deliveries, so a crash leaves the one or the others, never neither.
+        """Replace a filter item by the deliveries of its result. A derived image is in `file`, which is synced.
 
-        A derived image is in `file`, and is synced.
+        It is one commit, so a crash leaves either the item or its deliveries.
         """
 
         def write(sql: sqlite3.Connection) -> list[str]:
@@ -227,7 +232,7 @@ class Queues:
             for name in now.filtering.derived_to if derived else now.filtering.fallback_to:
                 unneeded += add_item(sql, derived or now.stored, name, item.position, self._scheduler.claimed)
             unneeded += delete_items(sql, [now])
-            copies = copies_of(sql, item.stored.sop_instance, FILTER_QUEUE)
+            copies = other_copies(sql, now)
             items.end_delays(sql, [old for old in copies if old.stored.version < item.stored.version])
             return unneeded + (items.unless_needed(sql, derived) if derived else [file])
 
@@ -236,7 +241,7 @@ class Queues:
     def defer(
         self, item: Item, delay_s: float, reason: str, remark: str = "", attempts: int = 0, failures: int = 0
     ) -> None:
-        """With `failures`, it goes behind the other images of its series too."""
+        """Put an item off, and add to its counts. With `failures`, it goes behind the rest of its series."""
 
         def write(sql: sqlite3.Connection) -> None:
             sql.execute(
@@ -248,7 +253,7 @@ class Queues:
         self._recorder.record_deferral(item.id, write, delay_s)
 
     def resume(self, queue: str) -> None:
-        """An outage is over, so the items that met it take their places again."""
+        """End an outage: the items that failed in it are due now, in their old places."""
         failed = "queue = ? AND state = 'waiting' AND failures"
         with suppress(sqlite3.OperationalError), self._database.transaction() as sql:  # they come due in any case
             self._scheduler.start_afresh(sql, queue)
@@ -257,7 +262,7 @@ class Queues:
             )
 
     def hold(self, item: Item, cause: Cause, reason: str, remark: str) -> None:
-        """Holding a filter item sends on the original wherever the rule had kept it back."""
+        """Hold an item for a person. For a filter item, send on the original wherever the rule had kept it back."""
 
         def write(sql: sqlite3.Connection) -> list[str]:
             held = "UPDATE items SET state = 'held', cause = ?, reason = ?, remark = ?, delay = NULL"

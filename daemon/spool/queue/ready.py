@@ -28,7 +28,7 @@ def ready_values(queue: str, series: SeriesKey) -> dict[str, object]:
 
 
 class Ready:
-    """As of now."""
+    """One look at a queue. Make a new one for each claim."""
 
     def __init__(self, sql: sqlite3.Connection, queue: str) -> None:
         self._sql, self._queue = sql, queue
@@ -44,7 +44,7 @@ class Ready:
         return [listed[index] for (index,) in self._sql.execute(_AMONG, values)] if listed else []
 
     def series(self, after: SeriesKey, oldest_first: bool) -> Iterator[SeriesKey]:
-        """Those of its priority and flow that arrived later. Their entries in the history give the order."""
+        """The ready series of `after`'s priority and flow that arrived later, in the order of their history entries."""
         following = (
             f"SELECT history_entry FROM items WHERE {_READY} AND priority = :priority AND flow = :flow AND "
             f"history_entry > :entry AND history_entry < :below ORDER BY 1 {'ASC' if oldest_first else 'DESC'} LIMIT 1"

@@ -27,8 +27,10 @@ class Room:
         return held + promised > max(_TIMES_WHAT_IS_LEFT * (spare_bytes - promised), 0)
 
     def sender_has_its_share(self, stored: Stored, destinations: Collection[str], spare_bytes: float) -> bool:
-        """By its other series for these destinations. One router may bring both a bulk transfer and today's scans, so
-        its recent studies and its older ones count apart.
+        """Whether the sender's other series for these destinations fill its share of a nearly full spool.
+
+        One router may bring both a bulk transfer and today's scans, so its recent studies and its older ones count
+        apart.
         """
         if time.monotonic() < self._is_ample_until:
             return False
@@ -46,7 +48,7 @@ class Room:
         return bool(held > max(_TIMES_WHAT_IS_LEFT * left, 0))
 
     def takes_background(self, spare_bytes: float) -> bool:
-        """It may have a quarter of the room that live work leaves."""
+        """Whether fetched images fill less than their share: a quarter of the room that live work leaves."""
         held, promised = self._holdings("background")[0], self._holdings("queue = ? AND background", FILTER_QUEUE)[1]
         return _TIMES_WHAT_IS_LEFT * (held + promised) <= spare_bytes - promised
 

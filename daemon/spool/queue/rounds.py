@@ -23,7 +23,7 @@ _AWAITING = f"delay IN ('{Delay.RESEND}', '{Delay.PROPOSED}')"
 
 @dataclass(frozen=True)
 class Round:
-    """The times are on the steady clock."""
+    """One sender's present round for one study. Its times are on the steady clock."""
 
     began_at: float  # with no pause of a second between its associations
     association: object
@@ -95,5 +95,5 @@ def _is_made(sql: sqlite3.Connection, item: Item) -> bool:
 
 
 def wait_afresh(sql: sqlite3.Connection) -> None:
-    """At the start: a sender whose round was cut off by the stop may yet go on with it."""
+    """Restart the waits for rounds after a start, since a sender that was cut off may yet go on with its round."""
     sql.execute("UPDATE items SET not_before = ? WHERE delay = ?", (time.monotonic() + LONGEST_ROUND_S, Delay.RESEND))

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from functools import cache
 
 from ..records import FILTER_QUEUE, Item, SeriesKey
-from .items import age_order, copies_of, select_items
+from .items import age_order, other_copies, select_items
 from .ready import IN_SERIES, Ready, ready_values
 from .series_order import SeriesOrder
 
@@ -35,7 +35,7 @@ class Capacity:
 
 
 class Scheduler:
-    """Call it with the database's lock held."""
+    """Chooses and tracks the claims of every queue. Call it with the database's lock held."""
 
     def __init__(self, set_aside: Collection[int]) -> None:
         self._set_aside = set_aside  # items that are neither in hand nor to be claimed
@@ -67,8 +67,10 @@ class Scheduler:
             self._order(queue, priority, "").start_afresh(sql, in_hand)
 
     def _to_deliver(self, sql: sqlite3.Connection, queue: str, capacity: Capacity) -> Iterator[SeriesKey]:
-        """One connection is always left for a live original. A store may slow the destination for the others, so
-        while originals are going, only a newer series' derived images go, on one connection, and no background work.
+        """The series that a connection may serve now, the best first.
+
+        One connection is always left for a live original. A store may slow the destination for the others, so while
+        originals are going, only a newer series' derived images go, on one connection, and no background work.
         """
         busy = [item.series for item, _ in self._claims.values() if item.queue == queue]
         if len(busy) >= capacity.slots:
@@ -93,7 +95,10 @@ class Scheduler:
         yield from (series for series in capacity.failing if series not in (*busy, *capacity.resting))
 
     def _to_filter(self, sql: sqlite3.Connection) -> Iterator[SeriesKey]:
-        """Fair queueing by time. A flow that was idle starts level with the others, with nothing saved up."""
+        """The series that a worker may serve now, those of the flow that has had the least worker time first.
+
+        A flow that was idle starts level with the others, with nothing saved up.
+        """
         now, ready = time.monotonic(), Ready(sql, FILTER_QUEUE)
 
         def spent_s(flow: str) -> float:
@@ -108,12 +113,14 @@ class Scheduler:
                 yield from self._order(FILTER_QUEUE, priority, flow).candidates(ready, [flow], 1, lambda _: True)
 
     def _head(self, sql: sqlite3.Connection, queue: str, series: SeriesKey, capacity: Capacity) -> Item | None:
-        """Its first item that may go. Copies of one instance go one at a time, the oldest version first."""
+        """The series' first item that may be claimed, if any. Copies of one instance go one at a time, the oldest
+        first.
+        """
         ready = f"WHERE {IN_SERIES} AND decoded_bytes <= ifnull(:most, decoded_bytes) ORDER BY failures, position"
         claimed = self.claimed
         for item in select_items(sql, ready, ready_values(queue, series) | {"most": capacity.max_bytes}):
             if item.id not in claimed:
-                copies = copies_of(sql, item.stored.sop_instance, queue, besides=item.id)
+                copies = other_copies(sql, item)
                 if claimed.isdisjoint(copy.id for copy in copies):
                     due = (copy for copy in copies if copy.state == "waiting" and copy.not_before <= time.monotonic())
                     return min([item, *due], key=age_order)

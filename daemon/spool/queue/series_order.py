@@ -30,12 +30,12 @@ class SeriesOrder:
         self._last_start: dict[str, int] = {}  # by flow
         self._starts = self._images = 0
         self._backlog_end = 0  # the newest series when the last outage ended
-        self._oldest: SeriesKey | None = None  # the latest to start because it was that
+        self._oldest: SeriesKey | None = None  # the series that was last started for having waited longest
 
     def candidates(
         self, due: Ready, flows: list[str], slots: int, may_go: Callable[[SeriesKey], bool]
     ) -> Iterator[SeriesKey]:
-        """The best first. `slots` is how many series are served at once."""
+        """The ready series that `may_go` allows, the best first. `slots` is how many series are served at once."""
         ready = due.among(self._started)
         for finished in [series for series in self._started if series not in ready][:-_PAUSED_SERIES]:
             del self._started[finished]
@@ -65,7 +65,7 @@ class SeriesOrder:
         self._started[series] = self._started.pop(series)
 
     def start_afresh(self, sql: sqlite3.Connection, in_hand: Collection[SeriesKey]) -> None:
-        """After an outage. The series that were tried in vain have not started, and all that waits is backlog."""
+        """After an outage, count only the series in hand as started, and all that waits as backlog."""
         self._backlog_end = _newest(sql)
         self._started = {series: self._backlog_end for series in self._started if series in in_hand}
 

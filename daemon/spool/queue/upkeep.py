@@ -44,7 +44,7 @@ class Upkeep:
         return held
 
     def forget_old(self) -> None:
-        """Call once a minute."""
+        """Delete one range of expired records, save the steady clock, and renew the ballast. Call it once a minute."""
         self._files.keep_ballast()
         width = 2**64 // _SWEEPS
         first = int(self._database.clock.now() // 60) % _SWEEPS * width - 2**63

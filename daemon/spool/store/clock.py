@@ -7,7 +7,10 @@ _LONGEST_STOP_S = 12 * 3600  # a longer one may be a wrong date, so the rest of 
 
 
 class SteadyClock:
-    """It starts from the wall clock's reading when the spool is made. In SQL it is `steady()`."""
+    """Seconds that advance with the node's running time, from the wall clock's reading when the spool was made.
+
+    In SQL it is `steady()`.
+    """
 
     def __init__(self) -> None:
         self._offset = time.time() - time.monotonic()

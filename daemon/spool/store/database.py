@@ -89,9 +89,10 @@ class Database:
 
     @contextmanager
     def transaction(self, wakes: Collection[str] | None = None, synced: bool = True) -> Iterator[sqlite3.Connection]:
-        """On disk once the block ends, or not at all. `wakes` names the queues that it adds to, if not any.
+        """Commit the block as a whole, or not at all. Then wake the queues in `wakes`, or with None all of them.
 
-        Unless it is `synced`, a power cut may undo it, together with all later ones, until the log's next sync.
+        If `synced`, it is on disk when the block ends. Otherwise a power cut may undo it, together with all later ones,
+        until the log's next sync.
         """
         with self.lock:
             if synced != self._is_syncing:
@@ -136,10 +137,10 @@ class Database:
             self._is_log_suspect = False
 
     def _require_sound_log(self) -> None:
-        """After a failed fsync, Linux marks the unwritten pages clean, so the next one succeeds without writing them.
+        """Rewrite the log if one of its syncs has failed. Raises sqlite3.OperationalError if that fails too.
 
-        SQLite would then lose the rest of its log at a power cut, however well that was synced. So nothing counts as
-        durable until the log's content has been written again.
+        After a failed fsync, Linux marks the unwritten pages clean, so the next one succeeds without writing them. At a
+        power cut SQLite would lose the log from there on, however well the rest was synced.
         """
         if self._is_log_suspect:
             self.rewrite_log()
@@ -161,7 +162,7 @@ class Database:
                 changes.notify_all()
 
     def _set_cramped(self, cramped: bool) -> None:
-        """After a checkpoint the log is written over from its start, so with one at each commit it needs no room."""
+        """While the disk is full, checkpoint at every commit. The log is then written over, and needs no new room."""
         self._is_cramped = cramped
         pages = _CHECKPOINT_PAGES_WHEN_FULL if cramped else _CHECKPOINT_PAGES
         self._connection.execute(f"PRAGMA wal_autocheckpoint = {pages}")

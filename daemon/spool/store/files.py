@@ -1,5 +1,6 @@
 """The spool's folder: its lock, its space, and files that survive a power cut."""
 
+import ctypes
 import fcntl
 import os
 import shutil
@@ -12,6 +13,8 @@ from ..records import SpoolError
 
 DEFAULT_RESERVE_BYTES = 1024 * MB
 BALLAST_BYTES = 2 * MB
+_SYNC_FILE_RANGE_WRITE = 2
+_sync_file_range = getattr(ctypes.CDLL(None), "sync_file_range", lambda *_: 0)
 
 
 def sync(path: Path) -> None:
@@ -20,6 +23,11 @@ def sync(path: Path) -> None:
         os.fsync(descriptor)
     finally:
         os.close(descriptor)
+
+
+def begin_sync(descriptor: int) -> None:
+    """Start writing a file to disk, so that `sync` waits less. It makes nothing durable, and reports no error."""
+    _sync_file_range(descriptor, ctypes.c_int64(0), ctypes.c_int64(0), _SYNC_FILE_RANGE_WRITE)
 
 
 class Files:
@@ -80,7 +88,7 @@ class Files:
         sync(self._objects)
 
     def remove(self, *files: str) -> None:
-        """Call once the commit that forgets the files is synced. A crash in between leaves them for `sweep`."""
+        """Delete files, once the commit that forgets them is synced. A crash in between leaves them for `sweep`."""
         for file in files:
             self.path(file).unlink(missing_ok=True)
 

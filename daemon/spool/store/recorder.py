@@ -12,8 +12,10 @@ Write = Callable[[sqlite3.Connection], list[str] | None]  # returns the files th
 
 
 class Recorder:
-    """Outcomes are committed at once, and share one later sync. Until then their files stay, so a power cut can only
-    make the node repeat the work. One that cannot be written waits in memory, so that its item is not sent again.
+    """Commits the outcomes of items, and deletes their files after one shared sync.
+
+    Until that sync a power cut can only make the node repeat the work. An outcome that cannot be written waits in
+    memory, so that its item is not sent again.
     """
 
     def __init__(self, database: Database, files: Files) -> None:
@@ -25,7 +27,7 @@ class Recorder:
 
     @property
     def pending(self) -> Collection[int]:
-        """A live view. Read it with the database's lock held."""
+        """The items whose outcomes wait in memory, as a live view. Read it with the database's lock held."""
         return self._pending.keys()
 
     @property
@@ -37,7 +39,7 @@ class Recorder:
             return len(self._pending) - len(self._lapses_at)
 
     def commit(self, write: Write, synced: bool = False) -> None:
-        """Raises sqlite3.Error if it cannot be written."""
+        """Commit an outcome now. Raises sqlite3.Error if it cannot be written."""
         with self._database.lock:
             with self._database.transaction((), synced) as sql:  # the end of the item's claim wakes its queues
                 unneeded = write(sql)
@@ -55,7 +57,7 @@ class Recorder:
                 del self._unsynced[:count]
 
     def record(self, item: int, write: Write, synced: bool = False) -> bool:
-        """Returns whether it is committed."""
+        """Commit an outcome, or keep it in memory until it can be. Returns whether it is committed."""
         if self._try(write, synced):
             return True
         with self._database.lock:
@@ -64,7 +66,7 @@ class Recorder:
         return False
 
     def record_deferral(self, item: int, write: Write, delay_s: float) -> None:
-        """If it cannot be written, it lapses after its delay: the next attempt must not wait for room on the disk."""
+        """Commit an item's deferral, or keep it in memory until its delay ends: a retry must not wait for the disk."""
         if not self._try(write) and delay_s:
             with self._database.lock:
                 self._pending[item], self._lapses_at[item] = write, time.monotonic() + delay_s
