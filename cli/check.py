@@ -151,7 +151,7 @@ class _Trials:
         timeout_s = job_timeout_s(decoded_bytes(header.attributes), self._timeout_s)
         kind = settings, *(text(header.attributes, keyword) for keyword in _ALIKE)
         if derived := self._derived.get(kind):
-            decode = partial(worker.call, "denoise.trial", "decode_if_eligible", (path, settings.filter))
+            decode = partial(worker.call, "denoise.trial", "decode_if_eligible", (path, settings))
             reason = _once_compiled(decode, timeout_s)
             return reason if isinstance(reason, SkipReason) else derived
         with tempfile.TemporaryDirectory(prefix="quietscan-check-") as scratch:

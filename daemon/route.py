@@ -6,12 +6,12 @@ The plan is for that object alone. `spool.derived.decisions` holds an image to t
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
-from .config.rules import CALLED, CALLING, SENDER, Rule
+from .config.rules import CALLED, CALLING, PLANE, SENDER, Condition, Rule
 from .denoise.eligibility import SkipReason, is_own_output
 from .denoise.job import Settings
 from .denoise.table import FILTERS, filter_for
 from .dicom.header import Header
-from .dicom.values import texts
+from .dicom.technique import with_first_items
 
 
 @dataclass(frozen=True)
@@ -34,16 +34,18 @@ class Plan:
     rule: str | None
     original_to: tuple[str, ...]
     treatment: Filtering | SkipReason
-    is_eligible: bool = False  # a filter could take it, whatever the rules say
+    is_eligible: bool = False  # a filter could take it under some rule, if only one with `filter_measurements`
     goes_by_sender: bool = False  # the rules might treat it otherwise if another sender had brought it
 
 
 def matches(rule: Rule, header: Header, origin: Origin) -> bool:
-    titles = {CALLING: [origin.calling], CALLED: [origin.called]}
-    return all(
-        condition.holds(titles.get(condition.keyword) or texts(header.attributes, condition.keyword))
-        for condition in rule.match
-    )
+    def holds(condition: Condition) -> bool:
+        if condition.keyword in (CALLING, CALLED):
+            return condition.holds([origin.calling if condition.keyword == CALLING else origin.called])
+        has_groups = condition.keyword == PLANE and "ImageOrientationPatient" not in header.attributes
+        return condition.holds(*condition.read(with_first_items(header) if has_groups else header.attributes))
+
+    return all(map(holds, rule.match))
 
 
 def route(header: Header, origin: Origin, rules: Sequence[Rule], destinations: Collection[str]) -> Plan:
@@ -59,8 +61,9 @@ def route(header: Header, origin: Origin, rules: Sequence[Rule], destinations: C
         reason = SkipReason.NO_FILTER if rule else SkipReason.NO_RULE
         reason = SkipReason.OWN_OUTPUT if is_own_output(header.attributes) else reason
         return Plan(rule.name if rule else None, onward, reason, _is_eligible(header))
-    if skipped := FILTERS[rule.settings.filter].skip_reason(header):
-        return Plan(rule.name, onward, skipped, skipped is SkipReason.OTHER_CLASS and _is_eligible(header))
+    if (skipped := FILTERS[rule.settings.filter].skip_reason(header)) and skipped not in rule.settings.despite:
+        is_eligible = _is_eligible(header) if skipped is SkipReason.OTHER_CLASS else skipped is SkipReason.MEASUREMENT
+        return Plan(rule.name, onward, skipped, is_eligible)
     now, fallback = (onward, ()) if rule.forward_original else ((), onward)
     derived_to, tried = rule.derived_to or to, rules[: rules.index(rule) + 1]
     by_sender = SENDER in derived_to or any(entry.keyword == CALLING for one in tried for entry in one.match)
@@ -69,4 +72,4 @@ def route(header: Header, origin: Origin, rules: Sequence[Rule], destinations: C
 
 def _is_eligible(header: Header) -> bool:
     name = filter_for(header.attributes)
-    return name is not None and FILTERS[name].skip_reason(header) is None
+    return name is not None and FILTERS[name].skip_reason(header) in (None, SkipReason.MEASUREMENT)

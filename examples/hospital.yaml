@@ -15,7 +15,7 @@ spool:
   min_free_mb: 4096                # with less free space, senders are told to keep their images
 
 history:
-  keep_days: 90                # how far back `quietscan history` can answer
+  keep_days: 90                # how far back `quietscan history` and `quietscan report` can answer
 
 # The status page and the metrics. They name no patient, but have no login: to reach them
 # from a wall screen or from Prometheus, give an address on the management network.
@@ -52,37 +52,45 @@ destinations:
   #   url: https://archive.example.org/dicom-web
   #   auth: {secret_file: /etc/quietscan/token}
 
-# The first rule that matches wins, so the narrow ones come first.
+# The first rule that matches wins, so the narrow ones come first. Each derived series is one more for the PACS to
+# store and for a reader to open, so these rules denoise only thin axial slices and NM, and the rest on demand.
 rules:
-  # A reader sends a series from the PACS to the title DENOISE_HIGH, and gets a smoother one back.
+  # A reader sends any CT series from the PACS to the title DENOISE, and gets a denoised one back.
   - name: on-demand
-    match: {CalledAETitle: DENOISE_HIGH, Modality: CT}
+    match: {CalledAETitle: DENOISE, Modality: CT}
     filter: lc-nlm
-    strength: high
     to: pacs
 
   # CT2 is on trial. Its originals go to the PACS as ever, and its derived images only to the test archive.
+  # Station Name tells the scanner even if its images come through the PACS. `quietscan history` shows it.
   - name: pilot-ct2
-    match: {CallingAETitle: CT2, Modality: CT}
+    match: {StationName: CT2, Modality: CT, Plane: axial, SliceThickness: {max: 2}}
     filter: lc-nlm
     to: pacs
     derived_to: test-archive
 
-  # CT1's thin slices, but for heads and bolus tracking. The name is the one that the hanging protocol looks for.
-  - name: ct1-thin
+  # "Monitoring" is also the name of bolus tracking, which passes through. This rule says that these are diagnostic.
+  # - name: follow-up
+  #   match: {Modality: CT, SeriesDescription: "Tumour monitoring*"}
+  #   filter: lc-nlm
+  #   filter_measurements: true
+  #   to: pacs
+
+  # The other scanners. The name is the one that the hanging protocol looks for.
+  - name: thin-axial
     match:
-      CallingAETitle: CT1
       Modality: CT
+      Plane: axial
       SliceThickness: {max: 2}
-      BodyPartExamined: {not: [HEAD, BRAIN]}
-      SeriesDescription: {not: "*monitoring*"}
+      # BodyPartExamined: {not: [HEAD, BRAIN]}
+      # PatientAge: {min: 18}
     filter: lc-nlm
     to: pacs
     series_description: "DN {description}"
     series_number_offset: 5000   # series 3 gives series 5003
 
   - name: nm
-    match: {CallingAETitle: "NM*", Modality: NM}
+    match: {Modality: NM}
     filter: aar
     to: pacs
 

@@ -18,11 +18,12 @@ from quietscan.daemon.denoise.table import FILTERS, filter_for
 from quietscan.daemon.dicom.header import read_header
 from quietscan.daemon.dicom.values import text
 from quietscan.daemon.fetch.arrivals import Arrivals
-from quietscan.daemon.fetch.forecast import skip_reason
+from quietscan.daemon.fetch.forecast import origin_of, skip_reason
 from quietscan.daemon.fetch.selection import Series
 from quietscan.daemon.observe.control import Control
 from quietscan.daemon.observe.metrics import Metrics
 from quietscan.daemon.receive.listener import CannotListen, Listener
+from quietscan.daemon.route import Filtering, route
 from quietscan.daemon.spool.spool import Spool
 from quietscan.daemon.stage import Shared
 
@@ -67,6 +68,10 @@ class Folder:
         header = read_header(file)
         attributes, name = header.attributes, filter_for(header.attributes)
         unfit = FILTERS[name].skip_reason(header) if name else SkipReason.OTHER_CLASS
+        if unfit is SkipReason.MEASUREMENT:
+            origin = origin_of(self._config, self._source)
+            plan = route(header, origin, self._config.rules, self._config.destinations)
+            unfit = None if isinstance(plan.treatment, Filtering) else unfit
         self._reasons.append(unfit or skip_reason(self._config, self._source, attributes))
         if unfit:
             return

@@ -1,16 +1,23 @@
 """What is valid in a configuration but unlikely to be meant."""
 
 from collections.abc import Iterator
+from functools import cache
 
 from ..denoise import ct
+from ..dicom.modalities import MODALITIES
+from .peers import WebDestination
 from .reach import hidden_by
-from .rules import folded, wildcard_matches
+from .rules import CALLING, fits, folded
 from .schema import Config
+
+_MEANT = {"pet": "PT", "spect": "NM", "mri": "MR", "cat": "CT", "cta": "CT", "cbct": "CT"}
 
 
 def warnings_about(config: Config) -> list[str]:
     return [
         *_unreachable_rules(config),
+        *_modalities_that_do_not_exist(config),
+        *_callers_that_are_not_admitted(config),
         *_pilots_that_get_everything(config),
         *_identities_that_cannot_store(config),
         *_names_like_the_sources(config),
@@ -27,6 +34,44 @@ def _unreachable_rules(config: Config) -> Iterator[str]:
             yield f'rule "{rule.name}" is unreachable: whatever it matches goes to rule {names} first; {fix}'
         elif earlier is not None:
             yield f'rule "{rule.name}" is unreachable: its conditions contradict each other'
+
+
+def _modalities_that_do_not_exist(config: Config) -> Iterator[str]:
+    for rule in config.rules:
+        choices = (one for entry in rule.match if entry.keyword == "Modality" for one in entry.wanted + entry.excluded)
+        for choice in choices:
+            if not any(fits(choice, [modality]) for modality in (*MODALITIES, "")):
+                meant = _MEANT.get(folded(str(choice)))
+                fix = (
+                    f'did you mean "{meant}"?' if meant else "use terms such as CT and NM, and list several as [CT, NM]"
+                )
+                yield f'rule "{rule.name}": Modality "{choice}" cannot match, since DICOM has no such modality; {fix}'
+
+
+def _callers_that_are_not_admitted(config: Config) -> Iterator[str]:
+    """What is fetched over DICOMweb comes under its archive's title, which needs no entry in `senders`."""
+    titles = [sender.ae_title for sender in config.senders or ()] or ["*"]
+    titles += [one.ae_title or name for name, one in config.destinations.items() if isinstance(one, WebDestination)]
+    for rule in config.rules:
+        for choice in (one for entry in rule.match if entry.keyword == CALLING for one in entry.wanted):
+            if isinstance(choice, str) and not any(_overlap(folded(choice), folded(title)) for title in titles):
+                yield (
+                    f'rule "{rule.name}": CallingAETitle "{choice}" cannot match, since senders admits no such title; '
+                    "add it there, or match on StationName if its images come through the PACS"
+                )
+
+
+def _overlap(one: str, other: str) -> bool:
+    """Whether some text fits both patterns."""
+
+    @cache
+    def rests_do(i: int, j: int) -> bool:
+        a, b = one[i : i + 1], other[j : j + 1]
+        if "*" in (a, b):
+            return (bool(a) and rests_do(i + 1, j)) or (bool(b) and rests_do(i, j + 1))
+        return (a == b or "?" in (a, b)) and rests_do(i + 1, j + 1) if a and b else a == b
+
+    return len(one + other) < 200 and rests_do(0, 0)
 
 
 def _pilots_that_get_everything(config: Config) -> Iterator[str]:
@@ -58,7 +103,7 @@ def _identities_that_cannot_store(config: Config) -> Iterator[str]:
     titles = [sender.ae_title for sender in config.senders or ()]
     for name, destination in config.destinations.items():
         for title in (identity.ae_title for identity in destination.sends_from):
-            if titles and not any(wildcard_matches(ours, title) or wildcard_matches(title, ours) for ours in titles):
+            if titles and not any(_overlap(folded(ours), folded(title)) for ours in titles):
                 yield (
                     f'destination "{name}" sends from {title}, which is not in senders; '
                     "it may bring commitment reports, but not images"

@@ -13,7 +13,7 @@ from typing import NamedTuple
 from pydicom.datadict import dictionary_VM
 
 from ..dicom.values import header_number
-from .rules import CALLED, CALLING, Choice, Range, Rule, fits, folded
+from .rules import AGE, NO_ATTRIBUTES, Choice, Range, Rule, fits, folded
 
 _MAX_STEPS = 200
 _MAX_TOGETHER = 20  # of the earlier rules, only the nearest are tried in combination
@@ -82,8 +82,10 @@ def _is_possible(claims: _Way, more: _Way) -> bool:
         unfitting = [claim.choice for claim in about if not claim.fits]
         if any(_is_covered(choice, unfitting) for choice in fitting):
             return False
-        has_one_value = keyword in (CALLING, CALLED) or dictionary_VM(keyword) == "1"
-        if has_one_value and any(_are_apart(one, other) for one in fitting for other in fitting):
+        has_one_value = keyword in NO_ATTRIBUTES or dictionary_VM(keyword) == "1"
+        # An age's patterns go by its text, and its ranges by its years, so neither says anything of the other.
+        pairs = ((one, other) for one in fitting for other in fitting if keyword != AGE or type(one) is type(other))
+        if has_one_value and any(_are_apart(*pair) for pair in pairs):
             return False
     return True
 

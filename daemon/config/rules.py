@@ -1,6 +1,7 @@
 """A routing rule, and the conditions of its `match`."""
 
 import fnmatch
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -8,19 +9,22 @@ from pathlib import Path
 from typing import Annotated, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator, ValidationInfo, model_validator
+from pydicom import Dataset
 from pydicom.datadict import dictionary_VR, keyword_dict
 
 from ..denoise.job import Method, Settings, Strength
 from ..denoise.naming import MAX_IS, check_description
 from ..denoise.table import FILTERS
-from ..dicom.values import as_number, header_number
+from ..dicom.technique import PLANES, Technique, age_years
+from ..dicom.values import as_number, header_number, texts
 from .fields import AnyCase, FilePath, Name, Problem, Section, one_or_many, suggestion
 
-CALLING, CALLED = "CallingAETitle", "CalledAETitle"
+CALLING, CALLED, PLANE, AGE = "CallingAETitle", "CalledAETitle", "Plane", "PatientAge"
+NO_ATTRIBUTES = (CALLING, CALLED, PLANE)  # the keys that are not DICOM keywords
 SENDER = "sender"  # in `to` and `derived_to`, the destination that the image came from, unless one has this name
 _NUMERIC_VRS = {"DS", "FD", "FL", "IS", "SL", "SS", "SV", "UL", "US", "UV", "US or SS"}
 _TEXT_VRS = {"AE", "AS", "CS", "DA", "DT", "LO", "LT", "PN", "SH", "ST", "TM", "UC", "UI", "UR", "UT"}
-_KEYWORDS = {keyword.lower(): keyword for keyword in (*keyword_dict, CALLING, CALLED) if keyword} | {
+_KEYWORDS = {keyword.lower(): keyword for keyword in (*keyword_dict, *NO_ATTRIBUTES) if keyword} | {
     "calling_ae_title": CALLING,
     "called_ae_title": CALLED,
 }
@@ -52,10 +56,22 @@ class Condition:
     wanted: tuple[Choice, ...]  # one must fit, if there are any
     excluded: tuple[Choice, ...]  # none may fit
 
-    def holds(self, values: Sequence[str]) -> bool:
-        if any(fits(choice, values) for choice in self.excluded):
-            return False
-        return not self.wanted or any(fits(choice, values) for choice in self.wanted)
+    def holds(self, values: Sequence[str], numbers: Sequence[str] | None = None) -> bool:
+        """Ranges are compared with `numbers`, if it is given."""
+
+        def is_met(choice: Choice) -> bool:
+            return fits(choice, values if numbers is None or isinstance(choice, str) else numbers)
+
+        return not any(map(is_met, self.excluded)) and (not self.wanted or any(map(is_met, self.wanted)))
+
+    def read(self, dataset: Dataset) -> tuple[list[str], list[str] | None]:
+        """The arguments for `holds`. Not for the AE titles, which are in no data set."""
+        if self.keyword == PLANE:
+            return [plane] if (plane := Technique(dataset).plane) else [], None
+        values = texts(dataset, self.keyword)
+        if self.keyword == AGE:
+            return values, [] if (years := age_years(dataset)) is None else [str(years)]
+        return values, None
 
 
 def _range(written: dict[object, object], key: str) -> Range:
@@ -75,7 +91,7 @@ def _condition(key: str, written: object) -> Condition:
         raise Problem("goes under a keyword, as in BodyPartExamined: {not: [HEAD, BRAIN]}", key)
     if keyword is None:
         raise Problem(f"not a DICOM keyword; {suggestion(key[:80], _KEYWORDS.values())}", key)
-    vr = "AE" if keyword in (CALLING, CALLED) else dictionary_VR(keyword)
+    vr = "CS" if keyword in NO_ATTRIBUTES else dictionary_VR(keyword)
     if vr not in _NUMERIC_VRS | _TEXT_VRS:
         raise Problem("sequences and binary values cannot be matched; use a text or number attribute", key)
     wanted, excluded = [], []
@@ -86,7 +102,19 @@ def _condition(key: str, written: object) -> Condition:
                 wanted.append(_choice(bounds, vr, key))
         else:
             wanted.append(_choice(entry, vr, key))
+    for choice in (*wanted, *excluded) if keyword == PLANE else ():
+        if not any(fits(choice, [plane]) for plane in (*PLANES, "")):
+            raise Problem(f"not a plane; {suggestion(str(choice), PLANES)}", key)
+    if keyword == AGE:
+        return Condition(keyword, tuple(map(_in_years, wanted)), tuple(map(_in_years, excluded)))
     return Condition(keyword, tuple(wanted), tuple(excluded))
+
+
+def _in_years(choice: Choice) -> Choice:
+    """A patient is 17 until the 18th birthday, so that no age falls between `{max: 17}` and `{min: 18}`."""
+    if isinstance(choice, str):
+        return choice if (years := as_number(choice)) is None else _in_years((years, years))
+    return choice[0], math.nextafter(choice[1] + 1, 0) if choice[1].is_integer() else choice[1]
 
 
 def _entries(written: object) -> list[object]:
@@ -125,7 +153,7 @@ def _filter_name(name: str) -> str:
 
 
 Destinations = Annotated[Annotated[tuple[str, ...], Field(min_length=1)] | None, BeforeValidator(one_or_many)]
-_FOR_DERIVED_IMAGES = ("derived_to", "series_description", "series_number", "series_number_offset")
+_WITH_ANY_FILTER = ("filter_measurements", "derived_to", "series_description", "series_number", "series_number_offset")
 
 
 def _unsigned(written: object) -> object:
@@ -144,6 +172,7 @@ class Rule(Section):
     method: Annotated[Method, AnyCase] = "adaptive"
     strength: Annotated[Strength, AnyCase] = "medium"
     database: FilePath | None = None
+    filter_measurements: bool = False
     series_description: Annotated[str, AfterValidator(check_description)] | None = None
     series_number: Annotated[int, Field(ge=0, le=MAX_IS), BeforeValidator(_unsigned)] | None = None
     series_number_offset: Annotated[int, Field(ge=1, le=10**9)] | None = None
@@ -154,8 +183,8 @@ class Rule(Section):
             raise Problem("with no filter, nothing would be delivered; remove it or set a filter", "forward_original")
         if self.series_number is not None and self.series_number_offset:
             raise Problem("has no meaning beside series_number; keep one", "series_number_offset")
-        options = (*FILTERS[self.filter].options, *_FOR_DERIVED_IMAGES) if self.filter in FILTERS else ()
-        for key in ("method", "strength", "database", *_FOR_DERIVED_IMAGES):
+        options = (*FILTERS[self.filter].options, *_WITH_ANY_FILTER) if self.filter in FILTERS else ()
+        for key in ("method", "strength", "database", *_WITH_ANY_FILTER):
             if key in self.model_fields_set and key not in options:
                 raise Problem(f"has no meaning with filter {self.filter}; remove it", key)
         if self.database and (info.context or {}).get("check_databases", True):
@@ -181,4 +210,5 @@ class Rule(Section):
             series_description=self.series_description,
             series_number=self.series_number,
             series_number_offset=self.series_number_offset,
+            filter_measurements=self.filter_measurements,
         )

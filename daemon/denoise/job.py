@@ -7,6 +7,7 @@ from typing import Literal
 
 from .. import VERSION
 from ..dicom.fingerprint import Fingerprint
+from .eligibility import SkipReason
 
 Method = Literal["adaptive", "paper"]
 Strength = Literal["low", "medium", "high"]
@@ -25,6 +26,12 @@ class Settings:
     series_number: int | None = None
     series_number_offset: int | None = None
     renamed: str | None = None  # the Series Description that an archive has given the derived series
+    filter_measurements: bool = False  # it changes no pixel, so it is no part of the recipe
+
+    @property
+    def despite(self) -> tuple[SkipReason, ...]:
+        """The reasons for passing through that these settings overrule."""
+        return (SkipReason.MEASUREMENT,) if self.filter_measurements else ()
 
     @property
     def recipe(self) -> str:

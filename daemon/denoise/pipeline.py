@@ -34,7 +34,7 @@ def _if_eligible(whole: Header, name: str, despite: Container[SkipReason] = ()) 
 def denoise_file(source: Path, target: Path, settings: Settings) -> Derived | SkipReason:
     """Write the derived image to `target`, or say why there is none."""
     whole = read_whole(source)
-    dataset = _if_eligible(whole, settings.filter)
+    dataset = _if_eligible(whole, settings.filter, settings.despite)
     if isinstance(dataset, SkipReason):
         return dataset
     filtered = FILTERS[settings.filter].run(dataset, settings)

@@ -4,12 +4,13 @@ from pathlib import Path
 
 from ..dicom.pixels import stored_frames
 from .eligibility import SkipReason
+from .job import Settings
 from .pipeline import load_if_eligible
 
 
-def decode_if_eligible(path: Path, name: str) -> SkipReason | None:
-    """Why the filter of that name must leave it, if it must. Raises Damaged if its pixels cannot be decoded."""
-    dataset = load_if_eligible(path, name)
+def decode_if_eligible(path: Path, settings: Settings) -> SkipReason | None:
+    """Why these settings must leave it, if it must. Raises Damaged if its pixels cannot be decoded."""
+    dataset = load_if_eligible(path, settings.filter, settings.despite)
     if isinstance(dataset, SkipReason):
         return dataset
     stored_frames(dataset)

@@ -3,7 +3,7 @@
 The node's own process reads only headers, and leaves whole objects to the workers.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import BinaryIO
 
@@ -43,6 +43,7 @@ class Header:
     has_pixels: bool
     flawed: bool = False  # its framing breaks the standard, and `encoding.transcode` would mend it
     hides_elements: bool = False  # so flawed that DCMTK and pydicom would keep only its start, and report success
+    openings: dict[int, bytes] = field(default_factory=dict)  # the starts of a few sequences: see `with_first_items`
 
 
 def decoded_bytes(attributes: Dataset) -> int:
@@ -95,7 +96,8 @@ def _read(path: Path, whole: bool) -> Header:
     elif parser.ends_in_filler and _is_image(attributes):
         raise Damaged("it ends in filler before its pixel data")
     misplaced = isinstance(parser.pixels, Fragments) and is_decoded(syntax) and not syntax.is_encapsulated
-    return Header(attributes, syntax, offset, bool(parser.pixels), parser.flawed or misplaced, parser.hides_elements)
+    flawed = parser.flawed or misplaced
+    return Header(attributes, syntax, offset, bool(parser.pixels), flawed, parser.hides_elements, parser.openings)
 
 
 def _file_meta(file: BinaryIO) -> tuple[Elements, UID, int]:

@@ -40,6 +40,7 @@ MAX_DEPTH = 32
 _MAX_KEPT_ELEMENTS = 4096
 _PIXEL_GROUP = 0x7FE00000
 _ANY_PIXEL_DATA = (PIXEL_DATA, 0x7FE00008, 0x7FE00009)
+_OPENING_BYTES = {0x00189346: 512, 0x52009229: 65536, 0x52009230: 65536}  # the CTDI phantom, and functional groups
 
 Elements = dict[BaseTag, DataElement | RawDataElement]
 
@@ -66,6 +67,7 @@ class Parser(FramingRules):
         self.hides_elements = False  # behind a top-level item delimiter, which other readers take for the end
         self.ends_in_filler = False  # before any pixel data
         self.pixels: int | Fragments = 0  # the length of the top level's Pixel Data, unless it is encapsulated
+        self.openings: dict[int, bytes] = {}  # as in `Header`
 
     def file_meta(self, position: int) -> tuple[Elements, int]:
         elements: Elements = {}
@@ -132,6 +134,8 @@ class Parser(FramingRules):
             self.flawed, into = True, {}
         elif depth == 0 and (self._whole or len(self.top_level_tags) < 2 * _MAX_KEPT_ELEMENTS):
             self.top_level_tags.add(tag)
+        if tag in _OPENING_BYTES and length and not (depth or self._whole):
+            self.openings.setdefault(tag, self._stream.read(start, _OPENING_BYTES[tag]))
         if length == UNDEFINED:
             return tag, self._undefined_length(tag, vr, start, end, encoding, depth, into)
         stop = start + length

@@ -1,12 +1,28 @@
 """How an image was acquired and reconstructed, wherever its SOP class records that."""
 
+import math
+import re
 from collections import defaultdict
+from collections.abc import Callable
+from contextlib import suppress
+from datetime import date
+from functools import lru_cache
+from io import BytesIO
+from typing import TypeVar
 
 from pydicom import Dataset
+from pydicom.datadict import dictionary_description
 from pydicom.dataelem import DataElement
+from pydicom.filereader import read_sequence_item
 from pydicom.tag import Tag
 
+from .header import Header
 from .values import header_number, items, text
+
+PLANES = ("sagittal", "coronal", "axial")  # by the patient's axis that is normal to each
+DATES = ("StudyDate", "SeriesDate", "AcquisitionDate", "ContentDate")
+_IN_A_YEAR = {"": 1, "Y": 1, "M": 12, "W": 365.25 / 7, "D": 365.25}
+_Verdict = TypeVar("_Verdict")
 
 _NO_AGENT = ("", "-", "0", "N", "NO", "NON", "NONE", "NO CONTRAST", "NA", "N/A", "WITHOUT", "W/O", "NATIV", "NATIVE")
 
@@ -48,12 +64,90 @@ class Technique:
         """Every frame's values, as `values.words` gives them, with a backslash between two."""
         return "\\".join(value for keyword in keywords for value in self.values(keyword)).upper().replace("_", " ")
 
+    def sign(self, pattern: re.Pattern[str], *keywords: str) -> str:
+        """The first of these attributes whose `words` match, with the match as it is written; empty if none does."""
+        for keyword in keywords:
+            if match := pattern.search(words := self.words(keyword)):
+                written = "\\".join(self.values(keyword))
+                word = written[match.start() : match.end()] if len(written) == len(words) else match[0]
+                return f'{dictionary_description(keyword)} has "{word.strip(chr(92))[:64]}"'
+        return ""
+
+    @property
+    def normal(self) -> tuple[float, ...] | None:
+        """The first frame's unit normal, without its signs; None if it has no usable orientation."""
+        return _normal(self.text("ImageOrientationPatient"))
+
+    @property
+    def plane(self) -> str:
+        """The nearest of `PLANES`, or empty."""
+        return PLANES[normal.index(max(normal))] if (normal := self.normal) else ""
+
     @property
     def has_contrast(self) -> bool:
         if self.words("ContrastBolusAgent") not in _NO_AGENT:
             return True
         administered = self.words("ContrastBolusAgentAdministered")
         return "YES" in administered if administered else bool(items(self._dataset, "ContrastBolusAgentSequence"))
+
+
+@lru_cache(maxsize=64)
+def _normal(orientation: str) -> tuple[float, ...] | None:
+    cosines = [value for value in map(header_number, orientation.split("\\")) if value is not None]
+    if len(cosines) != 6:
+        return None
+    a, b, c, d, e, f = cosines
+    normal = b * f - c * e, c * d - a * f, a * e - b * d
+    length = math.hypot(*normal)
+    return tuple(abs(part) / length for part in normal) if 0.5 < length < 2 else None
+
+
+def cached_by(*keywords: str) -> Callable[[Callable[[Technique], _Verdict]], Callable[[Technique], _Verdict]]:
+    """For a function of these attributes and `has_contrast` alone, so that it runs once for a series' like images."""
+
+    def decorate(judge: Callable[[Technique], _Verdict]) -> Callable[[Technique], _Verdict]:
+        @lru_cache(maxsize=128)
+        def judged(has_contrast: bool, *values: tuple[str, ...]) -> _Verdict:
+            excerpt = Technique(Dataset())
+            excerpt._read = dict(zip(keywords, map(list, values), strict=True))
+            excerpt._read["ContrastBolusAgent"] = ["YES"] * has_contrast
+            return judge(excerpt)
+
+        return lambda technique: judged(technique.has_contrast, *(tuple(technique.values(key)) for key in keywords))
+
+    return decorate
+
+
+def with_first_items(header: Header) -> Dataset:
+    """Its attributes, with the CTDI phantom and the first frame's functional groups, which a header otherwise lacks."""
+    if not header.openings:
+        return header.attributes
+    dataset, encodings = Dataset(dict(header.attributes.items())), header.attributes.original_character_set
+    dataset.set_original_encoding(header.attributes.original_encoding[0], True, encodings)
+    for tag, opening in header.openings.items():
+        with suppress(Exception):  # as in `values.texts`; it then counts as absent
+            item = read_sequence_item(BytesIO(opening), False, opening.startswith(b"\xfe\xff"), encodings)
+            for key in list(item.keys()) if item else ():
+                with suppress(Exception):
+                    item[key]  # type: ignore[index]  # which converts it, as `macros_in` needs
+            dataset.add_new(tag, "SQ", [item] if item else [])
+    return dataset
+
+
+def age_years(dataset: Dataset) -> float | None:
+    """The patient's age at the scan, from Patient's Age or else the birth date."""
+    if age := re.fullmatch(r"(\d{1,3}) ?([DWMY]?)", text(dataset, "PatientAge").upper()):
+        return int(age[1]) / _IN_A_YEAR[age[2]]
+    born, scanned = _day(dataset, "PatientBirthDate"), next(filter(None, (_day(dataset, key) for key in DATES)), None)
+    if not (born and scanned and born <= scanned):
+        return None
+    return scanned.year - born.year + (scanned.month - born.month + (scanned.day - born.day) / 31) / 12
+
+
+def _day(dataset: Dataset, keyword: str) -> date | None:
+    with suppress(ValueError):
+        return date.fromisoformat(re.sub(r"\D", "", text(dataset, keyword)))
+    return None
 
 
 def macros_in(group: Dataset) -> list[Dataset]:

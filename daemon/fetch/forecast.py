@@ -1,12 +1,12 @@
 """Whether a rule would filter an image, from what a query tells of it. What the archive leaves out counts in favour."""
 
 import re
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Container, Iterable
 
 from pydicom import Dataset
 
 from ..config.peers import Destination, DicomDestination
-from ..config.rules import CALLED, CALLING
+from ..config.rules import AGE, CALLED, CALLING, PLANE, Condition
 from ..config.schema import Config
 from ..denoise.adapter import Adapter
 from ..denoise.eligibility import SkipReason, is_own_output
@@ -22,6 +22,7 @@ _OF_A_SERIES = re.compile(
     r"Series|Modality$|BodyPart|ProtocolName|StationName|Manufacturer|Institution|Performed|Performing|Operators"
 )
 _FOR_ELIGIBILITY = ("SeriesDescription", "SOPClassUID", "ImageType", "DerivationDescription", "CorrectedImage")
+_READ_FOR = {PLANE: ("ImageOrientationPatient",), AGE: (AGE, "PatientBirthDate", "StudyDate"), CALLING: (), CALLED: ()}
 # Where their absence would rule an image out.
 _FAVOURABLE = {
     "ImageType": ["ORIGINAL", "PRIMARY", "STATIC", "EMISSION"],
@@ -44,7 +45,7 @@ def keys_at(level: Level, config: Config) -> list[str]:
 
 def _keywords(config: Config) -> set[str]:
     in_rules = (condition.keyword for rule in config.rules for condition in rule.match)
-    return {*_FOR_ELIGIBILITY, *in_rules} - {CALLING, CALLED}
+    return {*_FOR_ELIGIBILITY, *(read for keyword in in_rules for read in _READ_FOR.get(keyword, [keyword]))}
 
 
 def _level_of(keyword: str) -> Level:
@@ -54,16 +55,24 @@ def _level_of(keyword: str) -> Level:
 def skip_reason(config: Config, name: str, *answers: Dataset) -> SkipReason | None:
     """None if it may be filtered. `answers` are those about its study, its series and, if there is one, itself."""
     known = _for_filters(answers)
-    told = _told(answers, _keywords(config)) | _titles(config.destinations[name], origin_of(config, name))
+    told = _as_dataset(_told(answers, _keywords(config)))
+    titles = _titles(config.destinations[name], origin_of(config, name))
+
+    def verdict(condition: Condition) -> bool | None:
+        values, numbers = (titles[condition.keyword], None) if condition.keyword in titles else condition.read(told)
+        # An age that is told by the birth date alone decides a range, but not a pattern for Patient's Age.
+        has_pattern = any(isinstance(choice, str) for choice in condition.wanted + condition.excluded)
+        return condition.holds(values, numbers) if values or (numbers and not has_pattern) else None
+
     if is_own_output(known):
         return SkipReason.OWN_OUTPUT
     reason = SkipReason.NO_RULE
     for rule in config.rules:
-        verdicts = [entry.holds(told[entry.keyword]) if told.get(entry.keyword) else None for entry in rule.match]
+        verdicts = list(map(verdict, rule.match))
         if False in verdicts:
             continue
-        if rule.filter in FILTERS:
-            if not (unfit := _unfit(FILTERS[rule.filter], known)):
+        if rule.settings:
+            if not (unfit := _unfit(FILTERS[rule.filter], known, rule.settings.despite)):
                 return None
             reason = unfit
         elif None not in verdicts and reason is SkipReason.NO_RULE:
@@ -76,7 +85,9 @@ def skip_reason(config: Config, name: str, *answers: Dataset) -> SkipReason | No
 def could_be_filtered(*answers: Dataset) -> bool:
     """Whether some filter could take it, whatever the rules say."""
     known = _for_filters(answers)
-    return not is_own_output(known) and not all(_unfit(adapter, known) for adapter in FILTERS.values())
+    return not is_own_output(known) and not all(
+        _unfit(one, known, [SkipReason.MEASUREMENT]) for one in FILTERS.values()
+    )
 
 
 def _told(answers: Iterable[Dataset], keywords: Collection[str]) -> dict[str, list[str]]:
@@ -85,15 +96,20 @@ def _told(answers: Iterable[Dataset], keywords: Collection[str]) -> dict[str, li
 
 def _for_filters(answers: Iterable[Dataset]) -> Dataset:
     """Only some attributes, since a filter might judge wrongly by a part of the rest."""
-    known = Dataset()
-    for keyword, values in (_FAVOURABLE | _told(answers, (*_FOR_ELIGIBILITY, *_FAVOURABLE))).items():
-        known.add_new(keyword, "LO", values)
-    return known
+    return _as_dataset(_FAVOURABLE | _told(answers, (*_FOR_ELIGIBILITY, *_FAVOURABLE)))
 
 
-def _unfit(adapter: Adapter, known: Dataset) -> SkipReason | None:
+def _as_dataset(told: dict[str, list[str]]) -> Dataset:
+    dataset = Dataset()
+    for keyword, values in told.items():
+        dataset.add_new(keyword, "LO", values)
+    return dataset
+
+
+def _unfit(adapter: Adapter, known: Dataset, despite: Container[SkipReason]) -> SkipReason | None:
     is_its_class = text(known, "SOPClassUID") in ("", *adapter.classes)
-    return adapter.skip_by_header(known) if is_its_class else SkipReason.OTHER_CLASS
+    reason = adapter.skip_by_header(known) if is_its_class else SkipReason.OTHER_CLASS
+    return None if reason in despite else reason
 
 
 def _titles(destination: Destination, origin: Origin) -> dict[str, list[str]]:

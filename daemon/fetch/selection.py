@@ -18,7 +18,7 @@ from .source import Declined, Matches, Silent
 from .studies import Study
 
 _SCANNER_KEYS = ("StationName", "ProtocolName")
-_BY_RULE = (SkipReason.NO_RULE, SkipReason.NO_FILTER)
+_BY_RULE = (SkipReason.NO_RULE, SkipReason.NO_FILTER, SkipReason.MEASUREMENT)
 
 
 @dataclass(frozen=True)

@@ -4,22 +4,15 @@ import shlex
 import time
 
 from ..denoise.table import FILTERS
+from ..dicom.modalities import MODALITIES
 from ..spool.derived.review import Review
 from ..spool.derived.series import Flag
 from ..spool.history.records import Delivery, Series
 
-# PS3.3 C.7.3.1.1.1, with the retired terms that old equipment still sends.
-_MODALITIES = """
-    ANN AR ASMT AU BDUS BI BMD CFM CR CT CTPROTOCOL DG DMS DOC DX ECG EEG EMG EOG EPS ES FID GM HC HD IO IOL IVOCT
-    IVUS KER KO LEN LS M3D MG MR NM OAM OCT OP OPM OPT OPTBSV OPTENF OPV OSS OT PA PLAN POS PR PT PX REG RESP RF RG
-    RTDOSE RTIMAGE RTINTENT RTPLAN RTRAD RTRECORD RTSEGANN RTSTRUCT RWV SEG SM SMR SR SRF STAIN TEXTUREMAP TG US VA
-    XA XAPROTOCOL XC DR DS SC ST
-"""
-
 
 def modality(written: str) -> str:
     """Only a defined term is repeated, since a header field can hold anything, a patient's name included."""
-    return written if written in _MODALITIES.split() else "other"
+    return written if written in MODALITIES else "other"
 
 
 def duration(seconds: float) -> str:

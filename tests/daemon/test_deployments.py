@@ -55,15 +55,14 @@ def test_beside_the_pacs_only_derived_images_go_back_and_only_once(stand, routes
     assert (node.metric("received_total"), node.metric("delivered_total")) == (12 if routes_everything else 6, 6)
 
 
-def test_a_c_move_to_the_second_title_adds_a_series_at_that_strength(stand):
+def test_a_c_move_to_the_second_title_denoises_a_series_that_the_other_rules_leave(stand):
     node, orthanc = deploy(stand, BESIDE)
     node.start()
-    sent = send(orthanc.start(), ct_series(3, StudyInstanceUID="1.2.3", SeriesInstanceUID="1.2.3.4"))
+    sent = send(orthanc.start(), ct_series(3, SliceThickness=5, StudyInstanceUID="1.2.3", SeriesInstanceUID="1.2.3.4"))
     _, *arguments = shlex.split(examples("sh", node, orthanc)[0].replace("\\\n", ""))
     subprocess.run([program("movescu"), *arguments], check=True, timeout=60)
     arrived = settled(node, orthanc, 6)
     assert_one_derived_series(arrived, sent)
-    assert all("strength high" in dataset.DerivationDescription for dataset in arrived if source_of(dataset))
     assert node.metric("delivered_total") == 3
 
 

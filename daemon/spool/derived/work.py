@@ -107,7 +107,10 @@ def _job(
     to = destinations(sql, group, stored, plan, arrival.configured, made.instance if made and is_changed else 0)
     is_standing = standing is not None and standing.derived == row.id
     rule = standing.rule if standing and is_standing else group[0].rule
-    return Job(Filtering(row.settings, to, (), rule), made, is_standing) if to else None
+    # Decisions that share a series may differ in this, which is no part of its recipe.
+    overrules = any(isinstance(one.treatment, Filtering) and one.treatment.settings.despite for one in group)
+    settings = replace(row.settings, filter_measurements=True) if overrules else row.settings
+    return Job(Filtering(settings, to, (), rule), made, is_standing) if to else None
 
 
 def destinations(

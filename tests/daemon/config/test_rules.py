@@ -14,10 +14,11 @@ from quietscan.daemon.config.advice import warnings_about
 from quietscan.daemon.config.reach import hidden_by
 from quietscan.daemon.config.rules import Rule
 from quietscan.daemon.config.schema import Config
-from quietscan.daemon.dicom.header import Header
+from quietscan.daemon.dicom.header import Header, read_header
+from quietscan.daemon.dicom.values import new_item
 from quietscan.daemon.route import Origin, matches, route
 from quietscan.filters.ct.database import built_in_path
-from rig.catalogue import ct
+from rig.catalogue import changed, ct, enhanced_ct, write
 
 DESTINATIONS = {name: {"ae_title": name.upper(), "host": "192.0.2.1", "port": 104} for name in ("pacs", "test")}
 CT1 = Origin("CT1", "QUIETSCAN")
@@ -53,6 +54,69 @@ def config_of(*rules):
 )
 def test_a_rule_can_say_not(match, expected):
     assert matches(*rules_of(match), header(SeriesDescription="Chest 2mm", BodyPartExamined=None), CT1) is expected
+
+
+@pytest.mark.parametrize(
+    ("condition", "age", "born", "expected"),
+    [
+        ({"max": "17"}, "007Y", "", True),
+        ({"max": "17"}, "018Y", "20200101", False),
+        ({"max": "17"}, "030M", "", True),
+        ({"max": "17"}, "", "20080616", True),
+        ({"max": "17"}, "", "20080615", False),
+        ({"min": "18"}, "", "20080615", True),
+        ({"max": "17"}, "", "", False),
+        ({"max": "17"}, "", "20300101", False),
+        ({"not": {"max": "17"}}, "", "", True),
+        ({"max": "0.5"}, "020W", "", True),
+        ({"max": "0.5"}, "009M", "", False),
+        ({"min": "1"}, "100D", "", False),
+        ("7", "007Y", "", True),
+        ("0??Y", "007Y", "", True),
+        ("", "", "20080615", True),
+    ],
+)
+def test_ages_are_in_years_and_none_falls_between_two_whole_ones(condition, age, born, expected):
+    image = header(PatientAge=age, PatientBirthDate=born, StudyDate="20260615")
+    assert matches(*rules_of({"PatientAge": condition}), image, CT1) is expected
+
+
+@pytest.mark.parametrize("syntax", [uid.ExplicitVRLittleEndian, uid.ImplicitVRLittleEndian])
+@pytest.mark.parametrize("groups", [None, "SharedFunctionalGroupsSequence", "PerFrameFunctionalGroupsSequence"])
+def test_the_plane_is_the_nearest_one_wherever_the_orientation_is(tmp_path, groups, syntax):
+    planes = {
+        "axial": [1, 0, 0, 0, 0.87, -0.5],
+        "coronal": [1, 0, 0, 0, 0.5, -0.87],
+        "sagittal": [0, 1, 0, 0, 0, -1],
+        "": [0] * 6,
+    }
+    for plane, cosines in planes.items():
+        image = changed(enhanced_ct([(1, 0)] * 2), ImageOrientationPatient=None if groups else cosines)
+        for group in image[groups] if groups else ():
+            group.PlaneOrientationSequence = [new_item(ImageOrientationPatient=cosines)]
+            image[groups].is_undefined_length = group.is_undefined_length_sequence_item = plane == "axial"
+        image.file_meta.TransferSyntaxUID = syntax
+        read = read_header(write(image, tmp_path / "image.dcm"))
+        assert [name for name in planes if matches(*rules_of({"plane": name.upper()}), read, CT1)] == [plane]
+    with pytest.raises(ValidationError, match='did you mean "sagittal"'):
+        rules_of({"Plane": "sagital"})
+
+
+@pytest.mark.parametrize(
+    ("match", "words"),
+    [
+        ({"Modality": ["CT", "SPECT"]}, 'Modality "SPECT" cannot match, since DICOM has no such modality; did you'),
+        ({"Modality": "CT, NM"}, "list several as [CT, NM]"),
+        ({"Modality": ["rt*", "nm", ""]}, None),
+        ({"CallingAETitle": ["PACS", "CT2"]}, "match on StationName"),
+        ({"CallingAETitle": "CT*"}, "senders admits no such title"),
+        ({"CallingAETitle": ["*2", "nm1", "P?CS", {"not": "CT2"}]}, None),
+    ],
+)
+def test_a_condition_that_cannot_match_draws_a_warning(match, words):
+    senders = [{"ae_title": title, "address": "192.0.2.1"} for title in ("PACS", "NM*")]
+    written = {"destinations": DESTINATIONS, "senders": senders, "rules": [{"name": "one", "match": match}]}
+    assert [words in warning for warning in warnings_about(Config.model_validate(written))] == [True] * bool(words)
 
 
 def test_excluding_a_called_title_does_not_make_the_node_answer_to_all_others():
@@ -100,7 +164,7 @@ def test_rules_that_leave_a_destination_out_need_a_last_rule_and_the_line_that_i
 
 def test_the_paper_method_draws_a_warning_for_ct_only():
     rules = (
-        {"name": name, "match": {"Modality": name}, "filter": name, "method": "paper"} for name in ("aar", "lc-nlm")
+        {"name": name, "match": {"StationName": name}, "filter": name, "method": "paper"} for name in ("aar", "lc-nlm")
     )
     (warning,) = warnings_about(config_of(*rules))
     assert warning.startswith('rule "lc-nlm": method: paper weakens fine findings')
@@ -132,6 +196,9 @@ def test_an_adaptive_database_in_format_1_draws_a_warning():
         ([], {"Modality": ["CT", {"not": "C*"}]}, []),
         ([{"Modality": "CT", "BodyPartExamined": "HEAD"}], {"Modality": "CT"}, None),
         ([{"Modality": "CT"}], {"Modality": ["CT", "NM"]}, None),
+        ([{"PatientAge": {"not": {"max": "17"}}}], {"PatientAge": "007Y"}, None),
+        ([{"PatientAge": {"max": "17"}}], {"PatientAge": "7"}, [0]),
+        ([{"Plane": {"not": "axial"}}], {"Plane": "coronal"}, [0]),
         ([{"StationName": "ct?"}], {"StationName": "ct*"}, None),
         ([{"KVP": {"max": "100"}}, {"KVP": {"min": "100"}}], {}, None),
         ([{"KVP": {"max": "99"}}, {"KVP": {"min": "100"}}], {"KVP": {"min": "80"}}, None),

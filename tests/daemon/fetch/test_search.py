@@ -126,20 +126,27 @@ def test_an_archive_that_ignores_a_key_brings_no_study_that_was_not_asked_for():
         ({"SeriesDescription": "CaSc and CTA"}, None),  # with contrast, which it does not tell, it is filtered
         ({"SOPClassUID": "1.2.840.10008.5.1.4.1.1.7"}, SkipReason.OTHER_CLASS),
         ({"ImageType": ["DERIVED", "SECONDARY", "OTHER"]}, None),
+        ({"ImageOrientationPatient": [1, 0, 0, 0, 0, -1]}, SkipReason.NO_RULE),
+        ({"PatientAge": "007Y"}, SkipReason.NO_RULE),
+        ({"PatientBirthDate": "20200101", "StudyDate": "20260101"}, SkipReason.NO_RULE),
+        ({"PatientBirthDate": "19500101", "StudyDate": "20260101"}, None),
+        ({"SeriesDescription": "Tumour monitoring"}, None),
         ({"Modality": "NM"}, None),
         ({"Modality": "NM", "ImageType": ["ORIGINAL", "PRIMARY", "RECON TOMO"]}, SkipReason.NOT_AN_ACQUISITION),
     ],
 )
 def test_what_the_archive_does_not_tell_counts_in_favour_of_fetching(told, reason):
+    adults = {"Plane": "axial", "PatientAge": {"min": "18"}}
     rules = [
         {"name": "demand", "match": {"CalledAETitle": "OTHER"}, "filter": "lc-nlm"},
         {"name": "heads", "match": {"BodyPartExamined": "HEAD"}},
-        {"name": "thin", "match": {"Modality": "CT", "SliceThickness": {"max": "2"}}, "filter": "lc-nlm"},
+        {"name": "thin", "match": {"Modality": "CT", "SliceThickness": {"max": "2"}} | adults, "filter": "lc-nlm"},
+        {"name": "own", "match": {"SeriesDescription": "Tumour*"}, "filter": "lc-nlm", "filter_measurements": True},
         {"name": "nm", "match": {"Modality": "NM"}, "filter": "aar"},
     ]
     pacs = {"ae_title": "PACS", "host": "192.0.2.20", "port": 104}
     config = Config.model_validate({"destinations": {"pacs": pacs}, "rules": rules})
-    assert skip_reason(config, "pacs", new_item(**{"Modality": "CT"} | told)) == reason
+    assert skip_reason(config, "pacs", new_item(**{"Modality": "CT", "SeriesDescription": "Chest"} | told)) == reason
 
 
 def test_any_releases_output_is_known_by_its_uid_but_an_anonymised_study_is_not_taken_for_it():

@@ -45,6 +45,20 @@ def test_the_first_image_decides_for_its_series_across_a_restart(simulate, first
     assert sorted(one.number for one in node.has["pacs"].values() if not one.derived) == ([2] if made else [1, 2, 3])
 
 
+@pytest.mark.parametrize("overruled_first", [True, False])
+def test_filter_measurements_is_decided_once_too_until_the_whole_series_comes_again(simulate, overruled_first):
+    node, images = simulate(), [Image("A", number, name="Tumour monitoring") for number in (1, 2)]
+    for image, is_overruled in zip(images, (overruled_first, not overruled_first), strict=True):
+        node.receive(image, filtered=True, filter_measurements=is_overruled)
+    assert [item.filtering.settings.filter_measurements for item in node.items(queue="filter")] == [
+        True
+    ] * 2 * overruled_first
+    node.run()
+    node.receive(*images, filtered=True, filter_measurements=True)
+    node.run()
+    assert len(derived_at(node)) == 2
+
+
 def test_where_the_results_go_is_decided_once_until_the_whole_series_comes_again(simulate):
     node, images = simulate(names=("pacs", "test")), series("A", 2, protocol="thin")
     pilot, live = (rules(THIN | {"to": "pacs", "derived_to": to}, REST) for to in ("test", "pacs"))
