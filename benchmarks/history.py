@@ -20,7 +20,10 @@ DAYS_KEPT = {"versions": 30, "taken": 30, "repeats": 30, "archived": 30, "histor
 # Five series to a study, in an order that scatters them over each index, as real UIDs do. One rule is rare.
 FILL = """
 WITH RECURSIVE counter(n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM counter WHERE n < :series)
-INSERT INTO history SELECT
+INSERT INTO history (
+    id, first_at, last_at, sender, rule, accession, study, series, modality, settings, filter, method, strength,
+    identity, derived_series, measured, noise_before_sum, noise_after_sum, station, caveat, touched_at
+) SELECT
     n, :first + n * :step, :first + n * :step + 20, 'CT' || (n % 7), iif(n % 100000 = 1, 'pilot', 'ct'),
     'A' || (n / 5 * 7919 % 1000003), '1.2.840.113619.2.55.3.604688119.' || (n / 5 * 7919 % 1000003),
     '1.2.840.113619.2.55.3.604688119.971.' || (n * 7919 % 10000019), 'CT', '0123456789ab',

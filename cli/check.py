@@ -23,6 +23,7 @@ from quietscan.daemon.deliver.delivery import open_channel
 from quietscan.daemon.deliver.stow import StowChannel
 from quietscan.daemon.denoise.eligibility import SkipReason
 from quietscan.daemon.denoise.job import Derived, Settings
+from quietscan.daemon.denoise.signs import explained
 from quietscan.daemon.dicom.header import Damaged, Header, decoded_bytes
 from quietscan.daemon.dicom.values import text
 from quietscan.daemon.dimse.proxy import plain_address
@@ -62,8 +63,8 @@ def check(
     origin = _origin(loaded, calling, called or loaded.listen.ae_title, address)
     paths, trials = [path for source in files or () for path in files_in(source)], _Trials(loaded)
     decided = _decisions(paths, loaded, origin)
-    with on_all_cores(lambda path, worker: _explain(path, loaded, origin, decided, trials, worker), paths) as explained:
-        for path, (explanation, is_trouble) in zip(paths, explained, strict=True):
+    with on_all_cores(lambda path, worker: _explain(path, loaded, origin, decided, trials, worker), paths) as results:
+        for path, (explanation, is_trouble) in zip(paths, results, strict=True):
             say(f"{path}: {explanation}")
             has_trouble |= is_trouble
     if has_trouble:
@@ -215,7 +216,7 @@ def _explain(
             return f"{rule}{derived}; original to {_listed(original_to)}{caveat}", False
         original_to += outcome.fallback_to
         outcome = result
-    return f"{rule}passed through unchanged to {_listed(original_to)}, because {outcome.explanation}", False
+    return f"{rule}passed through unchanged to {_listed(original_to)}, because {explained(outcome, header)}", False
 
 
 def _listed(destinations: tuple[str, ...]) -> str:

@@ -13,6 +13,7 @@ import typer
 from quietscan.daemon.denoise.ct import ADAPTER as CT
 from quietscan.daemon.denoise.eligibility import SkipReason, is_own_output
 from quietscan.daemon.denoise.job import Derived, Method, Settings, Strength
+from quietscan.daemon.denoise.signs import explained
 from quietscan.daemon.denoise.table import FILTERS, filter_for
 from quietscan.daemon.dicom.header import Damaged, NotDicom, decoded_bytes, read_header
 from quietscan.daemon.process.worker import JobFailed, Worker, WorkerLost, job_timeout_s
@@ -44,10 +45,15 @@ def denoise(
     method: Annotated[Method, typer.Option(help="The filters' method.")] = "adaptive",
     strength: Annotated[Strength, typer.Option(help="How much noise to remove.")] = "medium",
     database: DatabaseOption = None,
+    filter_measurements: Annotated[
+        bool, typer.Option("--filter-measurements", help="Also filter what is taken for a measurement.")
+    ] = False,
 ) -> None:
     """Denoise a file or a folder tree. What is not eligible for a filter is copied unchanged."""
     pairs = _pair_up(source, Path(target), into_folder=target.endswith("/") or Path(target).is_dir())
-    settings = Settings(CT.name, method, strength, checked_database(database, method))
+    settings = Settings(
+        CT.name, method, strength, checked_database(database, method), filter_measurements=filter_measurements
+    )
     outcomes = _process_all(pairs, settings)
     if outcomes.keys() <= {_SKIPPED}:
         raise CommandError(f"{source}: no DICOM objects found")
@@ -99,9 +105,9 @@ def _process(source: Path, target: Path, settings: Settings, worker: Worker) -> 
     try:
         try:
             timeout_s = job_timeout_s(decoded_bytes(header.attributes))
-            if name and not result:
+            if name and (not result or result in settings.despite):
                 result = worker.denoise(source, partial, replace(settings, filter=name), timeout_s)
-            outcome = f"copied unchanged: {result.explanation}" if isinstance(result, SkipReason) else _DENOISED
+            outcome = f"copied unchanged: {explained(result, header)}" if isinstance(result, SkipReason) else _DENOISED
             if isinstance(result, Derived) and result.caveat:
                 warn(f"{source}: {result.caveat}")
         except (JobFailed, WorkerLost) as error:

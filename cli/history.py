@@ -22,7 +22,7 @@ from .terminal import DEFAULT_CONFIG, ConfigOption, counted, local_time, print_c
 _SHOWN, _BATCH = 100, 500
 _NOWHERE = Delivery("", Outcome.NOT_SENT, None, *[0] * 9)
 _HEADINGS = (
-    *("SERIES", "RECEIVED", "SENDER", "ACCESSION", "MODALITY", "IMAGES", "RULE", "FILTER", "NOISE"),
+    *("SERIES", "RECEIVED", "SCANNER", "SENDER", "ACCESSION", "MODALITY", "IMAGES", "RULE", "FILTER", "NOISE"),
     *("DESTINATION", "ORIGINALS", "DERIVED", "DELIVERED", "OUTCOME"),
 )
 _UID_HEADINGS = ("STUDY UID", "SERIES UID", "DERIVED SERIES UID")
@@ -41,7 +41,7 @@ def history(
     since: selectors.Since = None,
     before: selectors.Before = None,
     events: Annotated[
-        bool, typer.Option("--events", help="Only drops, retries, withdrawals, reloads and starts.")
+        bool, typer.Option("--events", help="Only drops, retries, withdrawals, refusals, reloads and starts.")
     ] = False,
     uids: Annotated[bool, typer.Option("--uids", help="Add the study, series and derived series UIDs.")] = False,
     limit: Annotated[
@@ -112,10 +112,14 @@ def _print_table(found: Iterator[Series], uids: bool) -> list[int]:
 
 
 def _row(series: Series, delivery: Delivery) -> list[str]:
-    passed = [f"{count:,} {reason}" if series.filter else reason for reason, count in series.passed_through.items()]
+    passed = [
+        (f"{count:,} {reason}" if series.filter else reason) + series.cited(reason)
+        for reason, count in series.passed_through.items()
+    ]
     return [
         str(series.id),
         local_time(series.first_at),
+        series.station,
         series.sender,
         series.accession,
         wording.modality(series.modality),
@@ -183,6 +187,7 @@ def _series_record(series: Series) -> dict[str, object]:
         "received": series.received,
         "denoised": series.denoised,
         "passed_through": series.passed_through,
+        "passed_because": series.sign if series.sign_reason in series.passed_through else None,
         "noise_before": series.noise_before and round(series.noise_before, 2),
         "noise_after": series.noise_after and round(series.noise_after, 2),
         "noise_unit": wording.noise_unit(series).strip() or None,

@@ -23,6 +23,7 @@ _COMMANDS = {
     "check": (".check", "check"),
     "fetch": (".fetch.command", "fetch"),
     "history": (".history", "history"),
+    "report": (".report.command", "report"),
     "withdraw": (".withdraw", "withdraw"),
     "evaluate": (".evaluate", "evaluate"),
     "queue": (".queue", "app"),

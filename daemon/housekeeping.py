@@ -1,16 +1,22 @@
 """The stages that keep the spool in step with the configuration and with the passing of time."""
 
+import sqlite3
 import time
+from contextlib import closing
 
 from .config.peers import asks_commitment
-from .observe import logs, wording
+from .observe import logs, scanners, wording
 from .spool.history.records import Outcome, Series
-from .spool.records import Cause
+from .spool.history.scans import read_scans
+from .spool.records import Cause, SpoolError
+from .spool.spool import Spool
 from .stage import Shared, Stage
 
 _SYNC_EVERY_S = 0.1
 _RECONCILE_EVERY_S = 2
 _FORGET_EVERY_S = 60
+REVIEW_EVERY_S = 60
+_REVIEW_REST = 500  # times the CPU that a review took, if that is longer
 SERIES_QUIET_S = 5  # only the log waits for this; nothing else needs to know when a series is complete
 
 
@@ -21,6 +27,23 @@ class Syncer(Stage):
         self.stopping.wait(_SYNC_EVERY_S)
         self.shared.spool.queues.settle_rounds()
         self.shared.spool.queues.sync()
+
+
+class ScannerWatch(Stage):
+    """Looks for scanners that have drifted or gone silent. It has its own connection, so that no stage waits."""
+
+    def step(self) -> None:
+        began, now = time.thread_time(), time.time()
+        with self.waiting_on_another():  # its pace is that of the history's size, and no sign of a hang
+            try:
+                with closing(Spool.visit(self.shared.spool.files.root)) as spool:
+                    scans = read_scans(spool.database, now - scanners.LOOK_BACK_S, now)
+            except (SpoolError, OSError, sqlite3.OperationalError):  # the verdict tells of a failing disk
+                self.stopping.wait(_RECONCILE_EVERY_S)
+                return
+            self.shared.scanners = scanners.review(scans, now)
+            del scans
+            self.stopping.wait(max(REVIEW_EVERY_S, _REVIEW_REST * (time.thread_time() - began)))
 
 
 class Housekeeper(Stage):

@@ -15,8 +15,10 @@ from .denoise.ct import ADAPTER as CT
 from .denoise.eligibility import SkipReason
 from .denoise.job import Method, Settings, Strength
 from .denoise.pipeline import denoise_file
+from .denoise.signs import explained
 from .denoise.table import filter_for
 from .dicom.errors import Damaged
+from .dicom.header import read_header
 from .dicom.syntaxes import is_decoded
 
 __all__ = ["Damaged", "NotEligible", "denoise_dataset"]
@@ -25,12 +27,12 @@ __all__ = ["Damaged", "NotEligible", "denoise_dataset"]
 class NotEligible(ValueError):
     """The node would pass this object through unchanged."""
 
-    def __init__(self, reason: SkipReason) -> None:
-        super().__init__(reason)
-        self.reason = reason
+    def __init__(self, reason: SkipReason, explanation: str = "") -> None:
+        super().__init__(reason, explanation)
+        self.reason, self._explanation = reason, explanation or reason.explanation
 
     def __str__(self) -> str:
-        return f"not denoised, because {self.reason.explanation}"
+        return f"not denoised, because {self._explanation}"
 
 
 def denoise_dataset(
@@ -39,6 +41,7 @@ def denoise_dataset(
     method: Method = "adaptive",
     strength: Strength = "medium",
     database: str | PathLike[str] | None = None,
+    filter_measurements: bool = False,
 ) -> Dataset:
     """The derived image that the node would make of a CT or NM data set, which is left as it is.
 
@@ -52,14 +55,15 @@ def denoise_dataset(
             raise ValueError(f"{option} must be one of {', '.join(choices)}, not {value!r}")
     if not (name := filter_for(dataset)):
         raise NotEligible(SkipReason.OTHER_CLASS)
-    settings = Settings(name, method, strength, str(Path(database)) if database and name == CT.name else None)
+    path = str(Path(database)) if database and name == CT.name else None
+    settings = Settings(name, method, strength, path, filter_measurements=filter_measurements)
     # Through files, so that the node's own parser and writer make the result, and it is the same byte for byte.
     with tempfile.TemporaryDirectory(prefix="quietscan-") as folder:
         source, target = Path(folder, "source.dcm"), Path(folder, "derived.dcm")
         _write(dataset, source)
         outcome = denoise_file(source, target, settings)
         if isinstance(outcome, SkipReason):
-            raise NotEligible(outcome)
+            raise NotEligible(outcome, explained(outcome, read_header(source)))
         return pydicom.dcmread(BytesIO(target.read_bytes()))
 
 

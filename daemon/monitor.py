@@ -2,8 +2,8 @@
 
 import threading
 import time
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -16,20 +16,23 @@ from .observe import logs
 from .observe.health import SLOW_S, problems_in
 from .observe.metrics import total
 from .observe.onsets import Onsets
+from .observe.refusals import Refused
 from .observe.runs import Runs
 from .observe.snapshot import DestinationState, Reload, Run, Snapshot, SpoolState, WorkerState
 from .observe.spool_watch import SpoolFault, SpoolWatch
-from .observe.status import GROUPS_SHOWN, SERIES_SHOWN, Records, status_page
+from .observe.status import EVENTS_S, EVENTS_SHOWN, GROUPS_SHOWN, SERIES_SHOWN, Records, status_page
 from .observe.trends import Backlogs, CpuWatch, Samples
 from .observe.verdict import Verdict
 from .observe.web import Answer, plain
 from .process.stage import Processor
 from .receive.listener import Listener
+from .spool.history.records import Query
 from .spool.records import FILTER_QUEUE, commitment_queue
 from .spool.spool import Spool
 from .stage import Shared, Stage
 
 _STEP_S = 0.5
+_DOUBT_S = 600  # for this long after a store has failed, each verdict tries the database
 _JUDGE_EVERY_S = 5  # even if nobody asks, so that "since" is right when somebody does
 
 
@@ -62,6 +65,8 @@ class Monitor(Stage):
         self._onsets = Onsets(shared.spool.files.root)
         self._uncommitted_since: dict[str, float] = {}
         self._judge_at, self._fault = 0.0, ""
+        self._failing: set[str] = set()
+        shared.refusals.load(shared.spool.files.root)
         shared.metrics.watch(self.verdict)
 
     @property
@@ -75,37 +80,55 @@ class Monitor(Stage):
 
     def step(self) -> None:
         self._cpu.sample([pid for processor in self._watched.processors if (pid := processor.worker_pid)])
-        if time.monotonic() > self._judge_at:
-            self._judge_at = time.monotonic() + _JUDGE_EVERY_S
+        failing = {name for name, delivery in self._watched.deliveries.items() if delivery.contact.state.cause}
+        if time.monotonic() > self._judge_at or failing != self._failing:  # a restart must find no ended outage saved
+            self._judge_at, self._failing = time.monotonic() + _JUDGE_EVERY_S, failing
             if not self.verdict().facts.spool.fault and not self._watched.is_stopping:
                 with suppress(SpoolFault):
                     self._spool.ask(self._watched.runs.mark_alive)
+        self._keep_refusals()
         self.stopping.wait(_STEP_S)
 
+    def _keep_refusals(self) -> None:
+        refusals = self.shared.refusals
+
+        def keep() -> None:
+            while refusals.ended:
+                self._watched.runs.note("refusal", refusals.ended.popleft())
+            refusals.save(self.shared.spool.files.root)
+
+        if not refusals.is_saved:
+            with suppress(SpoolFault):
+                self._spool.ask(keep)
+
     def close(self) -> None:
+        self._keep_refusals()
         self._for_page.close()
 
     def verdict(self) -> Verdict:
         """As of now. It raises nothing and takes a bounded time, whatever has become of the spool."""
         config = self.shared.config
         committing = [commitment_queue(name) for name, entry in config.destinations.items() if asks_commitment(entry)]
-        doubted = any(refused.reason == "spool_error" for refused in self.shared.refusals.recent())
+        refusals = self.shared.refusals.standing(config)
+        doubted = any(one.reason == "spool_error" and time.time() - one.last_at < _DOUBT_S for one in refusals)
         spool = self._spool.state(
             [FILTER_QUEUE, *config.destinations, *committing], config.spool.min_free_mb, doubted or bool(self._fault)
         )
         with self._lock:
             self._log_fault(spool.fault)
-            facts = self._snapshot(spool)
+            facts = self._snapshot(spool, refusals)
             problems = self._onsets.dated(problems_in(facts), not any(queue.waiting for queue in spool.queues))
             if not (self._onsets.is_saved or spool.fault or facts.is_stopping):
                 with suppress(SpoolFault):
                     self._spool.ask(self._onsets.save)
             return Verdict(facts, problems)
 
-    def expect_new_stages(self) -> None:
-        """Call before a reload replaces any, so that standing problems keep their dates."""
+    @contextmanager
+    def replacing_stages(self) -> Iterator[None]:
+        """Around a reload, so that standing problems keep their dates."""
         with self._lock:
             self._onsets.unsettle()
+            yield
 
     def _log_fault(self, fault: str) -> None:
         if fault and fault != self._fault:
@@ -114,7 +137,7 @@ class Monitor(Stage):
             logs.info("spool usable again")
         self._fault = fault
 
-    def _snapshot(self, spool: SpoolState) -> Snapshot:
+    def _snapshot(self, spool: SpoolState, refusals: list[Refused]) -> Snapshot:
         watched, metrics = self._watched, self.shared.metrics
         spare_bytes = spool.free_bytes - spool.reserve_bytes
         workers = list(map(self._worker, watched.processors))
@@ -139,8 +162,9 @@ class Monitor(Stage):
             workers=workers,
             destinations=destinations,
             reports_to_senders=watched.commitment_scp.contact.state,
-            refusals=self.shared.refusals.recent(),
+            refusals=refusals,
             unknown_returns=dict(self.shared.unknown_returns),
+            scanners=self.shared.scanners,
             spool=spool,
             trends=self._samples.trends(
                 time.monotonic(), total(metrics.errors), total(metrics.worker_restarts), spare_bytes
@@ -177,7 +201,8 @@ class Monitor(Stage):
 
         def read() -> Records:
             held = spool.overview.held(GROUPS_SHOWN) if any(queue.held for queue in verdict.facts.spool.queues) else []
-            return Records(True, held, spool.history.recent(SERIES_SHOWN), spool.history.per_minute())
+            events = spool.history.events(Query(since=time.time() - EVENTS_S), EVENTS_SHOWN)
+            return Records(True, held, spool.history.recent(SERIES_SHOWN), spool.history.per_minute(), events)
 
         with suppress(SpoolFault):
             records = self._spool.ask(read)

@@ -16,7 +16,7 @@ from .deliver.connection import Connection
 from .deliver.delivery import Delivery
 from .fetch.arrivals import Arrivals
 from .fetch.catch_up import CatchUpStage
-from .housekeeping import Housekeeper, Syncer
+from .housekeeping import Housekeeper, ScannerWatch, Syncer
 from .monitor import Monitor, Watched
 from .observe import logs, wording
 from .observe.control import Control
@@ -59,7 +59,7 @@ class Node:
         )
         self.monitor = monitor = Monitor(shared, self._watched)
         self._fixed: list[Stage] = [*self._processors, Standby(self._processors, shared), scp, self._housekeeper]
-        self._fixed += [Syncer("sync", shared), self._listener, monitor]
+        self._fixed += [Syncer("sync", shared), ScannerWatch("scanners", shared), self._listener, monitor]
         self._outgoing: dict[str, tuple[Delivery, list[Stage]]] = {}
         self._web = WebServer(listen_on(config.metrics.host, config.metrics.port, "metrics"), monitor.endpoints)
         self.control = Control(config.spool.path, config_path)
@@ -95,11 +95,11 @@ class Node:
             logs.error("reload failed, keeping the old configuration", reason=error)
         else:
             outcome = Reload(time.time(), True, "; ".join(changes(old, new)) or "no key changed")
-            self.monitor.expect_new_stages()
-            self._shared.config = new
-            logs.start_logging(new.log.format, new.log.level)
-            self._shared.unknown_returns.clear()  # sends_from may now name them
-            self._fit_destinations(old)
+            with self.monitor.replacing_stages():
+                self._shared.config = new
+                logs.start_logging(new.log.format, new.log.level)
+                self._shared.unknown_returns.clear()  # sends_from may now name them
+                self._fit_destinations(old)
             logs.info("reloaded", rules=len(new.rules), destinations=len(new.destinations), changes=outcome.detail)
         self._watched.reload, result = outcome, "applied" if outcome.is_applied else "failed"
         self._runs.note("reload", f"{result}: {outcome.detail.splitlines()[0]}")

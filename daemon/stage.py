@@ -16,9 +16,9 @@ from .observe import logs
 from .observe.contact import Contact
 from .observe.metrics import Metrics
 from .observe.refusals import Refusals
-from .observe.snapshot import CatchUp
+from .observe.snapshot import CatchUp, Scanners
 from .retrievals import Retrievals
-from .spool.records import Cause, Item, Stored
+from .spool.records import Cause, Item, Scan, Stored
 from .spool.spool import Spool
 
 POLL_S = 0.25
@@ -37,6 +37,8 @@ class Shared:
     # Senders that are no destination and yet bring our own output: by AE title, the address and when it last did.
     unknown_returns: dict[str, tuple[str, float]] = field(default_factory=dict)
     catch_up: dict[str, CatchUp] = field(default_factory=dict)  # for each destination that has `catch_up: true`
+    scans: dict[object, Scan] = field(default_factory=dict)  # those of the series that are arriving
+    scanners: Scanners | None = None  # None until they have first been reviewed
     retrievals: Retrievals = field(default_factory=Retrievals)
 
     def spare_bytes(self, share_of_reserve: float = 1) -> float:
@@ -72,7 +74,7 @@ class Shared:
         logs.warning("held", **fields, cause=cause, reason=reason)
 
     def note_passed(self, stored: Stored, reason: SkipReason) -> None:
-        self.metrics.passed_through.labels(reason).inc()
+        self.metrics.note_passed(stored, reason)
 
     def note_error(self, stage: str, error: Exception) -> None:
         self.metrics.errors.inc()

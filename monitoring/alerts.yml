@@ -167,6 +167,21 @@ groups:
           summary: "{{ $labels.instance }} cannot fetch the series that it missed from {{ $labels.destination }}."
           runbook: docs/runbook.md#quietscancatchupfailing
 
+      - alert: QuietscanScannerDrifted
+        expr: max_over_time(quietscan_problem{problem="scanner_drifted"}[1h]) == 1
+        labels: {severity: warning}
+        annotations:
+          summary: "The noise or the dose of scanner {{ $labels.station }} has drifted, as {{ $labels.instance }} sees it."
+          runbook: docs/runbook.md#quietscanscannerdrifted
+
+      - alert: QuietscanScannerSilent
+        expr: quietscan_problem{problem="scanner_silent"} == 1
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: "Scanner {{ $labels.station }} has gone silent at {{ $labels.instance }}."
+          runbook: docs/runbook.md#quietscanscannersilent
+
       - alert: QuietscanBadConfig
         expr: quietscan_problem{problem="bad_config"} == 1
         for: 1m

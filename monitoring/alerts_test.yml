@@ -277,6 +277,32 @@ tests:
 
   - interval: 1m
     input_series:
+      - {series: 'quietscan_problem{instance="a",problem="scanner_drifted",station="CT2"}', values: 0x9 1x5 0x30}
+    alert_rule_test:
+      - {alertname: QuietscanScannerDrifted, eval_time: 9m, exp_alerts: []}
+      - alertname: QuietscanScannerDrifted
+        eval_time: 40m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: a, problem: scanner_drifted, station: CT2}
+            exp_annotations:
+              summary: "The noise or the dose of scanner CT2 has drifted, as a sees it."
+              runbook: docs/runbook.md#quietscanscannerdrifted
+
+  - interval: 1m
+    input_series:
+      - {series: 'quietscan_problem{instance="a",problem="scanner_silent",station="CT2"}', values: 0x9 1x40}
+    alert_rule_test:
+      - {alertname: QuietscanScannerSilent, eval_time: 39m, exp_alerts: []}
+      - alertname: QuietscanScannerSilent
+        eval_time: 41m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: a, problem: scanner_silent, station: CT2}
+            exp_annotations:
+              summary: "Scanner CT2 has gone silent at a."
+              runbook: docs/runbook.md#quietscanscannersilent
+
+  - interval: 1m
+    input_series:
       - {series: 'quietscan_problem{instance="a",problem="bad_config"}', values: 0x9 1x11}
     alert_rule_test:
       - {alertname: QuietscanBadConfig, eval_time: 10m, exp_alerts: []}

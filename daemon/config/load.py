@@ -64,7 +64,7 @@ def load_config(path: Path, check_databases: bool = True) -> Config:
         raise ConfigError(f"{path}: {line}{error.problem}; {_syntax_fix(error, content)}") from None
     except yaml.reader.ReaderError as error:
         raise ConfigError(f"{path}: byte {error.position}: not text; save the file as UTF-8") from None
-    except (RecursionError, ValueError, KeyError, AttributeError):
+    except (RecursionError, ValueError, LookupError, AttributeError):
         raise ConfigError(f"{path}: nested too deeply, or a value does not fit its !! tag; simplify it") from None
     try:
         return Config.model_validate(

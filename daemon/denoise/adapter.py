@@ -10,7 +10,7 @@ from pydicom import Dataset
 from ..dicom.header import Header
 from .eligibility import SkipReason, skip_any_image
 from .identity import Identity
-from .job import Settings
+from .job import NO_DOSE, Dose, Settings
 
 
 @dataclass(frozen=True)
@@ -22,6 +22,7 @@ class Filtered:
     caveat: str = (
         ""  # why it was filtered more gently than usual: a short ASCII clause that names the attribute at fault
     )
+    dose: Dose = NO_DOSE
 
 
 @dataclass(frozen=True)

@@ -53,18 +53,21 @@ def denoised(source: Slice, settings: Settings, hu: NDArray[Any] | None = None) 
 def _run(dataset: Dataset, settings: Settings) -> Filtered:
     from quietscan.filters.ct import ALGORITHM_VERSION
 
+    from .ct_dose import Dosimeter
+
     database = patch_database(settings.database, settings.method)
-    frames, noise, caveat = [], [], ""
+    frames, noise, caveat, dosimeter = [], [], "", Dosimeter(dataset)
     for source in slices(dataset):
         result = denoised(source, settings)
         frames.append(source.restored(result.hu))
         noise.append((result.noise_before_hu, result.noise_after_hu))
         caveat = caveat or caveat_for(source, settings)
+        dosimeter.add(source)
     identity = Identity(
         ADAPTER.name, settings.method, ALGORITHM_VERSION, settings.strength, database.digest, database.is_network
     )
     before, after = np.mean(noise, axis=0).tolist()
-    return Filtered(np.stack(frames), identity, before, after, caveat)
+    return Filtered(np.stack(frames), identity, before, after, caveat, dosimeter.dose)
 
 
 def caveat_for(source: Slice, settings: Settings) -> str:

@@ -5,9 +5,9 @@ import re
 from pydicom import Dataset
 
 from ..dicom.ct_slices import ENHANCED_CT
-from ..dicom.technique import Technique
+from ..dicom.technique import ANYTHING, Technique, cached_by
 from ..dicom.values import frame_macros, items, number, text, words
-from .ct_measurements import any_word, is_measurement
+from .ct_measurements import any_word, measurement_sign
 from .eligibility import SkipReason
 
 _LOCALIZER = re.compile(r"\b(LOCALI[SZ]ER|SCOUT|SURVIEW|TOPOGRAM|SCANOGRAM)\b")
@@ -35,6 +35,8 @@ _PAGE_NAME = any_word(
     "(EXAM|STUDY) SUMMARY|(ECG|EKG) REPORT|SCREEN (SAVE|SHOT|CAPTURE)",
 )
 _SLICE_TYPE = any_word("AXIAL", "MPR", "REFORMAT(TED)?", "VOLUME")
+_COLOUR = re.compile("COLOR")
+_TYPES, _DESCRIPTIONS = ("ImageType", "FrameType"), ("SeriesDescription", "DerivationDescription")
 _HOUNSFIELD = re.compile(r"HU|HU MOD|HOUND?SFIELD.*|\[?HNSF'U\]?")
 
 
@@ -51,8 +53,14 @@ def skip_by_dataset(dataset: Dataset) -> SkipReason | None:
 
 
 def _skip_by_technique(dataset: Dataset) -> SkipReason | None:
-    technique = Technique(dataset)
-    return _skip_by_type(technique) or (SkipReason.MEASUREMENT if is_measurement(technique) else None)
+    return found[0] if (found := skip_by_technique(Technique(dataset))) else None
+
+
+def skip_by_technique(technique: Technique) -> tuple[SkipReason, str] | None:
+    """The reason, with the attribute and the word that give it."""
+    return _skip_by_type(technique) or (
+        (SkipReason.MEASUREMENT, sign) if (sign := measurement_sign(technique)) else None
+    )
 
 
 def _is_in_hounsfield_units(dataset: Dataset) -> bool:
@@ -71,32 +79,35 @@ def _is_in_hounsfield_units(dataset: Dataset) -> bool:
     return all(_HOUNSFIELD.fullmatch(words(unit, "CodeValue")) for unit in units)
 
 
-def _skip_by_type(technique: Technique) -> SkipReason | None:
-    kind, series = technique.words("ImageType", "FrameType"), technique.words("SeriesDescription")
-    if _LOCALIZER.search(kind):
-        return SkipReason.LOCALIZER
-    if _is_page(technique, kind, series):
-        return SkipReason.BURNED_IN
-    derived = "DERIVED" in kind
-    if derived:  # some workstations name a slab's projection or a map's quantity only in words
-        kind += f" {series} {technique.words('DerivationDescription')}"
-    if _RENDERING.search(f"{kind} {technique.words('VolumeBasedCalculationTechnique')}"):
-        return SkipReason.RENDERING
-    if _MAP.search(kind if derived else kind.replace("PERFUSION", "")):  # a perfusion scan's source images are HU
-        return SkipReason.OTHER_UNITS
-    if _MATERIAL_MAP.search(f"{kind} {series}"):
-        return SkipReason.OTHER_UNITS
-    return SkipReason.COLOUR if "COLOR" in technique.words("PixelPresentation") else None
+@cached_by(
+    *(*_TYPES, *_DESCRIPTIONS, "VolumeBasedCalculationTechnique", "PixelPresentation"),
+    *("ConversionType", "PixelSpacing", "ImageOrientationPatient"),
+)
+def _skip_by_type(technique: Technique) -> tuple[SkipReason, str] | None:
+    is_derived = "DERIVED" in technique.words(*_TYPES)
+    # Some workstations name a slab's projection or a map's quantity only in words.
+    naming = (*_TYPES, *_DESCRIPTIONS) if is_derived else _TYPES
+    is_map = _MAP.search(technique.words(*naming).replace("PERFUSION", "PERFUSION" * is_derived))  # its sources are HU
+    signs = {
+        SkipReason.LOCALIZER: technique.sign(_LOCALIZER, *_TYPES),
+        SkipReason.BURNED_IN: _of_a_page(technique),
+        SkipReason.RENDERING: technique.sign(_RENDERING, *naming, "VolumeBasedCalculationTechnique"),
+        SkipReason.OTHER_UNITS: (technique.sign(_MAP, *naming) if is_map else "")
+        or technique.sign(_MATERIAL_MAP, *naming, "SeriesDescription"),
+        SkipReason.COLOUR: technique.sign(_COLOUR, "PixelPresentation"),
+    }
+    return next(((reason, sign) for reason, sign in signs.items() if sign), None)
 
 
-def _is_page(technique: Technique, kind: str, series: str) -> bool:
+def _of_a_page(technique: Technique) -> str:
     """Text, a graph or a screenshot in the CT class.
 
     The pixels are not asked: the last slices of a real series can be as blank as a page, and would leave a gap.
     """
-    if _PAGE_TYPE.search(kind) or _PAGE_NAME.search(series):
-        return True
-    if kind.startswith("ORIGINAL") or _SLICE_TYPE.search(kind):
-        return False
+    kind = technique.words(*_TYPES)
+    sign = technique.sign(_PAGE_TYPE, *_TYPES) or technique.sign(_PAGE_NAME, "SeriesDescription")
+    if sign or kind.startswith("ORIGINAL") or _SLICE_TYPE.search(kind):
+        return sign
     has_geometry = technique.text("PixelSpacing") or technique.text("ImageOrientationPatient")
-    return bool(technique.text("ConversionType")) or ("SECONDARY" in kind and not has_geometry)
+    is_flat = "SECONDARY" in kind and not has_geometry
+    return technique.sign(ANYTHING, "ConversionType", *(_TYPES if is_flat else ()))

@@ -6,7 +6,7 @@ protocol often holds such a series beside diagnostic ones, so a series' own word
 
 import re
 
-from ..dicom.technique import Technique, cached_by
+from ..dicom.technique import ANYTHING, Technique, cached_by
 
 
 def any_word(*patterns: str) -> re.Pattern[str]:
@@ -15,7 +15,6 @@ def any_word(*patterns: str) -> re.Pattern[str]:
     return re.compile(rf"(?<![A-Z])({either})(?![A-Z])")
 
 
-ANYTHING = re.compile(".+")
 _SERIES, _PROTOCOL, _TYPES = "SeriesDescription", "ProtocolName", ("ImageType", "FrameType")
 _OWN, _OF_GATING = (_SERIES, *_TYPES), ("ScanOptions", "CardiacSynchronizationTechnique")
 _MASS_FACTOR = "CalciumScoringMassFactorPatient"
@@ -78,7 +77,7 @@ _PLANNING = any_word(
     "(RT|XRT|RADIATION|THERAPY|TREATMENT|TX|SBRT|SRS|IMRT|BRACHY) (PLAN(NING)?|SIM(ULATION)?)",
     "CT SIM(ULATION)?|SIM(ULATION)? CT|^PLANNING CT",
     r"(^|(?<=\^))RT (RT|HEAD( NECK)?|BRAIN|THORAX|ABDOMEN|PELVIS|PROSTATE|RESP[A-Z]*)",
-    r"^RT\^.*\((ADULT|CHILD)\)",  # Siemens names a study after its protocol's folder
+    r"^RT(?=\^.*\((ADULT|CHILD)\))",  # Siemens names a study after its protocol's folder
     "RAD THER(APY)?|^SBRT|NEW SIM CT|RESP CT|AVE IP",
     "4D CT (LUNG|THORAX|CHEST|RESP[A-Z]*)|(LUNG|THORAX|CHEST|RESP[A-Z]*) 4D CT",  # a tumour's motion with breathing
 )
@@ -91,10 +90,6 @@ _CONE_BEAM_MAKER = any_word(
     "MEDTRONIC",  # operating theatres
     "PLANMECA|PLANMED|SIRONA|VATECH|MORITA|NEWTOM|IMAGING SCIENCES|SOREDEX|XORAN|CURVEBEAM",  # teeth and limbs
 )
-
-
-def is_measurement(technique: Technique) -> bool:
-    return bool(measurement_sign(technique))
 
 
 @cached_by(

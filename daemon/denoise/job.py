@@ -3,7 +3,7 @@
 import hashlib
 from dataclasses import dataclass
 from functools import cache
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from .. import VERSION
 from ..dicom.fingerprint import Fingerprint
@@ -44,6 +44,18 @@ def _digest(*parts: str | None) -> str:
     return hashlib.sha256(repr(parts).encode()).hexdigest()[:12]
 
 
+class Dose(NamedTuple):
+    """Of a source object: means over its frames, or None for what is not known."""
+
+    exposure: float | None = None  # CTDIvol in mGy, or the counts of all an NM object's frames
+    diameter_mm: float | None = None  # water-equivalent
+    cut_off: float | None = None  # as in `ct_size.Size`
+    ssde_mgy: float | None = None
+
+
+NO_DOSE = Dose()
+
+
 @dataclass(frozen=True)
 class Derived:
     sop_instance: str
@@ -57,3 +69,4 @@ class Derived:
     caveat: str = ""  # as in `Filtered`
     name: str = ""  # its Series Description
     subject: bytes = b""  # `rejection.subject_of` it
+    dose: Dose = NO_DOSE

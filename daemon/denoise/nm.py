@@ -14,7 +14,7 @@ from ..dicom.values import integer
 from .adapter import Adapter, Filtered, NoiseMeasure
 from .eligibility import SkipReason
 from .identity import Identity
-from .job import Method, Settings, Strength
+from .job import Dose, Method, Settings, Strength
 from .nm_eligibility import counts_skip_reason, skip_by_dataset, skip_by_header
 
 if TYPE_CHECKING:
@@ -92,7 +92,8 @@ def _run(dataset: Dataset, settings: Settings) -> Filtered | SkipReason:
     frames = filtered_counts(dataset, counts, settings.method, settings.strength)
     is_adaptive = settings.method == "adaptive"
     identity = Identity(ADAPTER.name, settings.method, ALGORITHM_VERSION, settings.strength if is_adaptive else None)
-    return Filtered(frames, identity, _roughness(counts), _roughness(frames), caveat(dataset) if is_adaptive else "")
+    noise, dose = (_roughness(counts), _roughness(frames)), Dose(float(counts.sum(dtype=np.int64)))
+    return Filtered(frames, identity, *noise, caveat(dataset) if is_adaptive else "", dose)
 
 
 def _roughness(frames: NDArray[Any]) -> float:

@@ -57,6 +57,7 @@ def denoise_file(source: Path, target: Path, settings: Settings) -> Derived | Sk
         caveat=filtered.caveat,
         name=series_description(dataset),
         subject=subject_of(dataset),
+        dose=filtered.dose,
     )
 
 

@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Callable
 from contextlib import suppress
 from datetime import date
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from io import BytesIO
 from typing import TypeVar
 
@@ -17,10 +17,17 @@ from pydicom.filereader import read_sequence_item
 from pydicom.tag import Tag
 
 from .header import Header
-from .values import header_number, items, text
+from .values import IDENTIFIERS, header_number, items, new_item, text, texts, without_identifiers
 
+ANYTHING = re.compile(".+")
 PLANES = ("sagittal", "coronal", "axial")  # by the patient's axis that is normal to each
 DATES = ("StudyDate", "SeriesDate", "AcquisitionDate", "ContentDate")
+_PHANTOMS_CM = {"113690": 16, "113691": 32}  # PS3.16 CID 4052
+_TRADE_WORD = re.compile(
+    "HEAD|BRAIN|SKULL|NECK|CHEST|THORAX|LUNG|HEART|ABDO(MEN)?|PELVIS|BODY|HAND|FOOT|BONE|CHILD|TOMO|PERFUSION|LOW|DOSE"
+    "|ROUTINE|TEST|PHANTOM|WATER|PATIENT|NONE",
+    re.IGNORECASE,
+)
 _IN_A_YEAR = {"": 1, "Y": 1, "M": 12, "W": 365.25 / 7, "D": 365.25}
 _Verdict = TypeVar("_Verdict")
 
@@ -34,12 +41,12 @@ class Technique:
     per-frame macro, and a legacy converted one may have them among its unassigned attributes.
     """
 
-    def __init__(self, dataset: Dataset) -> None:
+    def __init__(self, dataset: Dataset, per_frame: bool = True) -> None:
         self._dataset = dataset
         self._macros: dict[int, list[Dataset]] = defaultdict(list)
         self._read: dict[str, list[str]] = {}  # the receiving thread asks for some many times, for each image
         shared = items(dataset, "SharedFunctionalGroupsSequence")
-        for group in shared + items(dataset, "PerFrameFunctionalGroupsSequence"):
+        for group in shared + (items(dataset, "PerFrameFunctionalGroupsSequence") if per_frame else []):
             for macro in macros_in(group):
                 for tag in macro.keys():  # noqa: SIM118
                     self._macros[int(tag)].append(macro)
@@ -82,6 +89,20 @@ class Technique:
     def plane(self) -> str:
         """The nearest of `PLANES`, or empty."""
         return PLANES[normal.index(max(normal))] if (normal := self.normal) else ""
+
+    @cached_property
+    def is_cross_section(self) -> bool:
+        """Whether it lies as the beam did: axial within a gantry's tilt, or within 5° if it may be a reformat."""
+        most_deg = 5 if self.words("ImageType").startswith("DERIVED") else 31
+        return (normal := self.normal) is not None and normal[2] >= math.cos(math.radians(most_deg))
+
+    @cached_property
+    def phantom_cm(self) -> int:
+        """The diameter of the phantom to which its CTDIvol refers; 0 if it does not say."""
+        keyword = "CTDIPhantomTypeCodeSequence"
+        holders = (*self._macros.get(int(Tag(keyword)), ())[:1], self._dataset)
+        codes = (text(code, "CodeValue") for holder in holders for code in items(holder, keyword))
+        return _PHANTOMS_CM.get(next(codes, ""), 0)
 
     @property
     def has_contrast(self) -> bool:
@@ -132,6 +153,26 @@ def with_first_items(header: Header) -> Dataset:
                     item[key]  # type: ignore[index]  # which converts it, as `macros_in` needs
             dataset.add_new(tag, "SQ", [item] if item else [])
     return dataset
+
+
+def without_patient(words: str, dataset: Dataset) -> str:
+    """The name of a scanner or a protocol, less any of the data set's identifiers that it holds.
+
+    An initial, an ID such as "2" or a name such as Head is left alone. In "Room A", "CT 2" or "Head routine" it is no
+    identifier, and a gap there would split one protocol in two, and give it away.
+    """
+    if not words:
+        return ""
+    values = [value for keyword in IDENTIFIERS for value in texts(dataset, keyword)]
+    names = [name for keyword in IDENTIFIERS if "Name" in keyword for name in texts(dataset, keyword)]
+    parts = [part for name in names for part in re.split(r"[\^=\s,]+", name) if part.isalpha() or len(part) > 3]
+    telling = [value for value in (*values, *(name.replace("^", " ").strip() for name in names)) if len(value) > 3]
+    telling += [part for part in parts if len(part) > 2 or not part.isascii()]
+    telling = [secret for secret in telling if not _TRADE_WORD.fullmatch(secret)]
+    born = re.sub(r"\D", "", text(dataset, "PatientBirthDate"))[:8]
+    if any(secret.casefold() in words.casefold() for secret in (*telling, born[:4]) if secret):  # as seldom happens
+        words = without_identifiers(words, new_item(OtherPatientIDs=telling, PatientBirthDate=born))
+    return words[:128]
 
 
 def age_years(dataset: Dataset) -> float | None:

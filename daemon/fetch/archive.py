@@ -25,7 +25,7 @@ from .web_source import WebSource
 class Archive:
     """Its methods raise FetchError for any answer that cannot be trusted, so an empty result means "not there"."""
 
-    def __init__(self, config: Config, name: str, spool: Spool | None = None) -> None:
+    def __init__(self, config: Config, name: str, spool: Spool | None = None, study_keys: Collection[str] = ()) -> None:
         destination = config.destinations[name]
         self.source: Source = (
             WebSource(destination, config.limits.object_mb * MB)
@@ -35,7 +35,7 @@ class Archive:
         self.has_reached_node = isinstance(destination, WebDestination)  # which needs no address for it
         self.retries = Retries(destination.retry_max_s)
         self.queries = Queries(self.source, self.retries)
-        self.search = Search(self.queries, keys_at("STUDY", config))
+        self.search = Search(self.queries, [*keys_at("STUDY", config), *study_keys])
         self.selector = Selector(self.queries, config, name, spool.database if spool else None)
 
     def study(self, uid: str, keywords: Collection[str] = ()) -> Dataset | None:

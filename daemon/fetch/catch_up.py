@@ -1,16 +1,21 @@
 """`catch_up: true`: comparing a destination's recent series with the history, and fetching what is missing."""
 
+import sqlite3
 import time
 from collections import deque
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import date, datetime
 from datetime import time as clock_time
 from typing import Any
 
 from ..config.schema import Config
+from ..denoise.eligibility import SkipReason
 from ..observe import logs
 from ..observe.snapshot import CatchUp
 from ..process.worker import JobFailed, Worker, WorkerLost
+from ..spool.history.scans import note_skipped
+from ..spool.records import Protocol
 from ..stage import POLL_S, Shared, Stage
 from .search import Unlisted
 from .selection import Contents, Series
@@ -51,6 +56,7 @@ class CatchUpStage(Stage):
         super().__init__(f"catch-up-{name}", shared)
         self._destination, self._worker, self._window = name, Worker(), Window(shared.spool, name)
         self._config: Config = shared.config
+        self._title = shared.config.destinations[name].ae_title or name
         self._gaps: dict[str, _Gap] = {}  # by series
         self._whole: dict[Study, int] = {}  # its size when it last had no gap
         self._doubtful: dict[Study, _Retry] = {}  # those whose series are not all known
@@ -144,7 +150,7 @@ class CatchUpStage(Stage):
         doubt = str(contents) if isinstance(contents, FetchError) else contents.doubt
         if isinstance(contents, Contents):
             self._series_of[study] = {series.uid for series in contents.series}
-            # The one place where catch-up skips a series, and it does so again at every look into the study.
+            self._note_skipped(contents.series)
             fetchable = [series for series in contents.series if not series.skipped]
             lacking = list(filter(self._is_lacking, fetchable))
             if lacking and not study.day:
@@ -157,6 +163,16 @@ class CatchUpStage(Stage):
         if doubt:
             retry.fail(doubt)
             self._doubtful[study] = retry
+
+    def _note_skipped(self, listed: list[Series]) -> None:
+        """For the report, which is no reason to stop catching up when the disk is full."""
+        skipped = [
+            (one.uid, Protocol(one.station or self._title, one.modality, one.protocol), one.skipped)
+            for one in listed
+            if one.skipped and one.skipped is not SkipReason.OWN_OUTPUT and one.modality
+        ]
+        with suppress(sqlite3.OperationalError):
+            note_skipped(self.shared.spool.database, skipped)
 
     def _is_lacking(self, series: Series) -> bool:
         return not (series.is_in_history or self._window.progress.fetched.get(series.uid) == series.size)

@@ -16,12 +16,13 @@ from .source import FetchError, Unavailable
 from .studies import Period, Study
 from .transfer import Transfer
 
+_TO_KEEP_OUT = ("PatientName", "PatientID")  # of the protocols' names, which the report shows
 _PATIENCE_S = 600  # for room to finish a series that has begun
 _BATCH_S = 60  # after which the node gets what is known so far
 
 
 def recent_studies(config: Config, name: str, period: Period) -> tuple[list[Study], list[Unlisted]] | FetchError:
-    with closing(Archive(config, name)) as archive:
+    with closing(Archive(config, name, study_keys=_TO_KEEP_OUT)) as archive:
         try:
             return archive.search.within(period), archive.search.unlisted
         except FetchError as error:

@@ -7,6 +7,7 @@ from pydicom import Dataset
 
 from ..config.schema import Config
 from ..denoise.eligibility import SkipReason
+from ..dicom.technique import without_patient
 from ..dicom.values import integer, text, words
 from ..spool.derived.series import forget_lost
 from ..spool.history.coverage import Coverage, derived_series
@@ -77,9 +78,8 @@ class Selector:
         uid, count = text(match, "SeriesInstanceUID"), integer(match, SERIES_SIZE)
         skipped = SkipReason.OWN_OUTPUT if is_derived else self._reason(study, match)
         coverage = known if counts(known := self.coverage(uid)) else Coverage(None, uid)
-        modality, description, station, protocol = (
-            text(match, keyword) for keyword in ("Modality", "SeriesDescription", *_SCANNER_KEYS)
-        )
+        modality, description = words(match, "Modality"), text(match, "SeriesDescription")
+        station, protocol = (without_patient(text(match, keyword), study.attributes) for keyword in _SCANNER_KEYS)
         series = Series(study.uid, uid, modality, description, station, protocol, count, coverage.received, skipped)
         if skipped or 0 < count <= coverage.received:
             return replace(series, is_in_history=0 < count <= coverage.received)

@@ -26,6 +26,7 @@ class ContactState:
     unanswered_since: float | None = None  # when the oldest overdue attempt began
     busy_since: float | None = None  # when the oldest attempt that is still running began
     slowest_s: float = 0  # of the last few answers, beyond the time allowed for their size
+    succeeded_at: float | None = None
 
 
 class Contact:
@@ -61,14 +62,16 @@ class Contact:
     def succeeded(self) -> bool:
         """Returns whether that is news, and so worth a line in the log."""
         with self._lock:
-            old, self._state, self._hung_since = self._state, ContactState(time.time()), None
+            now = time.time()
+            old, self._state, self._hung_since = self._state, ContactState(now, succeeded_at=now), None
         return old.checked_at is None or bool(old.cause)
 
     def failed(self, cause: str, is_reachable: bool = False, retry_at: float | None = None) -> bool:
         """`cause` is shown on the status page, so it must quote no peer and no header. Returns whether it is news."""
         with self._lock:
             old, now = self._state, time.time()
-            self._state = ContactState(now, cause, old.failing_since or self._hung_since or now, is_reachable, retry_at)
+            since = old.failing_since or self._hung_since or now
+            self._state = ContactState(now, cause, since, is_reachable, retry_at, succeeded_at=old.succeeded_at)
         return cause != old.cause
 
     @property

@@ -1,11 +1,14 @@
 """Judges the facts about the node: each problem, with its cause and what to type next."""
 
+import json
+import re
 import time
 from collections.abc import Iterator
 from dataclasses import replace
 from datetime import timedelta
 
 from ..spool.records import FILTER_QUEUE, commitment_queue
+from .refusals import Refused
 from .snapshot import RESTARTS_S, DestinationState, Snapshot
 from .trends import BACKLOG_AFTER_S
 from .verdict import Kind, Level, Problem, command
@@ -27,7 +30,7 @@ def problems_in(now: Snapshot) -> list[Problem]:
     found = [*_node(now), *_spool(now), *_workers(now)]
     for destination in now.destinations:
         found += [*_delivery(now, destination), *_commitment(now, destination), *_catch_up(now, destination)]
-    found += [*_queues(now, found), *_refusals(now, found), *_senders(now), *_derived_series(now)]
+    found += [*_queues(now, found), *_refusals(now, found), *_senders(now), *_derived_series(now), *_scanners(now)]
     return sorted(found, key=lambda problem: -problem.level)
 
 
@@ -102,7 +105,8 @@ def _delivery(now: Snapshot, destination: DestinationState) -> Iterator[Problem]
             words = ["queue", "retry", "--queue", name, "--state", "waiting"]
         level, since = Level.CRITICAL if waiting else Level.WARNING, contact.failing_since or contact.unanswered_since
         summary = f"{name} is {destination.fault}{waiting}"
-        yield Problem(Kind.DESTINATION_DOWN, level, summary, cause, since, command(now, *words), name)
+        line = command(now, *words)
+        yield Problem(Kind.DESTINATION_DOWN, level, summary, cause, since, line, name, absent_at=contact.succeeded_at)
     elif slowest_s > SLOW_S:
         cause = f"it has taken {duration(slowest_s)} over one object"
         yield Problem(Kind.SLOW, Level.NOTICE, f"{name} is slow{waiting}", cause, contact.busy_since, subject=name)
@@ -129,7 +133,9 @@ def _commitment(now: Snapshot, destination: DestinationState) -> Iterator[Proble
             yield Problem(Kind.AWAITING_COMMITMENT, Level.NOTICE, summary, cause, since, subject=name)
         return
     listing = command(now, "queue", "list", "--queue", name)
-    yield Problem(Kind.COMMITMENT_FAILING, Level.WARNING, summary, cause, since, listing, name)
+    yield Problem(
+        Kind.COMMITMENT_FAILING, Level.WARNING, summary, cause, since, listing, name, absent_at=contact.succeeded_at
+    )
 
 
 def _catch_up(now: Snapshot, destination: DestinationState) -> Iterator[Problem]:
@@ -187,16 +193,22 @@ def _queues(now: Snapshot, known: list[Problem]) -> Iterator[Problem]:
 def _refusals(now: Snapshot, known: list[Problem]) -> Iterator[Problem]:
     is_full = any(problem.kind == Kind.SPOOL_FULL for problem in known)
     for refused in now.refusals:
-        is_port_scan = refused.reason == "protocol" and not refused.calling
-        if is_port_scan or (is_full and refused.reason == "disk_full"):
+        if refused.is_port_scan or (is_full and refused.reason == "disk_full"):
             continue
-        who = f"{refused.calling} at {refused.address}" if refused.calling else refused.address
         times = "once" if refused.count == 1 else f"{refused.count:,} times, most recently {age(refused.last_at)} ago"
         cause = f"{refused.reason}: {refused.detail}"
         if refused.instances:
             cause += f"; it has yet to send {counted(refused.instances, 'image')} again"
-        summary = f"{who} was refused {times}"
-        yield Problem(Kind.REFUSING, Level.WARNING, summary, cause, refused.first_at, "", refused.reason, who)
+        if line := _senders_line(refused):
+            cause += "; if it is yours, add this line under senders, reload, and have it send again"
+        summary = f"{refused.who} was refused {times}"
+        yield Problem(Kind.REFUSING, Level.WARNING, summary, cause, refused.first_at, line, refused.reason, refused.who)
+
+
+def _senders_line(refused: Refused) -> str:
+    values = refused.calling, refused.address
+    title, address = (value if re.fullmatch(r"\w[\w.-]*", value) else json.dumps(value) for value in values)
+    return f"- {{ae_title: {title}, address: {address}}}" if refused.reason == "unknown_sender" else ""
 
 
 def _senders(now: Snapshot) -> Iterator[Problem]:
@@ -226,6 +238,21 @@ def _derived_series(now: Snapshot) -> Iterator[Problem]:
             yield Problem(
                 Kind.SERIES_NOT_WHOLE, Level.WARNING, summary, cause, one.since, listing, party=str(one.entry)
             )
+
+
+def _scanners(now: Snapshot) -> Iterator[Problem]:
+    if now.scanners is None:
+        yield Problem(Kind.STARTING, Level.NOTICE, "the scanners' recent series have not yet been reviewed")
+        return
+    for drift in now.scanners.drifted:
+        summary = f"scanner {drift.station} has drifted: {drift.figure} {drift.ratio - 1:+.0%} in one of its protocols"
+        cause = f"the last {counted(drift.days, 'day')} against the month before"
+        report = command(now, "report", "--since", f"{drift.days}d", "--station", drift.station)
+        yield Problem(Kind.SCANNER_DRIFTED, Level.WARNING, summary, cause, None, report, drift.station)
+    for station, last_at in now.scanners.silent:
+        summary, cause = f"nothing has come from scanner {station}", "it was busy at these hours in the weeks before"
+        listing = command(now, "history", "--station", station)
+        yield Problem(Kind.SCANNER_SILENT, Level.WARNING, summary, cause, last_at, listing, station)
 
 
 def _waiting(now: Snapshot, queue: str) -> str:

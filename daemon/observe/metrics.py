@@ -1,4 +1,4 @@
-"""The Prometheus metrics. No label's value comes from a peer, except the titles of a few repeating senders."""
+"""The Prometheus metrics. No label's value comes from a peer, except a bounded number of stations and senders."""
 
 import platform
 import time
@@ -13,6 +13,7 @@ from ..denoise.eligibility import SkipReason
 from ..denoise.job import Derived
 from ..denoise.table import FILTERS
 from ..spool.records import Cause, Stored
+from .stations import OTHER, Stations
 from .verdict import Kind, Verdict
 
 REFUSALS = (
@@ -23,6 +24,7 @@ REFUSALS = (
     "protocol",
     "oversized",
     "commitment",
+    "no_context",
     "damaged",
     "disk_full",
     "destination_full",
@@ -45,6 +47,8 @@ _SUBJECTS = {  # the label that names a problem's subject
     Kind.ITEMS_HELD: "queue",
     Kind.REFUSING: "reason",
     Kind.SENDER_REPEATING: "sender",
+    Kind.SCANNER_DRIFTED: "station",
+    Kind.SCANNER_SILENT: "station",
 }
 _KINDS = ("original", "derived")
 _SECONDS = (0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 15, 60, 300, 1800, 14400)
@@ -56,11 +60,12 @@ class Metrics:
         disable_created_metrics()  # type: ignore[no-untyped-call]
         self.registry = CollectorRegistry()
         ProcessCollector(namespace="quietscan", registry=self.registry)
-        self.received = self._counter("received", "Objects acknowledged.", modality=("CT", "NM", "other"))
+        self._stations = Stations()
+        self._received = self._by_station("received", "Objects acknowledged.", "modality", ("CT", "NM", "other"))
         self.associations = self._counter("associations", "Associations accepted.")
         self.refused = self._counter("refused", "Connections, associations and objects refused.", reason=REFUSALS)
-        self.denoised = self._counter("denoised", "Objects denoised.", filter=FILTERS)
-        self.passed_through = self._counter("passed_through", "Objects passed through unfiltered.", reason=SkipReason)
+        self._denoised = self._by_station("denoised", "Objects denoised.", "filter", FILTERS)
+        self._passed = self._by_station("passed_through", "Objects passed through unfiltered.", "reason", SkipReason)
         self.held = self._counter("held", "Items that became held.", reason=Cause)
         self.delivered = self._counter("delivered", "Objects that a destination stored.", destination=(), kind=())
         self.delivery_failures = self._counter("delivery_failures", "Tries that met an outage.", destination=())
@@ -80,13 +85,13 @@ class Metrics:
             "latency_seconds", "From received to delivered.", _SECONDS, "destination", "kind"
         )
         self._noise = {
-            name: self._histogram(adapter.noise.metric, adapter.noise.meaning, _NOISE, "stage")
+            name: self._histogram(adapter.noise.metric, adapter.noise.meaning, _NOISE, "stage", "station")
             for name, adapter in FILTERS.items()
         }
         for name in FILTERS:
             self._filter_time.labels(name)
             for stage in ("before", "after"):
-                self._noise[name].labels(stage)
+                self._noise[name].labels(stage, OTHER)
 
     def _counter(self, name: str, meaning: str, **labels: Iterable[str]) -> Counter:
         """Known label values start at zero, or `increase` would miss the first event."""
@@ -94,6 +99,12 @@ class Metrics:
         for values in labels.values():
             for value in values:
                 counter.labels(value)
+        return counter
+
+    def _by_station(self, name: str, meaning: str, label: str, values: Iterable[str]) -> Counter:
+        counter = Counter(f"quietscan_{name}_total", meaning, [label, "station"], registry=self.registry)
+        for value in values:
+            counter.labels(value, OTHER)
         return counter
 
     def _histogram(self, name: str, meaning: str, buckets: tuple[float, ...], *labels: str) -> Histogram:
@@ -108,11 +119,18 @@ class Metrics:
         for result in ("committed", "failed"):
             self.commitments.labels(name, result)
 
-    def note_denoised(self, name: str, seconds: float, result: Derived) -> None:
-        self.denoised.labels(name).inc()
+    def note_received(self, stored: Stored) -> None:
+        modality = stored.modality if stored.modality in ("CT", "NM") else "other"
+        self._stations.child(self._received, modality, stored.station).inc()
+
+    def note_passed(self, stored: Stored, reason: SkipReason) -> None:
+        self._stations.child(self._passed, reason, stored.station).inc()
+
+    def note_denoised(self, source: Stored, name: str, seconds: float, result: Derived) -> None:
+        self._stations.child(self._denoised, name, source.station).inc()
         self._filter_time.labels(name).observe(seconds)
-        self._noise[name].labels("before").observe(result.noise_before)
-        self._noise[name].labels("after").observe(result.noise_after)
+        self._stations.child(self._noise[name], "before", source.station).observe(result.noise_before)
+        self._stations.child(self._noise[name], "after", source.station).observe(result.noise_after)
 
     def note_delivered(self, destination: str, stored: Stored) -> None:
         self.delivered.labels(destination, _KINDS[stored.derived]).inc()
@@ -169,6 +187,8 @@ def _problems(verdict: Verdict) -> GaugeMetricFamily:
         "destination": [destination.name for destination in verdict.facts.destinations],
         "queue": [queue.name for queue in verdict.facts.spool.queues],
         "reason": REFUSALS,
+        "station": {problem.subject for problem in verdict.problems if _SUBJECTS.get(problem.kind) == "station"}
+        or [""],
         "sender": {entry.sender for entry in verdict.facts.spool.repeating} or [""],
     }
     family = _gauge("problem", "1 while the status page shows this problem.")

@@ -108,6 +108,20 @@ ERRORS_S, RESTARTS_S = 900, 1800
 
 
 @dataclass(frozen=True)
+class Drift:
+    station: str
+    figure: str
+    ratio: float
+    days: int  # the period that differs from the one before
+
+
+@dataclass(frozen=True)
+class Scanners:
+    drifted: tuple[Drift, ...] = ()
+    silent: tuple[tuple[str, float], ...] = ()  # stations, with the time of their last series
+
+
+@dataclass(frozen=True)
 class Run:
     started_at: float
     died_at: float | None = None  # when the run before this one was last seen, if it did not stop cleanly
@@ -138,6 +152,7 @@ class Snapshot:
     reports_to_senders: ContactState
     refusals: list[Refused]
     unknown_returns: dict[str, tuple[str, float]]  # as in `Shared`
+    scanners: Scanners | None  # None until they have first been reviewed
     spool: SpoolState
     trends: Trends
     drains: dict[str, float]  # the backlogs that are getting shorter: by queue, the seconds to go

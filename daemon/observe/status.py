@@ -1,4 +1,4 @@
-"""The read-only status page. Of a header's text it shows only a known modality: no identifier, description or UID."""
+"""The read-only status page. It shows no identifier, description or UID."""
 
 import base64
 import hashlib
@@ -9,7 +9,7 @@ from importlib.resources import files
 import jinja2
 
 from .. import MB, VERSION
-from ..spool.history.records import Series
+from ..spool.history.records import Event, Series
 from ..spool.queue.overview import HeldGroup
 from . import wording
 from .held import remedy
@@ -18,6 +18,7 @@ from .verdict import Kind, Verdict, command
 
 SERIES_SHOWN = 50
 GROUPS_SHOWN = 20
+EVENTS_SHOWN, EVENTS_S = 20, 7 * 86400
 
 _SCRIPT = files(__package__).joinpath("refresh.js").read_text("utf-8")
 SCRIPT_HASH = "sha256-" + base64.b64encode(hashlib.sha256(_SCRIPT.encode()).digest()).decode()
@@ -31,6 +32,7 @@ class Records:
     held: list[HeldGroup] = field(default_factory=list)
     series: list[Series] = field(default_factory=list)
     per_minute: list[tuple[int, int]] = field(default_factory=list)
+    events: list[Event] = field(default_factory=list)
 
 
 def _clock(moment: float) -> str:

@@ -39,6 +39,8 @@ class Kind(StrEnum):
     OUTPUT_RETURNING = "output_returning"
     SENDER_REPEATING = "sender_repeating"
     CATCH_UP_FAILING = "catch_up_failing"
+    SCANNER_DRIFTED = "scanner_drifted"
+    SCANNER_SILENT = "scanner_silent"
     BAD_CONFIG = "bad_config"
     ERRORS = "errors"
     STARTING = "starting"
@@ -58,8 +60,9 @@ class Problem:
     cause: str = ""
     since: float | None = None  # None leaves it to the monitor, which knows when it first saw the problem
     command: str = ""  # what to type next
-    subject: str = ""  # a metric label: a destination, a queue, a reason for refusing, or a repeating sender
+    subject: str = ""  # a metric label: a destination, a queue, a reason for refusing, a repeating sender or a station
     party: str = ""  # tells apart problems of one kind and subject; it is no label, so it may be a sender's title
+    absent_at: float | None = None  # the last time that it was known not to stand
 
     @property
     def key(self) -> str:

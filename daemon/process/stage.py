@@ -137,7 +137,7 @@ class Processor(Stage):
         if isinstance(result, SkipReason):
             shared.note_passed(item.stored, result)
         else:
-            shared.metrics.note_denoised(settings.filter, time.monotonic() - started, result)
+            shared.metrics.note_denoised(item.stored, settings.filter, time.monotonic() - started, result)
 
     def _no_room(self, item: Item) -> None:
         """After one wait the original goes ahead. The item is held only if no delivery is left to free any space."""

@@ -1,5 +1,6 @@
 """Who may associate, and which SOP classes and transfer syntaxes they get."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from enum import Enum
 
@@ -77,6 +78,15 @@ class Caller:
             return CLASS_NOT_SUPPORTED
         offered = (syntax for rank in ranks for syntax in proposal.syntaxes if syntax in rank)
         return next(offered, SYNTAXES_NOT_SUPPORTED)
+
+    def refusal_of(self, proposals: Iterable[Proposal]) -> tuple[str, str] | None:
+        """The reason and its explanation, if it means to store and can store nothing."""
+        storage = [proposal for proposal in proposals if is_storage(proposal.sop_class)]
+        if not storage or any(isinstance(self.choose(proposal), str) for proposal in storage):
+            return None
+        if not self.may_store:
+            return "unknown_sender", f"{Refusal.UNKNOWN_SENDER.value[0]}, so it may only bring commitment reports"
+        return "no_context", "it offered its images in no transfer syntax that the node takes"
 
 
 def is_storage(sop_class: str) -> bool:

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import date, timedelta
 from pathlib import Path
 
@@ -20,6 +20,7 @@ from ..route import Filtering, Origin, Plan, route
 from ..spool.queue.intake import Admitted
 from ..spool.records import Arrival, Stored, framing_of
 from ..stage import Shared
+from .scans import scan_of
 
 OUT_OF_RESOURCES, CANNOT_UNDERSTAND = 0xA700, 0xC000
 _WARN_EVERY_S, _MAX_ECHOING_SENDERS = 60, 64
@@ -89,6 +90,8 @@ def admit(
     plan = route(header, origin, config.rules, config.destinations)
     _require_share(shared, stored, plan)
     is_ours = not plan.is_eligible and is_own_output(attributes)
+    scan = scan_of(shared, header, stored, plan, is_ours)
+    stored = replace(stored, station=scan.station)
     arrival = Arrival(
         fingerprint(path, header),
         called=origin.called.casefold(),
@@ -97,14 +100,14 @@ def admit(
         from_archive=not origin.destinations.isdisjoint(config.archives),
         is_own_output=is_ours,
         association=incoming.transfer,
-        station=text(attributes, "StationName")[:64],
+        scan=scan,
         whole_fetch=whole_fetch,
         name=series_description(attributes) if is_ours else "",
         subject=subject_of(attributes) if is_ours else b"",
         note=_rejection_note(stored, path),
     )
     admitted = shared.spool.queues.admit(stored, shared.spool.databases.with_database_copy(plan), arrival)
-    shared.metrics.received.labels(stored.modality if stored.modality in ("CT", "NM") else "other").inc()
+    shared.metrics.note_received(stored)
     if admitted.passed:
         shared.note_passed(stored, admitted.passed)
     _report_loops(shared, stored, arrival, admitted)

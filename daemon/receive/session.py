@@ -104,7 +104,7 @@ class Session(threading.Thread):
 
     def _refused(self, label: str, explanation: str, instance: str = "", **titles: str) -> None:
         self._shared.metrics.refused.labels(label).inc()
-        self._shared.refusals.note(label, explanation, self._address, titles.get("calling", ""), instance)
+        self._shared.refusals.note(label, explanation, self._address, instance=instance, **titles)
         logs.warning("refused", address=self._address, **titles, reason=label, detail=explanation)
 
     def _converse(self, request: Request, caller: Caller) -> None:
@@ -117,6 +117,8 @@ class Session(threading.Thread):
         declined: set[str] = set()
         association = accept(self.connection, request, choose, STORAGE_COMMITMENT)
         association.before_release = self._discard_spare_files
+        if refusal := caller.refusal_of(request.proposals):
+            self._refused(*refusal, calling=request.calling)
         if STORAGE_COMMITMENT in declined and not (caller.may_ask_commitment or caller.may_report_for):
             self._refused("commitment", "its entry in senders has no commitment port", calling=request.calling)
         self.connection.set_timeout(self._shared.config.limits.idle_timeout_s)

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from enum import IntEnum, StrEnum
 from typing import Literal, NamedTuple
 
+from ..denoise.eligibility import SkipReason
 from ..dicom.fingerprint import Fingerprint
 from ..dicom.header import Header
 from ..dicom.rejection import Note
@@ -94,6 +95,7 @@ class Stored:
     background: bool = False  # it was fetched, and yields to live work
     recent: bool = False  # its study is of today or yesterday
     source: int = 0  # for a derived image that follows its source, the hash of the source's UID
+    station: str = ""  # as in `Scan`
     entry: int = 0  # the row in the history that its item counts in. This one field is stored with the item.
 
     @property
@@ -107,6 +109,39 @@ class Stored:
         return self.derived and self.modality == "KO"
 
 
+class Protocol(NamedTuple):
+    """What the series in one row of the report share. What is not known is empty or 0."""
+
+    station: str
+    modality: str
+    name: str = ""
+    serial: str = ""  # tells apart scanners that have one name
+    kind: str = ""  # NM's type of acquisition, or the body part of a CT protocol that has no name
+    kernel: str = ""
+    thickness_mm: float = 0
+    phantom_cm: int = 0
+
+
+class Rank(IntEnum):
+    """How well an image stands for its series, and a series for its protocol. The values are stored."""
+
+    UNKNOWN = 0  # an earlier release received it, or catch-up skipped it
+    OTHER = 1  # no filter could take it, as with a localizer
+    REFORMAT = 2
+    ACQUISITION = 3  # an axial slice, or NM counts
+
+
+@dataclass(frozen=True)
+class Scan:
+    """What the history notes of an image's header."""
+
+    station: str  # its Station Name; failing that its model if a destination sent it, or else its sender's title
+    protocol: Protocol | None = None  # None for our own output and other modalities, which the report leaves out
+    rank: Rank = Rank.OTHER
+    sign: tuple[SkipReason, str] | None = None  # from `sign_of`
+    exposure: float | None = None  # CTDIvol in mGy, or Counts Accumulated
+
+
 @dataclass(frozen=True)
 class Arrival:
     """What is known of a received object besides its `Stored`."""
@@ -118,7 +153,7 @@ class Arrival:
     from_archive: bool = False
     is_own_output: bool = False
     association: object = None  # the same for all that came on one
-    station: str = ""
+    scan: Scan | None = None
     whole_fetch: int = 0  # if a fetch has asked for its whole series, a number that no other such request has
     name: str = ""  # of our own output, its Series Description
     subject: bytes = b""  # and `rejection.subject_of` it

@@ -31,7 +31,8 @@ def test_it_echoes_each_destination_and_explains_each_file(stand):
     assert [line.partition(".dcm: ")[2] for line in files] == [
         'rule "ct1": denoised by lc-nlm (adaptive, medium) to pacs; original to pacs',
         'rule "nm": denoised by aar (adaptive, medium) to pacs, viewer; original to pacs, viewer',
-        'rule "ct1": passed through unchanged to pacs, because its values are not Hounsfield units or raw counts',
+        'rule "ct1": passed through unchanged to pacs, because its values are not Hounsfield units or raw counts '
+        '(Rescale Type has "MGML")',
         'rule "rest": passed through unchanged to pacs, viewer, because its rule has no filter',
         'rule "rest": as the first file of its series decides, denoised by lc-nlm (adaptive, medium) to pacs; '
         "original to pacs, viewer",

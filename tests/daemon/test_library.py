@@ -54,6 +54,12 @@ def test_what_the_node_would_pass_through_is_refused_with_the_reason(make, reaso
     assert pickle.loads(pickle.dumps(refusal.value)).reason == reason  # as from a process pool
 
 
+def test_a_measurement_is_refused_with_its_word_unless_it_is_asked_for():
+    with pytest.raises(NotEligible, match='Series Description has "monitoring"'):
+        denoise_dataset(ct(series="Tumour monitoring 1.0"))
+    assert "denoised" in denoise_dataset(ct(series="Tumour monitoring 1.0"), filter_measurements=True).SeriesDescription
+
+
 def test_wrong_arguments_are_named():
     with pytest.raises(TypeError, match="but got ndarray"):
         denoise_dataset(ct().pixel_array)

@@ -69,6 +69,11 @@ def ct_series(count, series="Chest", size=64, **attributes):
     return [ct(number, series, size, **attributes) for number in range(1, count + 1)]
 
 
+def phantom_code(diameter_cm):
+    code = new_item(CodeValue={16: "113690", 32: "113691"}[diameter_cm], CodingSchemeDesignator="DCM")
+    return {"CTDIPhantomTypeCodeSequence": [code]}
+
+
 def other(number=1, **attributes):
     """An object that no rule matches."""
     return ct(number, "Other", SOPClassUID=uid.SecondaryCaptureImageStorage, Modality="OT", **attributes)

@@ -20,7 +20,8 @@ _UNINDEXED = {"station", "identity", "since", "before"}
 _IN_IDS = "IN (SELECT value FROM json_each(:ids))"
 _COLUMNS = (
     "id, first_at, last_at, sender, rule, accession, study, series, modality, filter, method, strength, identity, "
-    "derived_series, noise_before_sum / measured, noise_after_sum / measured, station, caveat, settings"
+    "derived_series, noise_before_sum / measured, noise_after_sum / measured, station, caveat, "
+    "sign_reason, sign, settings"
 )
 _IS_IN_SPOOL = "EXISTS (SELECT 1 FROM items WHERE history_entry = history.id)"
 _HAS_RULE = "(SELECT 1 FROM history AS same INDEXED BY history_by_rule WHERE rule = :rule AND same.id = history.id)"
@@ -153,6 +154,7 @@ class History:
             for uid in series:
                 if not sql.execute("SELECT 1 FROM history WHERE series = ?", (uid,)).fetchone():
                     derived_series.forget(sql, uid)
+            sql.execute("DELETE FROM skipped WHERE touched_at < :old", values)
             sql.execute("DELETE FROM history_events WHERE entry IS NULL AND touched_at < :old", values)
             kept = "SELECT minute FROM history_minutes ORDER BY minute DESC LIMIT 10 * ?"  # some may be of a wrong date
             sql.execute(f"DELETE FROM history_minutes WHERE minute NOT IN ({kept})", (MINUTES,))

@@ -102,6 +102,8 @@ class Series:
     noise_after: float | None
     station: str
     caveat: str
+    sign_reason: str = ""
+    sign: str = ""  # the attribute and the word behind that reason, if any image is passed through for it
     recipe: str = ""
     review: Review = NO_REVIEW  # of its derived series as a whole, which other entries may share
     at_filter: Progress = field(default_factory=Progress)
@@ -121,6 +123,10 @@ class Series:
     @property
     def passed_through(self) -> dict[SkipReason, int]:
         return {reason: count for reason in SkipReason if (count := self.at_filter.originals[reason])}
+
+    def cited(self, reason: SkipReason) -> str:
+        """The sign for that reason, to follow it; empty if there is none."""
+        return f" ({self.sign})" if reason == self.sign_reason else ""
 
     @property
     def deliveries(self) -> list[Delivery]:

@@ -21,8 +21,9 @@ from ...denoise.eligibility import SkipReason
 from ...denoise.job import Derived
 from ...dicom.fingerprint import hashed
 from ...route import Filtering, Plan
-from ..records import FILTER_QUEUE, Cause, Item, Stored, destination_of
+from ..records import FILTER_QUEUE, Cause, Item, Protocol, Scan, Stored, destination_of
 
+STUDY_KEYS = 1 << 40
 OPEN_S = 7 * 86400  # a series that comes again after a longer silence gets a new entry
 
 
@@ -43,34 +44,70 @@ _DONE = (Mark.DENOISED, Mark.DELIVERED, Mark.COMMITTED)
 _MARKS = "SELECT queue, state FROM history_marks WHERE entry = ? AND instance = ? AND NOT derived"
 
 
-def received(sql: sqlite3.Connection, stored: Stored, plan: Plan, station: str = "") -> Stored:
+def received(sql: sqlite3.Connection, stored: Stored, plan: Plan, scan: Scan | None = None) -> Stored:
     """An object was acknowledged. Returns it with its entry, which its derived image gets too."""
     filtering = plan.treatment if isinstance(plan.treatment, Filtering) else None
-    stored = replace(stored, entry=entry_for(sql, stored, plan.rule or "", filtering, station))
-    if not sql.execute(_MARKS, (stored.entry, hashed(stored.sop_instance))).fetchall():
+    reason = "" if isinstance(plan.treatment, Filtering) else plan.treatment
+    entry, rank, old_reason = _entry(sql, stored, plan.rule or "", filtering)
+    stored = replace(stored, entry=entry)
+    if is_new := not sql.execute(_MARKS, (entry, hashed(stored.sop_instance))).fetchall():
         _count_minute(sql, received=1)
-    _mark(sql, stored, FILTER_QUEUE, Mark.QUEUED if isinstance(plan.treatment, Filtering) else plan.treatment)
+    if scan and (scan.rank > rank or (scan.rank == rank and reason not in ("", old_reason))):
+        _describe(sql, stored, scan, reason)
+    _note_arrival(sql, stored, scan.exposure if scan and is_new and scan.rank >= rank else None)
+    _mark(sql, stored, FILTER_QUEUE, reason or Mark.QUEUED)
     return stored
 
 
-def also_filtered(sql: sqlite3.Connection, stored: Stored, filtering: Filtering, station: str) -> Stored:
+def _describe(sql: sqlite3.Connection, stored: Stored, scan: Scan, reason: str) -> None:
+    """As a rule once for an entry. A slice takes over from a localizer that came before it in its series."""
+    protocol = protocol_id(sql, scan.protocol) if scan.protocol else 0
+    sql.execute(
+        "UPDATE history SET stated = stated * (rank = ?2), stated_sum = stated_sum * (rank = ?2), rank = ?2, "
+        "protocol = ?3, reason = ?4, sign_reason = ?5, sign = ?6 WHERE id = ?1",
+        (stored.entry, scan.rank, protocol, reason, *(scan.sign or ("", ""))),
+    )
+
+
+def protocol_id(sql: sqlite3.Connection, protocol: Protocol) -> int:
+    columns, values = ", ".join(Protocol._fields), ", ".join("?" * len(protocol))
+    found = sql.execute(f"SELECT id FROM protocols WHERE ({columns}) = ({values})", protocol).fetchone()
+    return int(found[0] if found else sql.execute(f"INSERT INTO protocols VALUES (NULL, {values})", protocol).lastrowid)  # type: ignore[arg-type]
+
+
+def _note_arrival(sql: sqlite3.Connection, stored: Stored, exposure: float | None = None) -> None:
+    sql.execute(
+        "UPDATE history SET last_at = max(first_at, ?1), stated = stated + (?2 IS NOT NULL), "
+        "stated_sum = stated_sum + ifnull(?2, 0) WHERE id = ?3",
+        (stored.received_at, exposure, stored.entry),
+    )
+
+
+def also_filtered(sql: sqlite3.Connection, stored: Stored, filtering: Filtering) -> Stored:
     """An object is to go into another derived series as well. Returns it with the entry for that one."""
-    stored = replace(stored, entry=entry_for(sql, stored, filtering.rule, filtering, station))
+    stored = _in_entry_for(sql, stored, filtering)
     _mark(sql, stored, FILTER_QUEUE, Mark.QUEUED)
     return stored
 
 
 def refiled(sql: sqlite3.Connection, stored: Stored, filtering: Filtering) -> Stored:
     """An object is to be filtered under other settings after all. Returns it with the entry that has its marks now."""
-    moved = replace(stored, entry=entry_for(sql, stored, filtering.rule, filtering, station_of(sql, stored)))
+    moved = _in_entry_for(sql, stored, filtering)
     for queue, state in sql.execute(_MARKS, (stored.entry, hashed(stored.sop_instance))).fetchall():
         _mark(sql, moved, queue, Mark.QUEUED if queue == FILTER_QUEUE else state)
         merged(sql, stored, moved, queue)
     return moved
 
 
-def station_of(sql: sqlite3.Connection, stored: Stored) -> str:
-    return str(sql.execute("SELECT station FROM history WHERE id = ?", (stored.entry,)).fetchone()[0])
+def _in_entry_for(sql: sqlite3.Connection, stored: Stored, filtering: Filtering) -> Stored:
+    """A new entry is described as the object's own is."""
+    entry, rank, _ = _entry(sql, stored, filtering.rule, filtering)
+    if not rank:
+        described = "protocol, rank, stated, stated_sum"
+        copy = f"UPDATE history SET ({described}) = (SELECT {described} FROM history WHERE id = ?) WHERE id = ?"
+        sql.execute(copy, (stored.entry, entry))
+    _note_arrival(sql, stored := replace(stored, entry=entry))
+    return stored
 
 
 def merged(sql: sqlite3.Connection, gone: Stored, kept: Stored, queue: str) -> None:
@@ -88,12 +125,20 @@ def queued(sql: sqlite3.Connection, stored: Stored, queue: str) -> None:
 def filtered(sql: sqlite3.Connection, source: Stored, result: Derived | SkipReason) -> None:
     if isinstance(result, SkipReason):
         _mark(sql, source, FILTER_QUEUE, result)
+        sql.execute("UPDATE history SET reason = ? WHERE id = ?", (result, source.entry))
     elif _mark(sql, source, FILTER_QUEUE, Mark.DENOISED):
         sql.execute(  # SQLite takes NaN for NULL
-            "UPDATE history SET identity = :identity, derived_series = :series, measured = measured + 1, "
-            "caveat = iif(:caveat = '', caveat, :caveat), noise_before_sum = noise_before_sum + "
-            "ifnull(:noise_before, 0), noise_after_sum = noise_after_sum + ifnull(:noise_after, 0) WHERE id = :entry",
-            vars(result) | {"entry": source.entry},
+            "UPDATE history SET identity = ?2, derived_series = ?3, caveat = iif(?4 = '', caveat, ?4), "
+            "measured = measured + 1, noise_before_sum = noise_before_sum + ifnull(?5, 0), "
+            "noise_after_sum = noise_after_sum + ifnull(?6, 0), "
+            "exposures = exposures + (?7 IS NOT NULL), exposure_sum = exposure_sum + ifnull(?7, 0), "
+            "sized = sized + (?8 IS NOT NULL), diameter_sum = diameter_sum + ifnull(?8, 0), "
+            "cut_off_sum = cut_off_sum + ifnull(?9, 0), "
+            "dosed = dosed + (?10 IS NOT NULL), ssde_sum = ssde_sum + ifnull(?10, 0) WHERE id = ?1",
+            (
+                *(source.entry, result.identity, result.series, result.caveat),
+                *(result.noise_before, result.noise_after, *result.dose),
+            ),
         )
 
 
@@ -161,25 +206,23 @@ def _user() -> str:
         return str(os.getuid())
 
 
-def entry_for(
-    sql: sqlite3.Connection, stored: Stored, rule: str, filtering: Filtering | None, station: str = ""
-) -> int:
-    """An image that is passed through joins the entry of its filtered neighbours."""
+def entry_for(sql: sqlite3.Connection, stored: Stored) -> int:
+    """For an object whose rule is not known."""
+    stored = replace(stored, entry=_entry(sql, stored, "", None)[0])
+    _note_arrival(sql, stored)
+    return stored.entry
+
+
+def _entry(sql: sqlite3.Connection, stored: Stored, rule: str, filtering: Filtering | None) -> tuple[int, int, str]:
+    """Its number, rank and reason. An image that is passed through joins the entry of its filtered neighbours."""
     settings = filtering.settings.recipe if filtering else ""
-    values = vars(stored) | {"rule": rule, "settings": settings, "station": station, "open_s": OPEN_S}
     found = sql.execute(
-        "SELECT id, settings FROM history INDEXED BY history_by_series WHERE (series, study, accession, sender, rule) "
-        "= (:series, :study, :accession, :sender, :rule) AND touched_at > steady() - :open_s "
-        "AND (settings IN (:settings, '') OR :settings = '') ORDER BY id DESC LIMIT 1",
-        values,
+        "SELECT id, settings, rank, reason FROM history INDEXED BY history_by_series "
+        "WHERE (series, study, accession, sender, rule) = (?1, ?2, ?3, ?4, ?5) AND touched_at > steady() - ?6 "
+        "AND (settings IN (?7, '') OR ?7 = '') ORDER BY id DESC LIMIT 1",
+        (stored.series, stored.study, stored.accession, stored.sender, rule, OPEN_S, settings),
     ).fetchone()
-    new = (
-        "INSERT INTO history (first_at, last_at, sender, rule, accession, study, series, modality, station) VALUES "
-        "(:received_at, :received_at, :sender, :rule, :accession, :study, :series, :modality, :station)"
-    )
-    entry, has_settings = found or (sql.execute(new, values).lastrowid or 0, "")
-    if found:
-        sql.execute("UPDATE history SET last_at = max(first_at, ?) WHERE id = ?", (stored.received_at, entry))
+    entry, has_settings, rank, reason = found or (_new_entry(sql, stored, rule), "", 0, "")
     if filtering and not has_settings:
         chosen = filtering.settings
         sql.execute(
@@ -188,7 +231,23 @@ def entry_for(
         )
     for destination in filtering.derived_to if filtering else ():  # it has its row before its first image is made
         sql.execute("INSERT OR IGNORE INTO history_counts VALUES (?, ?, 1, ?, 0, 0)", (entry, destination, Mark.QUEUED))
-    return int(entry)
+    return entry, rank, reason
+
+
+def _new_entry(sql: sqlite3.Connection, stored: Stored, rule: str) -> int:
+    earlier = "SELECT ifnull(first_entry, id), first_seen, is_recent FROM history WHERE series = ? AND series != ''"
+    first = sql.execute(earlier, (stored.series,)).fetchone() or (None, stored.received_at, stored.recent)
+    sql.execute("DELETE FROM skipped WHERE series = ?", (stored.series,))
+    values = (
+        *(stored.received_at, stored.received_at, stored.sender, rule, stored.accession, stored.study, stored.series),
+        *(stored.modality, stored.station, hashed(stored.study or stored.series) % STUDY_KEYS, *first),
+    )
+    made = sql.execute(
+        "INSERT INTO history (first_at, last_at, sender, rule, accession, study, series, modality, station, study_key, "
+        f"first_entry, first_seen, is_recent) VALUES ({', '.join('?' * len(values))})",
+        values,
+    )
+    return made.lastrowid or 0
 
 
 def _mark(sql: sqlite3.Connection, stored: Stored, queue: str, state: str, kept: tuple[str, ...] = _DONE) -> bool:

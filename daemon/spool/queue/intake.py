@@ -52,7 +52,7 @@ def admit(
         stored, plan = work.follow_edit(sql, entered, plan, arrival)
     repeat_s = entered.change_delay_s if entered.is_new else entered.repeat_delay_s
     due = work.for_arrival(sql, entered, plan, arrival, may_propose=not (held or repeat_s))
-    stored = history.received(sql, stored, due.plan, arrival.station)
+    stored = history.received(sql, stored, due.plan, arrival.scan)
     position, queues, spared, unneeded = last_item(sql) + 1, [], 0, []
     for name in due.plan.original_to:
         if not entered.is_new and stored.senders and ledger.guard(sql, stored, name) is Withheld.SENT_IT:
@@ -66,7 +66,7 @@ def admit(
     if isinstance(due.plan.treatment, Filtering) and not any(job.is_standing for job in due.jobs):
         history.not_needed(sql, stored, FILTER_QUEUE)
     for job in due.jobs:
-        source = stored if job.is_standing else history.also_filtered(sql, stored, job.filtering, arrival.station)
+        source = stored if job.is_standing else history.also_filtered(sql, stored, job.filtering)
         is_known = job.made or (not entered.is_new and copies_of(sql, stored.sop_instance, FILTER_QUEUE))
         is_asked, asked_since = is_known and stored.senders and not stored.background, None
         if is_asked and not entered.is_new:

@@ -7,6 +7,7 @@ import json
 import sqlite3
 from contextlib import suppress
 
+from ...denoise.eligibility import SkipReason
 from ...dicom.fingerprint import Fingerprint, fingerprint, hashed
 from ...dicom.header import Damaged, NotDicom, read_header
 from ...route import Plan
@@ -77,6 +78,7 @@ def _rebuild(sql: sqlite3.Connection, files: Files, old_format: int) -> None:
     if old_format in (1, 2):
         _from_format_2(sql)
     if old_format:
+        _describe_for_the_report(sql)
         _from_format_3(sql)
 
 
@@ -118,7 +120,7 @@ def _from_format_1(sql: sqlite3.Connection, files: Files) -> None:
     sql.execute("UPDATE items SET position = id")
     for item in list(select_items(sql, "", ())):
         stored, plan = item.stored, Plan("", (), item.filtering) if item.filtering else None
-        entry = history.received(sql, stored, plan).entry if plan else history.entry_for(sql, stored, "", None)
+        entry = history.received(sql, stored, plan).entry if plan else history.entry_for(sql, stored)
         sql.execute("UPDATE items SET history_entry = ? WHERE id = ?", (entry, item.id))
         (item,) = select_items(sql, "WHERE id = ?", (item.id,))
         history.queued(sql, item.stored, destination_of(item.queue))
@@ -149,6 +151,26 @@ def _from_format_2(sql: sqlite3.Connection) -> None:
     sql.execute("UPDATE history_events SET touched_at = at")
 
 
+def _describe_for_the_report(sql: sqlite3.Connection) -> None:
+    """The earlier formats knew no scanner or protocol, so each sender's CT and NM become one."""
+    is_ours = "modality IN ('CT', 'NM')"
+    sql.execute(
+        f"INSERT INTO protocols (station, modality) SELECT DISTINCT sender, modality FROM history WHERE {is_ours}"
+    )
+    reason = (
+        f"SELECT state FROM history_counts WHERE entry = history.id AND queue = '{FILTER_QUEUE}' AND count "
+        f"AND state IN ({', '.join(repr(reason.value) for reason in SkipReason)}) ORDER BY count DESC"
+    )
+    protocol = "SELECT id FROM protocols WHERE (station, modality) = (history.sender, history.modality)"
+    sql.execute(
+        f"UPDATE history SET first_seen = first_at, reason = ifnull(({reason}), ''), protocol = ifnull(({protocol}), 0)"
+    )
+    sql.execute("UPDATE history SET protocol = 0 WHERE reason = ? AND NOT measured", (SkipReason.OWN_OUTPUT,))
+    repeated = "SELECT series FROM history WHERE series != '' GROUP BY series HAVING count() > 1"
+    first = "SELECT min(id), first_at FROM history AS other WHERE other.series = history.series"
+    sql.execute(f"UPDATE history SET (first_entry, first_seen) = ({first}) WHERE series IN ({repeated})")
+
+
 def _from_format_3(sql: sqlite3.Connection) -> None:
     """What waits for the filter gets today's, so it begins a derived series of its own, with its own entry."""
     made_from = "SELECT ifnull(max(source), 0) FROM versions WHERE instance = hashed(sop_instance)"
@@ -159,7 +181,7 @@ def _from_format_3(sql: sqlite3.Connection) -> None:
         stored, settings = item.stored, item.filtering.settings
         has_begun = "SELECT 1 FROM history WHERE id = ? AND derived_series != '' AND settings != ?"
         if sql.execute(has_begun, (stored.entry, settings.recipe)).fetchone():
-            stored = history.also_filtered(sql, stored, item.filtering, history.station_of(sql, stored))
+            stored = history.also_filtered(sql, stored, item.filtering)
             history.not_needed(sql, item.stored, FILTER_QUEUE)
             sql.execute("UPDATE items SET history_entry = ? WHERE id = ?", (stored.entry, item.id))
         sql.execute("UPDATE history SET settings = ? WHERE id = ?", (settings.recipe, stored.entry))

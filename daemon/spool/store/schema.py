@@ -12,7 +12,8 @@ CREATE TABLE objects (
     sender TEXT NOT NULL, decoded_bytes INTEGER NOT NULL, received_at REAL NOT NULL, digest BLOB NOT NULL,
     derived INTEGER NOT NULL, superseded INTEGER NOT NULL, size INTEGER DEFAULT 0,
     version INTEGER DEFAULT 0, correction INTEGER DEFAULT 0, framing INTEGER DEFAULT 0, address TEXT DEFAULT '',
-    party TEXT DEFAULT '', background INTEGER DEFAULT 0, recent INTEGER DEFAULT 0, source INTEGER DEFAULT 0
+    party TEXT DEFAULT '', background INTEGER DEFAULT 0, recent INTEGER DEFAULT 0, source INTEGER DEFAULT 0,
+    station TEXT DEFAULT ''
 ) WITHOUT ROWID;
 CREATE INDEX objects_by_instance ON objects (sop_instance);
 CREATE TABLE items (
@@ -135,8 +136,25 @@ CREATE TABLE history (
     filter TEXT DEFAULT '', method TEXT DEFAULT '', strength TEXT DEFAULT '', identity TEXT DEFAULT '',
     derived_series TEXT DEFAULT '', measured INTEGER DEFAULT 0, noise_before_sum REAL DEFAULT 0,
     noise_after_sum REAL DEFAULT 0, station TEXT DEFAULT '' COLLATE NOCASE, caveat TEXT DEFAULT '',
-    touched_at INTEGER DEFAULT 0  -- to within an hour, when anything last happened to it
+    touched_at INTEGER DEFAULT 0,  -- to within an hour, when anything last happened to it
+    -- The rest is for the report, and `history.scans` explains it. Up to `sign_reason`, it is a `records.Scan`.
+    protocol INTEGER DEFAULT 0, rank INTEGER DEFAULT 0, reason TEXT DEFAULT '',
+    sign TEXT DEFAULT '', sign_reason TEXT DEFAULT '',
+    first_entry INTEGER,  -- of its series, unless it is that itself
+    first_seen REAL, study_key INTEGER DEFAULT 0, is_recent INTEGER DEFAULT 0,
+    stated INTEGER DEFAULT 0, stated_sum REAL DEFAULT 0,  -- the exposures that headers give; the others are a worker's
+    exposures INTEGER DEFAULT 0, exposure_sum REAL DEFAULT 0, dosed INTEGER DEFAULT 0, ssde_sum REAL DEFAULT 0,
+    sized INTEGER DEFAULT 0, diameter_sum REAL DEFAULT 0, cut_off_sum REAL DEFAULT 0
 );
+CREATE TABLE protocols (  -- as `records.Protocol`
+    id INTEGER PRIMARY KEY, station TEXT, modality TEXT, name TEXT DEFAULT '', serial TEXT DEFAULT '',
+    kind TEXT DEFAULT '', kernel TEXT DEFAULT '', thickness_mm REAL DEFAULT 0, phantom_cm INTEGER DEFAULT 0,
+    UNIQUE (station, modality, name, serial, kind, kernel, thickness_mm, phantom_cm)
+);
+CREATE TABLE skipped (  -- by catch-up, and not received since
+    series TEXT PRIMARY KEY, at REAL NOT NULL, protocol INTEGER NOT NULL, reason TEXT NOT NULL, touched_at INTEGER
+) WITHOUT ROWID;
+CREATE INDEX skipped_by_age ON skipped (touched_at);
 CREATE INDEX history_by_start ON history (first_at);
 CREATE INDEX history_by_time ON history (last_at);
 CREATE INDEX history_by_age ON history (touched_at);

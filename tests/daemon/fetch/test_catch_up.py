@@ -1,5 +1,6 @@
 """`catch_up: true`: the node finds and fetches what it missed, and says so when it cannot."""
 
+import json
 import time
 from contextlib import closing
 from datetime import date, timedelta
@@ -26,7 +27,8 @@ def test_what_orthanc_got_while_the_node_was_down_is_denoised_at_the_start(stand
     node = stand.node(destinations={"pacs": orthanc.entry(catch_up=True, paused=True)})
     orthanc.know("quietscan", node)
     partial, missed = scan("PARTIAL", 7), scan("MISSED1") + scan("MISSED2")
-    send(orthanc.start(), partial + missed + scan("OLD", date="20200301"))
+    skipped = scan("SKIPPED", series="CaSc", StationName="CT7")
+    send(orthanc.start(), partial + missed + skipped + scan("OLD", date="20200301"))
     send(node.start(), partial[:3], calling=orthanc.ae_title)
     node.reload(destinations={"pacs": orthanc.entry(catch_up=True)})
     until(lambda: node.metric("catch_up_series_total") == 3, 120, every_s=0.1)
@@ -34,6 +36,8 @@ def test_what_orthanc_got_while_the_node_was_down_is_denoised_at_the_start(stand
     derived = [image for image in orthanc.datasets() if "SourceImageSequence" in image]
     assert sorted(map(source_of, derived)) == sorted(image.SOPInstanceUID for image in partial + missed)
     assert node.metric("received_total") == len(partial + missed)
+    rows = json.loads(node.run("report", "--json").stdout)
+    assert [(row["series"], row["skipped"], row["reasons"]) for row in rows] == [(1, 1, {"measurement": 1}), (3, 0, {})]
     assert "MISSED" not in node.log and "PARTIAL" not in node.log
 
 

@@ -141,7 +141,7 @@ def test_a_wait_that_timed_out_stays_unanswered_until_something_succeeds(clock):
         raise TimeoutError
     assert peer.state.unanswered_since == began
     assert peer.failed("no answer") and not peer.failed("no answer") and peer.state.failing_since == began
-    assert peer.succeeded() and peer.state == contact.ContactState(peer.state.checked_at)
+    assert peer.succeeded() and peer.state == contact.ContactState(clock.s, succeeded_at=clock.s)
 
 
 def test_a_hanging_disk_is_a_fault_that_ends_when_the_disk_answers(tmp_path, monkeypatch):

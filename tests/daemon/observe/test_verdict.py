@@ -7,9 +7,13 @@ import shlex
 import threading
 import time
 
+import pytest
+import yaml
+
+from quietscan.daemon.dimse.connection import DimseError
 from rig.archive import Archive, accepting
 from rig.catalogue import ct, ct_series, other
-from rig.processes import quietscan, until
+from rig.processes import HOST, quietscan, until
 from rig.scripted import Scanner, send
 from rig.tuned import TunedNode
 
@@ -45,6 +49,50 @@ def test_problems_keep_their_dates_across_reloads_and_restarts_and_every_exit_is
     assert "did not stop cleanly" in node.get("/")[1]
     events = [event["event"] for event in json.loads(node.run("history", "--events", "--json").stdout)]
     assert events[::-1] == ["start", "reload", "stop", "start", "unclean exit", "start"]
+
+
+def test_an_outage_soon_after_a_restart_has_its_own_date_if_the_one_before_has_ended(stand):
+    is_full, saved = threading.Event(), lambda: json.loads((node.spool / "problems.json").read_text())["since"]
+    is_full.set()
+    pacs = stand.pacs(lambda event: 0xA700 * is_full.is_set()).start()
+    destinations = {"pacs": pacs.entry(retry_max_s=0.1), "resting": stand.pacs().entry(paused=True)}
+    node = stand.node(destinations=destinations, rules=[]).start()
+    send(node, [other(1)])
+    until(lambda: node.metric("problem", problem="destination_down") and "destination_down/pacs/" in saved())
+    node.kill()
+    is_full.clear()
+    node.start()
+    until(lambda: node.metric("delivered_total"))
+    ended_at = time.time()
+    is_full.set()
+    send(node, [other(2)])
+    until(lambda: node.metric("problem", problem="destination_down"))
+    assert saved()["destination_down/pacs/"] > ended_at
+
+
+def test_a_refusal_outlasts_a_restart_until_the_line_on_the_page_is_added_and_is_then_an_event(stand):
+    pacs, senders = stand.pacs().start(), [{"ae_title": "CT1", "address": HOST}]
+    node = stand.node(destinations={"pacs": pacs.entry(commitment=True)}, senders=senders, rules=[]).start()
+    with Scanner(node, calling=pacs.entry()["ae_title"]):  # it may bring commitment reports, and so is not rejected
+        pass
+    with pytest.raises(DimseError):
+        Scanner(node, calling="CT: {9}")
+    assert node.stop() == 0
+    node.start()
+    lines = [line for words in banner(node).values() for line in re.findall("<code>(- .*)</code>", words)]
+    assert len(lines) == 2 and node.metric("problem", problem="refusing", reason="unknown_sender") == 1
+    node.reload(senders=senders + yaml.safe_load("\n".join(lines)))
+    until(lambda: node.metric("verdict") == 0)
+    until(lambda: node.get("/")[1].count("the configuration now admits it") == 2)
+
+
+def test_a_refusal_with_nothing_resent_ends_after_a_day(stand):
+    constants = {"observe.refusals.REMEMBER_S": 0}
+    node = stand.add(TunedNode, stand.pacs().start(), constants=constants, rules=[]).start()
+    with Scanner(node, syntax="1.2.3.4"):
+        pass
+    until(lambda: re.search(r"refused once \(no_context\).*nothing has been sent again", node.get("/")[1]))
+    until(lambda: node.metric("verdict") == 0)
 
 
 def test_an_image_refused_for_want_of_room_stays_a_problem_until_that_image_gets_through(stand):

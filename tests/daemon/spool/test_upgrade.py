@@ -61,6 +61,8 @@ def test_a_spool_of_every_format_is_delivered_and_ends_up_in_todays_schema(stand
         assert sorted(image.SeriesDescription for image in pacs.datasets()) == ["Chest", "Chest denoised low", "Other"]
         assert columns(node.spool / "spool.db") == columns(stand.folder / "new/spool.db")
         assert [(entry["received"], entry["outcome"]) for entry in history(node)] == [(1, "delivered")] * 2
+        (row,) = json.loads(node.run("report", "--json", "--since", "2001-01").stdout)
+        assert (row["modality"], row["protocol"], row["series"], row["denoised"]) == ("CT", None, 1, 1)
 
 
 def history(node):

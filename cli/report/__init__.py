@@ -1,0 +1,1 @@
+"""`quietscan report`: a period's account of each scanner and protocol."""
