@@ -1,14 +1,15 @@
 """`quietscan withdraw`: taking derived series back from wherever they went, and saying what is still visible."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing
-from typing import Annotated
+from typing import Annotated, TypeVar
 
 import typer
 from pydicom import Dataset, uid
 
 from quietscan.daemon.config.load import load_config
+from quietscan.daemon.config.peers import has_title
 from quietscan.daemon.config.schema import Config
 from quietscan.daemon.deliver.channel import NeedsSyntax, NotDelivered, OutgoingInstance
 from quietscan.daemon.deliver.delivery import open_channel
@@ -28,6 +29,7 @@ from .terminal import DEFAULT_CONFIG, CommandError, ConfigOption, counted, local
 
 _HEADINGS = ("SERIES", "RECEIVED", "STATION", "ACCESSION", "IMAGES", "WENT TO", "FILTER", "DERIVED SERIES UID")
 _USUAL_CLASSES = {"NM": uid.NuclearMedicineImageStorage}
+_Answer = TypeVar("_Answer")
 _SETTLE_S = 1  # an archive may act on a note only after it has answered
 
 
@@ -45,6 +47,7 @@ def withdraw(
     before: selectors.Before = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Only show the derived series.")] = False,
     yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask.")] = False,
+    force: Annotated[bool, typer.Option("--force", help="Also those that may be the only copy of a scan.")] = False,
 ) -> None:
     """Withdraw derived series by rejection notes, and list what the archives still show. Originals are not touched."""
     query = selectors.query(ids, accession, study, series, rule, sender, station, identity, since, before)
@@ -54,10 +57,12 @@ def withdraw(
     with closing(Spool.visit(loaded.spool.path)) as spool, closing(_Archives(loaded)) as archives:
         chosen = _chosen(spool, query)
         print_columns([_HEADINGS, *(_row(spool, target, entry) for target, entry in chosen.items())])
+        kept = [] if force else [one for one in chosen if _may_be_the_only_copy(spool, loaded, archives, one)]
+        chosen = {target: entry for target, entry in chosen.items() if target not in kept}
         if dry_run:
             say(f"{len(chosen):,} derived series would be withdrawn")
             return
-        if not yes:
+        if chosen and not yes:
             typer.confirm(f"Withdraw {len(chosen):,} derived series from every destination?", abort=True)
         for target in chosen:
             spool.withdrawal.stop(target, loaded.destinations)
@@ -67,6 +72,13 @@ def withdraw(
             for target, name in places
             if not spool.withdrawal.reject(target, name, archives.listing(name, target, chosen[target].modality)[0])
         }
+        for target, name in list(places):
+            for former in spool.withdrawal.former(target):
+                if (listing := archives.listing(name, former, chosen[target].modality)[0]) is not None:
+                    spool.withdrawal.reject(former, name, listing)
+                else:
+                    uncited.add((former, name))
+                places.append((former, name))
         for target in chosen.keys() - {target for target, _ in uncited}:
             spool.withdrawal.finish(target)
         unsent = _send_notes(spool, loaded, list(chosen))
@@ -76,6 +88,8 @@ def withdraw(
         say(line)
     if left:
         raise CommandError(f"{len(left):,} of {counted(len(places), 'place')} need a person, as listed")
+    if kept:
+        raise CommandError(f"{len(chosen):,} derived series withdrawn, and {len(kept):,} kept, as listed")
     say(
         f"{len(chosen):,} derived series withdrawn; " + ("no destination shows any" if places else "none had been sent")
     )
@@ -94,6 +108,26 @@ def _chosen(spool: Spool, query: Query) -> dict[Target, Series]:
     return {spool.withdrawal.target(entry.series, entry.recipe): entry for entry in in_order}
 
 
+def _may_be_the_only_copy(spool: Spool, config: Config, archives: "_Archives", target: Target) -> bool:
+    """Whether a scan whose originals were not forwarded might be lost with this series. Says so if it might."""
+    entries = list(spool.history.find(Query(series=target.series)))
+    own = [entry for entry in entries if entry.recipe == target.recipe]
+    denoised = max(entry.denoised for entry in own)
+    forwarded = sum(max((at.originals.total() for at in one.at_destinations.values()), default=0) for one in entries)
+    senders = (has_title(one, entry.sender) for entry in entries for one in config.destinations.values())
+    if forwarded >= denoised or any(senders) or any(entry.sender in config.destinations for entry in entries):
+        return False
+    listed = [count for name in config.destinations if (count := archives.count_sources(name, target)) is not None]
+    if max(listed, default=0) >= denoised:
+        return False
+    is_kept = bool(listed) or any(
+        at.items["waiting"] + at.items["held"] for one in own for at in one.at_destinations.values()
+    )
+    advice = "It is kept; add --force if the originals are safe elsewhere" if is_kept else "Check that they are safe"
+    say(f"series {own[0].id}: its originals were not forwarded, and no archive is known to have them. {advice}")
+    return is_kept
+
+
 def _row(spool: Spool, target: Target, entry: Series) -> tuple[object, ...]:
     about = entry.id, local_time(entry.first_at), entry.station, entry.accession, f"{entry.denoised:,}"
     return *about, ", ".join(spool.withdrawal.destinations(target)), entry.identity.partition(": ")[2], target.uid
@@ -110,6 +144,12 @@ class _Archives(ExitStack):
 
     def listing(self, name: str, target: Target, modality: str = "") -> tuple[Listing | None, str]:
         """What it shows of the derived series, or else why that is not known."""
+        return self._ask(name, lambda archive: _listing(archive, target, modality))
+
+    def count_sources(self, name: str, target: Target) -> int | None:
+        return self._ask(name, lambda archive: len(archive.instances(target.study, target.series)))[0]
+
+    def _ask(self, name: str, query: Callable[[Archive], _Answer]) -> tuple[_Answer | None, str]:
         if name not in self._config.destinations:
             return None, "it is no longer configured"
         if name in self._unavailable:
@@ -117,7 +157,7 @@ class _Archives(ExitStack):
         if name not in self._open:
             self._open[name] = self.enter_context(closing(Archive(self._config, name)))
         try:
-            return _listing(self._open[name], target, modality), ""
+            return query(self._open[name]), ""
         except FetchError as error:
             if isinstance(error, Unavailable):
                 self._unavailable[name] = str(error)

@@ -37,6 +37,7 @@ class Note:
     study: str
     subject: bytes
     cited: dict[str, set[str]]  # SOP Instance UIDs, by Series Instance UID
+    studies: frozenset[str]  # its own, and those that it cites
 
 
 def subject_of(dataset: Dataset) -> bytes:
@@ -53,11 +54,13 @@ def read_note(document: Dataset) -> Note | None:
     if reason not in REASONS or text(document, "Manufacturer") == MAKER:
         return None
     cited: dict[str, set[str]] = {}
-    for study in items(document, "CurrentRequestedProcedureEvidenceSequence"):
+    evidence = items(document, "CurrentRequestedProcedureEvidenceSequence")
+    for study in evidence:
         for series in items(study, "ReferencedSeriesSequence"):
             instances = {text(one, "ReferencedSOPInstanceUID") for one in items(series, "ReferencedSOPSequence")}
             cited.setdefault(text(series, "SeriesInstanceUID"), set()).update(instances)
-    return Note(reason, text(document, "StudyInstanceUID"), subject_of(document), cited)
+    studies = frozenset(text(one, "StudyInstanceUID") for one in (document, *evidence))
+    return Note(reason, text(document, "StudyInstanceUID"), subject_of(document), cited, studies)
 
 
 def new_note(reason: str, subject: bytes, series: str, instances: Mapping[str, str], at: float) -> Dataset:

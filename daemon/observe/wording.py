@@ -74,6 +74,8 @@ def derived_advice(series: Series) -> str:
     if review.flag is Flag.NOT_REMADE and not review.is_withdrawn:
         why = "a destination has sent its source again too often, or has edited it"
         return f"the derived series was not made again, since {why}; if it is gone there, use `{fetch}`"
+    if review.flag is Flag.REJECTED:
+        return "images that a rejection note had cited have come again; they are not denoised, unless they get new UIDs"
     return ""
 
 

@@ -5,6 +5,7 @@ commitment), `guard` is asked before it is sent, and never lets a version go whe
 A derived image has its source's version, and an archive's edit of it the next.
 """
 
+import json
 import sqlite3
 import time
 from collections.abc import Collection
@@ -45,6 +46,7 @@ class Taken(NamedTuple):
     sent_at: float = 0
     rejected: bool = False
     at: float = 0  # when it last sent the instance, or was sent it
+    own: int = 0
 
 
 class _Copy(NamedTuple):
@@ -219,27 +221,31 @@ def holders(sql: sqlite3.Connection, instance: int) -> list[str]:
 
 def _note(sql: sqlite3.Connection, stored: Stored, destination: str, version: int, offered: int, sent: int = 0) -> None:
     sql.execute(
-        "INSERT INTO taken VALUES (?1, ?2, ?3, ?4, ?5, iif(?5, steady(), 0), FALSE, ?6, steady()) "
+        "INSERT INTO taken VALUES (?1, ?2, ?3, ?4, ?5, iif(?5, steady(), 0), FALSE, ?6, steady(), 0) "
         "ON CONFLICT (instance, destination) DO UPDATE SET version = max(version, ?3), offered = max(offered, ?4), "
         "sent = iif(?5, ?5, sent), sent_at = iif(?5, steady(), sent_at), at = excluded.at",
         (hashed(stored.sop_instance), destination, version, offered, sent, hashed(stored.series)),
     )
 
 
-def guard(sql: sqlite3.Connection, stored: Stored, destination: str) -> Withheld | None:
-    """Why the delivery must not be made, if there is a reason."""
+def guard(sql: sqlite3.Connection, stored: Stored, destination: str, delay_s: float = 0) -> Withheld | None:
+    """Why the delivery must not be made, if there is a reason.
+
+    A repeat's `delay_s` lengthens the hour for an echo, or a loop that has been slowed would never end.
+    """
     there = taken(sql, hashed(stored.sop_instance), destination)
     if there.rejected:
         return Withheld.WITHDRAWN
     if there.version > stored.version:
         return Withheld.HAS_LATER
     later_source = "SELECT 1 FROM versions WHERE instance = ? AND version > ?"
-    if stored.source and sql.execute(later_source, (stored.source, stored.version)).fetchone():
+    is_outdated = stored.source and sql.execute(later_source, (stored.source, stored.version)).fetchone()
+    if is_outdated and not 0 < taken(sql, stored.source, destination).own <= stored.version:
         return Withheld.OUTDATED
     if there.offered > stored.version:
         return Withheld.MAY_HAVE_LATER
     is_passed_on = stored.senders and not stored.derived and destination not in stored.senders
-    if is_passed_on and there.sent == stored.version and _now(sql) - there.sent_at < ECHO_S:
+    if is_passed_on and there.sent == stored.version and _now(sql) - there.sent_at < ECHO_S + delay_s:
         return Withheld.SENT_IT
     return None
 
@@ -264,6 +270,24 @@ def note_rejected(
     )
 
 
+def note_apart(sql: sqlite3.Connection, correction: Stored, destinations: Collection[str]) -> None:
+    """Record all the destinations for which a new version is another hospital's copy, and so outdates nothing."""
+    instance, names = hashed(correction.sop_instance), json.dumps(list(destinations))
+    reached = "own AND destination NOT IN (SELECT value FROM json_each(?))"
+    sql.execute(f"UPDATE taken SET own = 0 WHERE instance = ? AND {reached}", (instance, names))
+    sql.execute(
+        "INSERT INTO taken (instance, destination, own, series, at) SELECT ?1, value, (SELECT ifnull(max(version), 0) "
+        "FROM versions WHERE instance = ?1 AND version < ?3), ?4, round(steady()) FROM json_each(?2) WHERE TRUE "
+        "ON CONFLICT (instance, destination) DO UPDATE SET own = excluded.own WHERE NOT own",
+        (instance, names, correction.version, hashed(correction.series)),
+    )
+
+
+def is_latest_for_sender(sql: sqlite3.Connection, stored: Stored) -> bool:
+    own = (taken(sql, hashed(stored.sop_instance), name).own for name in stored.senders)
+    return not stored.superseded or stored.version in own
+
+
 def make_latest(sql: sqlite3.Connection, stored: Stored) -> Stored:
     """Give the object a version above all others, as `queue retry --force` asks. Returns it with that version."""
     instance = hashed(stored.sop_instance)
@@ -276,6 +300,7 @@ def make_latest(sql: sqlite3.Connection, stored: Stored) -> Stored:
         "WHERE sop_instance = ? AND digest = ?",
         (version, stored.sop_instance, stored.digest),
     )
+    note_apart(sql, stored, ())
     return replace(stored, version=version)
 
 

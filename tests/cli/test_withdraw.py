@@ -86,3 +86,34 @@ def test_a_series_that_lacks_an_image_is_in_the_verdict_until_it_is_withdrawn(st
     node.run("withdraw", 1, "--yes")
     assert not node.metric("problem", problem="series_not_whole")
     assert set().union(*map(cited, notes(pacs))) >= derived(pacs)
+
+
+def test_the_only_copy_of_a_scan_is_kept_unless_forced(stand):
+    rule = {"name": "ct", "match": {}, "filter": "lc-nlm", "forward_original": False}
+    node = stand.node(destinations={"pacs": stand.pacs().entry(paused=True)}, rules=[rule])
+    send(node.start(), ct_series(2, size=16))
+    until(lambda: [item.queue for item in node.items()] == ["pacs"] * 2)
+    refused = node.run("withdraw", 1, "--yes")
+    assert refused.returncode == 1 and "originals were not forwarded" in refused.stdout and len(node.items()) == 2
+    assert node.run("withdraw", 1, "--yes", "--force").returncode == 0 and node.items() == []
+
+
+def test_each_study_gets_its_own_note_and_a_study_that_the_source_has_left_is_checked_too(stand):
+    orthanc = stand.orthanc()
+    node = stand.node(destinations={"pacs": orthanc.entry()})
+    orthanc.know("quietscan", node)
+    orthanc.start()
+    moved, other = ct(1, "Chest", 16), ct(1, "Other", 16, StudyInstanceUID="1.2.3", PatientID="other")
+    send(node.start(), [moved, other])
+    node.settle()
+    old_study, moved.StudyInstanceUID = moved.StudyInstanceUID, "1.2.4"
+    foreign = new_note(
+        QUALITY, subject_of(moved), other.SeriesInstanceUID, {other.SOPInstanceUID: other.SOPClassUID}, 0
+    )
+    foreign.Manufacturer, foreign.CurrentRequestedProcedureEvidenceSequence[0].StudyInstanceUID = "Scanner", "1.2.3"
+    send(node, [moved, foreign])
+    node.settle()
+    (ours,) = [note for note in notes(orthanc) if note.Manufacturer != "Scanner"]
+    assert (ours.StudyInstanceUID, ours.PatientID, cited(ours)) == ("1.2.3", "other", derived(orthanc, "Other"))
+    shown = node.run("withdraw", 1, "--yes").stdout
+    assert shown.count("pacs still shows 1 image") == 2 and f"study {old_study}," in shown

@@ -57,13 +57,24 @@ def closed(group: Collection[Decision], stored: Stored, plan: Plan) -> set[str]:
     Another hospital may send its own copy of the series. A destination that holds the series, but that this object's
     rule leaves out, must get nothing of that copy.
     """
-    reach, shut, reached = _holders(stored, plan).union(_derived_to(plan.treatment)), set[str](), set[str]()
+    reach, shut, reached = _reach(stored, plan), set[str](), set[str]()
     for one in group:
         is_own = stored.party == one.party or not one.holders.union(one.derived_to).isdisjoint(stored.senders)
         beyond = frozenset() if is_own else one.holders - reach
         shut |= beyond
         reached |= set(one.derived_to) - beyond
     return shut - reached
+
+
+def disown(sql: sqlite3.Connection, known: list[Decision], correction: Stored, plan: Plan, had: set[str]) -> None:
+    """Treat a scanner's earlier decisions as another party's, if its correction is routed away from their holders.
+
+    The correction may have moved the series to another hospital. `had` is where the image's earlier version went.
+    """
+    for one in known:
+        left = one.holders.intersection(had or one.holders) - _reach(correction, plan)
+        if left and one.party == correction.party and not correction.senders:
+            sql.execute("UPDATE decisions SET party = '' WHERE id = ?", (one.id,))
 
 
 def of_series(sql: sqlite3.Connection, series: int) -> list[Decision]:
@@ -167,14 +178,20 @@ def _adopt(sql: sqlite3.Connection, new: Decision) -> Decision:
     if isinstance(new.treatment, Filtering):  # two decisions with one recipe share a series, under the first's names
         is_shared = any(one.derived == new.derived and one.state == "standing" for one in others if one not in replaced)
         derived_series.begin(sql, new.series, new.treatment.settings, keeps_names=is_shared)
-        if new.whole_fetch:
-            derived_series.revive(sql, new.series, new.derived)
+        if new.whole_fetch and derived_series.revive(sql, new.series, new.derived, new.derived_to):
+            sql.execute(
+                "DELETE FROM decisions WHERE (series, derived) = (?, ?) AND id != ?", (new.series, new.derived, new.id)
+            )
     return replace(new, state="standing")
 
 
 def _holders(stored: Stored, plan: Plan) -> frozenset[str]:
     kept_back = plan.treatment.fallback_to if isinstance(plan.treatment, Filtering) else ()
     return frozenset((*stored.senders, *plan.original_to, *kept_back))
+
+
+def _reach(stored: Stored, plan: Plan) -> frozenset[str]:
+    return _holders(stored, plan).union(_derived_to(plan.treatment))
 
 
 def _derived(series: int, treatment: Treatment) -> int:

@@ -14,8 +14,11 @@ from .series import Flag, key, set_troubled
 TROUBLED_S = 7 * 86400  # for which the verdict names a series. The history does so for as long as it keeps it.
 
 # A derived image is there if it was made from the source's latest version, or from the version that is there too.
+# A destination that has sent sources itself is due only those that it has: the others are another hospital's.
 _AT_DESTINATION = """
-SELECT total(state = '' OR (state = 'skipped' AND uid IS NOT NULL)),
+SELECT total(state = '' OR (state = 'skipped' AND uid IS NOT NULL))
+    - iif(max(original.sent), total(state = '' AND NOT (ifnull(original.version, 0) OR ifnull(there.version, 0))),
+        0),
     total(there.version AND NOT there.rejected), total(there.rejected),
     total(state != 'rejected' AND NOT there.rejected AND there.version >= ifnull(nullif(original.version, 0),
         (SELECT ifnull(max(version), 1) FROM versions WHERE instance = sources.instance)))

@@ -32,6 +32,7 @@ class Flag(StrEnum):
 
     NONE = ""
     NOT_REMADE = "not_remade"  # a destination has asked too often, or has edited it
+    REJECTED = "rejected"  # a source has come again after a note had rejected it
     OUTDATED = "outdated"  # a source was corrected, and its filter is that of an earlier release
     NOT_WITHDRAWN = "not_withdrawn"  # it is to go, and a destination has had no note
 
@@ -86,17 +87,21 @@ def begin(sql: sqlite3.Connection, series: int, settings: Settings, keeps_names:
     )
 
 
-def revive(sql: sqlite3.Connection, series: int, derived: int) -> None:
-    """Undo the withdrawal of a derived series that is being fetched, except for the images of rejected sources."""
-    sql.execute("UPDATE derived_series SET is_withdrawn = FALSE WHERE id = ?", (derived,))
+def revive(sql: sqlite3.Connection, series: int, derived: int, to: Collection[str]) -> bool:
+    """Undo the withdrawal of a derived series that is being fetched, and return whether there was one.
+
+    The images of rejected sources stay withdrawn, and so do those at a destination to which it no longer goes.
+    """
     sql.execute("UPDATE derived_series SET flag = '' WHERE id = ? AND flag = ?", (derived, Flag.NOT_REMADE))
     rejected = "SELECT instance FROM sources WHERE series = ?1 AND state = 'rejected'"
-    _unreject(sql, f"derived = ?2 AND source NOT IN ({rejected})", series, derived)
-
-
-def _unreject(sql: sqlite3.Connection, condition: str, series: int, value: int) -> None:
-    images = f"SELECT instance FROM derived_images WHERE series = ?1 AND {condition}"
-    sql.execute(f"DELETE FROM taken WHERE rejected AND instance IN ({images})", (series, value))
+    images = f"SELECT instance FROM derived_images WHERE (series, derived) = (?1, ?2) AND source NOT IN ({rejected})"
+    is_open = "destination IN (SELECT value FROM json_each(?3)) OR NOT (version OR offered)"
+    sql.execute(
+        f"DELETE FROM taken WHERE rejected AND instance IN ({images}) AND ({is_open})",
+        (series, derived, json.dumps(list(to))),
+    )
+    revived = sql.execute("UPDATE derived_series SET is_withdrawn = FALSE WHERE id = ? AND is_withdrawn", (derived,))
+    return bool(revived.rowcount)
 
 
 def raise_flag(sql: sqlite3.Connection, series: str, recipe: str, flag: Flag) -> None:
@@ -119,9 +124,10 @@ def set_troubled(sql: sqlite3.Connection, series: str, recipe: str, is_troubled:
     )
 
 
-def recipes(sql: sqlite3.Connection, series: str) -> list[str]:
-    """The recipes of all the derived series of this source series, those of earlier releases included."""
-    found = "SELECT DISTINCT settings FROM history WHERE series = ? AND derived_series != ''"
+def delivered_recipes(sql: sqlite3.Connection, series: str) -> list[str]:
+    """The recipes of this source series' derived series that a destination has had, those of earlier releases too."""
+    had = "SELECT 1 FROM history_counts WHERE entry = id AND derived AND count AND state IN ('delivered', 'committed')"
+    found = f"SELECT DISTINCT settings FROM history WHERE series = ? AND derived_series != '' AND EXISTS ({had})"
     return [recipe for (recipe,) in sql.execute(found, (series,))]
 
 
@@ -147,7 +153,10 @@ def set_source_state(sql: sqlite3.Connection, series: str, instance: str, state:
 
 def reinstate(sql: sqlite3.Connection, stored: Stored) -> None:
     """Allow a rejected source's derived images to be sent again."""
-    _unreject(sql, "source = ?2", hashed(stored.series), hashed(stored.sop_instance))
+    images = "SELECT instance FROM derived_images WHERE series = ? AND source = ?"
+    values = hashed(stored.series), hashed(stored.sop_instance)
+    sql.execute(f"DELETE FROM taken WHERE rejected AND instance IN ({images})", values)
+    sql.execute("UPDATE derived_series SET flag = '' WHERE series = ? AND flag = ?", (values[0], Flag.REJECTED))
 
 
 def image(sql: sqlite3.Connection, series: str, derived: int, source: str) -> Image | None:
@@ -175,6 +184,10 @@ def note_made(sql: sqlite3.Connection, source: Stored, settings: Settings, made:
             "UPDATE derived_series SET (uid, sop_class, subject, name) = (?2, ?3, ?4, ifnull(?5, name)) "
             "WHERE id = ?1 AND (uid, sop_class, subject, name) != (?2, ?3, ?4, ifnull(?5, name))",
             (derived, made.series, source.sop_class, made.subject, made.name if settings.renamed is None else None),
+        )
+    elif is_remake:  # of one hospital's own version
+        sql.execute(
+            "UPDATE derived_images SET remakes = remakes + 1 WHERE (series, derived, source) = (?, ?, ?)", values[:3]
         )
 
 

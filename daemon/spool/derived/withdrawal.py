@@ -8,7 +8,7 @@ import json
 import sqlite3
 import time
 from collections.abc import Collection, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import product
 
 from ... import MAKER
@@ -84,9 +84,10 @@ def follow_note(
             unneeded += _drop_queued(sql, target, cited, closed, claimed)
             if not made and target.uid and series in note.cited:
                 _give_up(sql, target)
+            subject = note.subject if note.study == target.study else b""
             for name in sorted({*arrival.configured, *_holders(sql, images)} - closed):
                 has_note = name in (*stored.senders, *plan.original_to)
-                _reject(sql, files, target, name, images, note.reason, note.subject, cited if has_note else ())
+                _reject(sql, files, target, name, images, note.reason, subject, cited if has_note else ())
             review.renew_review(sql, series, target.recipe)
     return unneeded
 
@@ -99,10 +100,9 @@ def note_dropped(sql: sqlite3.Connection, note: Stored) -> None:
 
 def _source_series(sql: sqlite3.Connection, note: Note) -> list[str]:
     """Those that the note cites, and the sources of the derived series that it cites."""
-    made = "SELECT series FROM history WHERE derived_series = ? AND study = ?"
-    found = (
-        [source for (source,) in sql.execute(made, (series, note.study))] or [series] for series in note.cited if series
-    )
+    made = "SELECT series FROM history WHERE derived_series = ? AND study IN (SELECT value FROM json_each(?))"
+    studies = json.dumps(sorted(note.studies))
+    found = ([source for (source,) in sql.execute(made, (one, studies))] or [one] for one in note.cited if one)
     return sorted({series for sources in found for series in sources})
 
 
@@ -218,6 +218,13 @@ class Withdrawal:
     def target(self, series: str, recipe: str) -> Target:
         with self._database.reading() as sql:
             return next(target for target in targets(sql, series) if target.recipe == recipe)
+
+    def former(self, target: Target) -> list[Target]:
+        """It in each other study in which it was made, before a correction moved its source."""
+        found = "SELECT study, max(accession) FROM history WHERE (series, derived_series) = (?, ?) GROUP BY study"
+        with self._database.reading() as sql:
+            studies = sql.execute(found, (target.series, target.uid)).fetchall() if target.uid else []
+        return [replace(target, study=study, accession=number) for study, number in studies if study != target.study]
 
     def stop(self, target: Target, configured: Collection[str]) -> None:
         """Drop its queued images, and let no more be made or sent. It stays flagged until `finish`."""

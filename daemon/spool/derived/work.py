@@ -14,7 +14,7 @@ from ...route import Filtering, Plan
 from .. import ledger
 from ..ledger import Entered
 from ..queue.items import copies_of
-from ..records import Arrival, Item, Stored
+from ..records import FILTER_QUEUE, Arrival, Item, Stored, destination_of
 from . import decisions
 from . import series as derived_series
 from .decisions import Decision
@@ -46,7 +46,7 @@ def for_arrival(sql: sqlite3.Connection, entered: Entered, plan: Plan, arrival: 
         return Work(plan, [])
     known, before = decisions.of_series(sql, entered.series), derived_series.source_state(sql, stored)
     if entered.is_new and stored.correction:
-        _flag_those_that_cannot_follow(sql, stored, known)
+        known = _note_correction(sql, stored, plan, known)
     if not plan.is_eligible and before is None:
         return Work(plan, [])
     is_rejected = _note_source(sql, entered, before) is Source.REJECTED
@@ -60,8 +60,10 @@ def for_arrival(sql: sqlite3.Connection, entered: Entered, plan: Plan, arrival: 
             proposal = decisions.proposal(sql, known, standing, stored, plan, arrival)
     due = [one for one in known if one.state != "proposed" and one.is_current]
     if not is_change:
-        due = [standing] if standing and not stored.superseded else []
+        due = [standing] if standing and ledger.is_latest_for_sender(sql, stored) else []
     groups = {one.derived: [other for other in due if other.derived == one.derived] for one in due if one.derived}
+    if is_rejected and standing and isinstance(standing.treatment, Filtering) and before is Source.REJECTED:
+        derived_series.raise_flag(sql, stored.series, standing.treatment.settings.recipe, Flag.REJECTED)
     made = () if is_rejected else (_job(sql, group, standing, stored, plan, arrival) for group in groups.values())
     return _under(standing, plan, stored, [job for job in made if job], proposal)
 
@@ -82,12 +84,21 @@ def _note_source(sql: sqlite3.Connection, entered: Entered, before: Source | Non
     return Source.ELIGIBLE
 
 
-def _flag_those_that_cannot_follow(sql: sqlite3.Connection, stored: Stored, known: list[Decision]) -> None:
+def _note_correction(sql: sqlite3.Connection, stored: Stored, plan: Plan, known: list[Decision]) -> list[Decision]:
+    """Record whom a new version is not for, and flag the series that cannot follow it. Returns the decisions afresh."""
+    queued = sql.execute(
+        "SELECT queue FROM objects JOIN items USING (file) WHERE sop_instance = ?", (stored.sop_instance,)
+    )
+    had = {*ledger.holders(sql, hashed(stored.sop_instance)), *(destination_of(queue) for (queue,) in queued)}
+    decisions.disown(sql, known, stored, plan, had - {FILTER_QUEUE})
+    known = decisions.of_series(sql, hashed(stored.series))
+    ledger.note_apart(sql, stored, decisions.closed(known, stored, plan))
     following = {one.derived for one in known if one.is_current}
-    for recipe in derived_series.recipes(sql, stored.series):
+    for recipe in derived_series.delivered_recipes(sql, stored.series):
         row = derived_series.find(sql, derived := derived_series.key(hashed(stored.series), recipe))
         if derived not in following and not (row and row.is_withdrawn):
             derived_series.raise_flag(sql, stored.series, recipe, Flag.OUTDATED)
+    return known
 
 
 def _job(
@@ -103,7 +114,8 @@ def _job(
     if row is None or row.settings is None or row.is_withdrawn:
         return None
     made = derived_series.image(sql, stored.series, row.id, stored.sop_instance)
-    is_changed = made is not None and made.version != stored.version
+    is_own_copy = stored.superseded and ledger.is_latest_for_sender(sql, stored)
+    is_changed = made is not None and made.version != stored.version and not is_own_copy
     to = destinations(sql, group, stored, plan, arrival.configured, made.instance if made and is_changed else 0)
     is_standing = standing is not None and standing.derived == row.id
     rule = standing.rule if standing and is_standing else group[0].rule
@@ -160,6 +172,7 @@ def still_needed(sql: sqlite3.Connection, item: Item) -> tuple[Filtering, bool]:
     made = derived_series.image(sql, source.series, row.id, source.sop_instance)
     if item.asked_since is None or made is None or made.version < source.version:
         return filtering, False
+    made = made._replace(version=source.version)  # a later one is another hospital's
     there = {name: ledger.taken(sql, made.instance, name) for name in (*source.senders, *filtering.derived_to)}
     served = {name for name in there if _is_on_its_way(sql, made, name)}
     has_it = any(name in served or there[name].at >= item.asked_since for name in source.senders)

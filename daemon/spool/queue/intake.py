@@ -55,7 +55,7 @@ def admit(
     stored = history.received(sql, stored, due.plan, arrival.scan)
     position, queues, spared, unneeded = last_item(sql) + 1, [], 0, []
     for name in due.plan.original_to:
-        if not entered.is_new and stored.senders and ledger.guard(sql, stored, name) is Withheld.SENT_IT:
+        if not entered.is_new and stored.senders and ledger.guard(sql, stored, name, repeat_s) is Withheld.SENT_IT:
             history.not_needed(sql, stored, name)
             spared += 1
             continue

@@ -63,9 +63,10 @@ CREATE TABLE versions (
 ) WITHOUT ROWID;
 -- The version that a destination is known to have, the latest correction or derived image that has been on its way
 -- there, the version that it has itself sent us last, and whether a rejection note has withdrawn the instance there.
+-- `own` is the version that stays the latest for it, if all later ones are another hospital's.
 CREATE TABLE taken (
     instance INTEGER, destination TEXT, version INTEGER DEFAULT 0, offered INTEGER DEFAULT 0, sent INTEGER DEFAULT 0,
-    sent_at REAL DEFAULT 0, rejected INTEGER DEFAULT 0, series INTEGER DEFAULT 0, at INTEGER,
+    sent_at REAL DEFAULT 0, rejected INTEGER DEFAULT 0, series INTEGER DEFAULT 0, at INTEGER, own INTEGER DEFAULT 0,
     PRIMARY KEY (instance, destination)
 ) WITHOUT ROWID;
 -- Decaying counts of a party's arrivals, and of those with new content. They decay from `due_at`, on the wall clock.

@@ -6,6 +6,7 @@ from dataclasses import replace
 import pytest
 
 from quietscan.daemon.deliver.channel import Refused
+from quietscan.daemon.observe.wording import derived_advice
 from quietscan.daemon.spool.derived.review import troubled
 from quietscan.daemon.spool.derived.series import forget_lost
 from quietscan.daemon.spool.history.records import Query
@@ -146,6 +147,48 @@ def test_one_hospitals_copy_of_a_series_reaches_nothing_at_the_other(simulate):
     assert derived_at(node, "west") == [(1, "", "west"), (2, "", "west")] and len(notes_at(node, "west")) == 1
 
 
+def test_a_hospital_gets_the_derived_series_of_its_own_copy_whatever_the_other_sends(simulate):
+    node, how = simulate(names=("east", "west")), rules(THIN | {"match": {}, "to": "sender"})
+    node.off, own = {"east"}, series("A", 2, content="east")
+    node.receive(*own, sender="east", comes_from=("east",), **how)
+    node.wait(5)
+    node.receive(*series("A", 3, content="west"), sender="west", comes_from=("west",), **how)
+    node.off = set()
+    made = series("A", 2, content="east", derived=True)
+    assert [one for one in node.run() if one.content == "east"] == made
+    assert [entry.review.lacking for entry in entries(node)] == [{}, {}]
+    for asked in range(5):
+        node.receive(*own, sender="east", comes_from=("east",), **how)
+        assert node.run() == (made if asked < 3 else [])
+
+
+def test_a_correction_that_is_routed_to_another_hospital_leaves_the_first_as_it_was(simulate):
+    node = simulate(names=("east", "west"))
+    each = (THIN | {"name": name, "match": {"ProtocolName": name}, "to": name} for name in ("east", "west"))
+    how = rules(*each, REST | {"to": "sender"})
+    for name, count in (("east", 2), ("west", 3)):
+        node.receive(*series("A", count, content=name, protocol=name), **how)
+        node.run()
+    assert {one.content for one in node.has["east"].values()} == {"east"}
+    assert derived_at(node, "west") == [(number, "", "west") for number in (1, 2, 3)]
+
+
+def test_a_correction_follows_to_a_destination_that_has_only_some_of_the_originals(simulate):
+    node, how = simulate(names=("pacs", "test")), rules(THIN | {"to": ["pacs", "test"]}, REST | {"to": "pacs"})
+    for content in ("wrong", "right"):
+        node.receive(Image("A", 1, content, protocol="thin"), Image("A", 2, content), **how)
+        node.run()
+    assert derived_at(node, "test") == [(1, "", "right"), (2, "", "right")]
+
+
+def test_a_rejected_source_that_comes_again_is_not_denoised_and_the_history_says_so(simulate):
+    node = simulate()
+    for arrival in (Image("A"), Note.of([Image("A")]), Image("A")):
+        node.receive(arrival, filtered=True)
+        stored = node.run()
+    assert stored == [Image("A")] and "a rejection note had cited" in derived_advice(entries(node)[0])
+
+
 def test_an_image_for_a_sender_that_is_no_destination_is_held(simulate):
     node = simulate(names=("east", "west"))
     node.receive(Image("A"), **rules(REST | {"to": "sender"}))
@@ -178,6 +221,18 @@ def test_only_a_fetch_makes_a_withdrawn_series_again(simulate):
     assert [one.cites for one in node.run()] == [{"A.1.derived"}] and entries(node)[0].outcome == "withdrawn"
     node.receive(*series("A", 2), filtered=True, background=True, **FROM_PACS)
     assert node.run() == series("A", 2, derived=True) and entries(node)[0].outcome == "delivered"
+
+
+def test_a_withdrawn_series_stays_away_from_a_destination_that_the_fetch_leaves_out(simulate):
+    node = simulate(names=("pacs", "test"))
+    pilot, live = (FROM_PACS | rules(THIN | {"match": {}, "to": "pacs", "derived_to": to}) for to in ("test", "pacs"))
+    node.receive(Image("A"), **pilot)
+    node.run()
+    node.spool.withdrawal.stop(node.spool.withdrawal.target("A", entries(node)[0].recipe), ["pacs", "test"])
+    node.receive(Image("A"), background=True, **live)
+    node.receive(*series("A", 2, content="right"), **live)
+    node.run()
+    assert (derived_at(node, "test"), derived_at(node)) == ([(1, "", "first")], [(1, "", "right"), (2, "", "right")])
 
 
 def test_a_fetch_replaces_an_edited_image_only_where_the_archive_no_longer_lists_its_series(simulate):

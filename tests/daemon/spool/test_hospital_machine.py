@@ -195,6 +195,7 @@ class Hospital(RuleBasedStateMachine):
         pacs, name = self.archives["pacs"], f"Renamed at {self.node.clock.now:.4f}"
         is_quiet = not self.node.items() and not self.routing  # else one of ours may cross it
         is_quiet &= all(one.content == self.patient for one in pacs.images(derived=True))
+        is_quiet &= {one.uid for one in self.archives["second"].images(True)} <= pacs.kept.keys()  # it renames all
         for one in pacs.images(derived=True):
             pacs.kept[one.uid], pacs.sent[one.uid] = (replace(copy, name=name) for copy in (one, pacs.sent[one.uid]))
             self.names[one.strength] = name if is_quiet else None

@@ -11,7 +11,7 @@ from rig.catalogue import changed, compressed, ct, source_of
 from rig.node import CT_RULE
 from rig.processes import HOST, until
 from rig.scripted import Scanner, send
-from rig.simulation import in_syntax
+from rig.simulation import Image, in_syntax
 from rig.stand import Stand
 from rig.tuned import TunedNode
 
@@ -196,3 +196,18 @@ def test_a_slice_that_is_retried_after_a_reload_keeps_its_series_identity(study)
     study.send(images[2:])
     study.node.reload(rules=[CT_RULE])
     assert len(study.at()) == 6 and len({image.SeriesInstanceUID for image in study.at()}) == 2
+
+
+def test_a_loop_between_two_archives_ends_although_its_delay_is_longer_than_the_hour_for_an_echo(simulate):
+    node = simulate(names=("pacs", "second"))
+
+    def route(name):
+        node.receive(Image("A"), sender=name, comes_from=(name,))
+
+    for name in ("pacs", "second") * 20:
+        route(name)
+    node.wait(2 * 3600)
+    node.on_store = lambda name, image: node.after(1, lambda: route(name))
+    route("pacs")
+    node.wait(3 * 86400)
+    assert node.items() == []

@@ -127,6 +127,7 @@ def test_what_format_3_knew_is_not_put_through_the_steps_for_format_2(tmp_path):
 
 def test_a_series_that_an_earlier_release_began_stays_apart_and_is_flagged_when_it_cannot_follow(simulate, tmp_path):
     begun = "UPDATE history SET derived_series = '2.25.1', series = 'A' WHERE id = 1; UPDATE objects SET series = 'A';"
+    begun += "INSERT INTO history_counts VALUES (1, 'pacs', 1, 'delivered', 1, 0);"
     restore(tmp_path / "spool", FORMATS[2], begun)
     node = simulate()
     assert [(entry.id, entry.derived_series) for entry in node.spool.history.find(Query(series="A"))] == [
