@@ -16,6 +16,7 @@ from .studies import Period, Study, whole_days
 _KEYS = ("StudyDate", "StudyTime", "AccessionNumber", "ModalitiesInStudy")
 _COUNTS = ("NumberOfStudyRelatedSeries", "NumberOfStudyRelatedInstances")
 _MOST_REFUSED = 20  # periods that are refused however short they are made; after that, none is split
+_LEAST_CAP = 5  # a shorter answer is not worth ten more queries
 _CAPPED = f"it will not list all its studies; {IF_CAPPED}"
 
 
@@ -97,7 +98,7 @@ class Search:
             is_divided = False
         if not is_divided:
             self._indivisible.append((period, matches))
-            found |= self._by_modality(period) if matches.is_cut or len(matches) > 1 else set()
+            found |= self._by_other_keys(period, len(matches)) if matches.is_cut or len(matches) > 1 else set()
         if len(found) > len(matches) > 1:
             self._cap = len(matches)
         return found
@@ -122,14 +123,16 @@ class Search:
                     return found
                 return _studies(self._whole(period))  # or it holds studies with no time, which are in no part
         self._refused.append((period, str(refusal)))
-        return found | (set() if isinstance(refusal, Silent) else self._by_modality(period))
+        return found | (set() if isinstance(refusal, Silent) else self._by_other_keys(period, 0))
 
-    def _by_modality(self, period: Period) -> set[Study]:
-        """The last way to narrow a query. It may find more, but never shows that there are no others."""
+    def _by_other_keys(self, period: Period, answered: int) -> set[Study]:
+        """The last ways to narrow a query. They may find more, but never show that there are no others."""
+        narrower = [{"ModalitiesInStudy": modality} for modality in sorted(MODALITIES)]
+        narrower += [{"AccessionNumber": f"*{digit}"} for digit in range(10) if answered >= _LEAST_CAP]
         found: set[Study] = set()
-        for modality in sorted(MODALITIES):
+        for keys in narrower:
             with suppress(Declined):
-                found |= _studies(self._ask(period, ModalitiesInStudy=modality))
+                found |= _studies(self._ask(period, **keys))
         return found
 
     def _whole(self, period: Period) -> Matches:

@@ -81,8 +81,9 @@ class Selector:
         modality, description = words(match, "Modality"), text(match, "SeriesDescription")
         station, protocol = (without_patient(text(match, keyword), study.attributes) for keyword in _SCANNER_KEYS)
         series = Series(study.uid, uid, modality, description, station, protocol, count, coverage.received, skipped)
-        if skipped or 0 < count <= coverage.received:
-            return replace(series, is_in_history=0 < count <= coverage.received)
+        is_counted = 0 < count <= coverage.received  # yet an image may have been replaced, so UIDs decide if they can
+        if skipped or (is_counted and len(coverage.instances) < count):
+            return replace(series, is_in_history=is_counted)
         images = self._images(study, uid)
         if looks_derived(study.uid, match, list(images.found.values())):
             return replace(series, size=count or len(images), skipped=SkipReason.OWN_OUTPUT)
@@ -93,7 +94,7 @@ class Selector:
             if reason is None or (reason in _BY_RULE and could_be_filtered(match, images.found[instance]))
         )
         if not reasons or images.is_cut or images.nameless or len(reasons) < count:
-            return replace(series, wanted=wanted)
+            return replace(series, wanted=wanted, is_in_history=is_counted and coverage.has_all(wanted))
         # The rules judge a series by one image, and then it is filtered whole.
         skipped = None if None in reasons.values() else reasons[min(wanted or reasons)]
         is_had = coverage.has_all(wanted)

@@ -115,7 +115,7 @@ class WebSource:
             self._require_qido()
             return [], ""
         page = [] if bytes(body).strip() in (b"", b"null") else read_datasets(bytes(body))
-        if page is None:
+        if page is None or (response.status == 200 and not page and "html" in response.headers.get("Content-Type", "")):
             raise Declined("its answer to a search is not DICOM JSON", "is the url right?")
         self._is_qido = True
         return page, response.headers.get("Warning", "")

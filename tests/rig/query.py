@@ -6,6 +6,7 @@ import json
 import socket
 import sys
 import time
+from fnmatch import fnmatchcase
 from types import SimpleNamespace
 from urllib.parse import parse_qsl, urlsplit
 
@@ -76,13 +77,16 @@ class Dcmqrscp(Server):
 
 
 def matches(query, image):
-    """Single values, lists of UIDs, and ranges of dates and times."""
+    """Single values, wildcards in short strings, lists of UIDs, and ranges of dates and times."""
     for element in query:
         if element.is_empty or element.keyword not in image:
             continue
         value = image.get(element.keyword)
         if element.VR in ("DA", "TM") and "-" in element.value:
             if not element.value.partition("-")[0] <= value <= element.value.partition("-")[2]:
+                return False
+        elif element.VR == "SH" and "*" in element.value:
+            if not fnmatchcase(value, element.value):
                 return False
         elif value not in (element.value if element.VM > 1 else [element.value]):
             return False

@@ -1,5 +1,6 @@
 """Fetches through a node: those that are cut short, those of what is missing, and whose an arriving image is."""
 
+import copy
 import signal
 import subprocess
 import threading
@@ -120,7 +121,9 @@ def test_missing_asks_only_for_what_is_missing_and_takes_what_was_never_denoised
     unfiltered[0].CTDIvol = 10.0
     pacs.hold(partial + unfiltered)
     node.reload(rules=[CT_RULE | {"match": {"AccessionNumber": "M1"}}])
-    send(node, partial[:3] + unfiltered, calling="PACS")
+    replaced = copy.deepcopy(partial[3])
+    replaced.SOPInstanceUID = replaced.file_meta.MediaStorageSOPInstanceUID = "1.2.3"  # so the counts agree
+    send(node, [*partial[:3], replaced, *unfiltered], calling="PACS")
     node.settle(240)
     assert "Fetched 1 series, 1 image." in fetch(node, "--since", "today", "--missing").text and pacs.moves == [1]
     node.reload(rules=[CT_RULE | {"match": {"CTDIvol": {"max": 20}}}])

@@ -84,6 +84,15 @@ def test_a_day_that_cannot_be_split_still_gives_the_studies_that_its_modality_fi
     assert "1.4" in {study.uid for study in search.within(MARCH)} and search.unlisted
 
 
+@pytest.mark.parametrize(("count", "is_named"), [(7, False), (12, True)])
+def test_a_silent_cap_shows_in_an_archive_that_ignores_the_time(count, is_named):
+    archive = Capped([datetime(2020, 3, 2, 8 + hour) for hour in range(count)], 7, "silent", ["StudyTime"])
+    for number, study in enumerate(archive.studies):
+        study.AccessionNumber = f"A{number}"
+    search = search_of(archive)
+    assert len(search.within(MARCH)) == count and bool(search.unlisted) == is_named
+
+
 def test_a_refused_day_whose_studies_have_no_time_is_not_taken_for_an_empty_one():
     archive = Capped([datetime(2020, 3, 2, hour) for hour in range(4)], 3, "refuses")
     for study in archive.studies:

@@ -42,9 +42,10 @@ def test_short_pages_are_followed_and_a_server_that_cannot_page_is_known_to_be_c
     assert source.find("STUDY", {}, []).is_cut
     server.answer = lambda query: (400,) if "offset" in query else (200, json.dumps(studies[:3]).encode(), more)
     assert source.find("STUDY", {}, []).is_cut
-    server.answer = lambda query: (200, b"<html>Log in</html>")
-    with pytest.raises(Declined, match="not DICOM JSON"):
-        source.find("STUDY", {}, [])
+    for page in ((200, b"<html>Log in</html>"), (200, b"", ("Content-Type", "text/html"))):
+        server.answer = lambda query, page=page: page
+        with pytest.raises(Declined, match="not DICOM JSON"):
+            source.find("STUDY", {}, [])
 
 
 @pytest.mark.parametrize(
