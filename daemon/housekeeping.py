@@ -17,11 +17,11 @@ _RECONCILE_EVERY_S = 2
 _FORGET_EVERY_S = 60
 REVIEW_EVERY_S = 60
 _REVIEW_REST = 500  # times the CPU that a review took, if that is longer
-SERIES_QUIET_S = 5  # only the log waits for this; nothing else needs to know when a series is complete
+SERIES_QUIET_S = 5  # after which a series is logged, and reviewed for missing images; no delivery waits for it
 
 
 class Syncer(Stage):
-    """Outcomes share one sync, after which their files leave the spool. No delivery waits for either."""
+    """Ends the senders' finished rounds, syncs the outcomes so far, and removes the files that those have freed."""
 
     def step(self) -> None:
         self.stopping.wait(_SYNC_EVERY_S)

@@ -61,7 +61,7 @@ class Derived:
     sop_instance: str
     syntax: str
     size: int  # of the file
-    fingerprint: Fingerprint
+    fingerprint: Fingerprint | None
     noise_before: float  # as the filter's `NoiseMeasure` describes it
     noise_after: float
     series: str = ""  # the derived Series Instance UID

@@ -31,8 +31,8 @@ def _if_eligible(whole: Header, name: str, despite: Container[SkipReason] = ()) 
     return SkipReason.INCOMPLETE_HEADER if has_uncounted_pixels(dataset) else dataset
 
 
-def denoise_file(source: Path, target: Path, settings: Settings) -> Derived | SkipReason:
-    """Write the derived image to `target`, or say why there is none."""
+def denoise_file(source: Path, target: Path, settings: Settings, for_spool: bool = False) -> Derived | SkipReason:
+    """Write the derived image to `target`, or say why there is none. Only the spool needs its fingerprint."""
     whole = read_whole(source)
     dataset = _if_eligible(whole, settings.filter, settings.despite)
     if isinstance(dataset, SkipReason):
@@ -49,7 +49,7 @@ def denoise_file(source: Path, target: Path, settings: Settings) -> Derived | Sk
         sop_instance=str(dataset.SOPInstanceUID),
         syntax=str(syntax),
         size=target.stat().st_size,
-        fingerprint=fingerprint(target, Header(dataset, syntax, data_set_offset(target), has_pixels=True)),
+        fingerprint=fingerprint(target, Header(dataset, syntax, data_set_offset(target), True)) if for_spool else None,
         noise_before=filtered.noise_before,
         noise_after=filtered.noise_after,
         series=str(dataset.SeriesInstanceUID),

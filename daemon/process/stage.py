@@ -126,7 +126,9 @@ class Processor(Stage):
         self._job_bytes = item.stored.decoded_bytes
         try:
             with self.waiting_on_another(), self.contact.attempt():
-                result = self._worker.denoise(spool.files.path(item.stored.file), target, settings, timeout_s)
+                result = self._worker.denoise(
+                    spool.files.path(item.stored.file), target, settings, timeout_s, for_spool=True
+                )
             if not isinstance(result, SkipReason):
                 sync(target)
                 spool.files.sync_names()

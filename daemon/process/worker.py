@@ -78,10 +78,11 @@ class Worker:
     def warm_up(self) -> None:
         self.call("denoise.pipeline", "warm_up", (), _WARM_UP_TIMEOUT_S)
 
-    def denoise(self, source: Path, target: Path, settings: Settings, timeout_s: float) -> Derived | SkipReason:
-        return cast(
-            Derived | SkipReason, self.call("denoise.pipeline", "denoise_file", (source, target, settings), timeout_s)
-        )
+    def denoise(
+        self, source: Path, target: Path, settings: Settings, timeout_s: float, for_spool: bool = False
+    ) -> Derived | SkipReason:
+        arguments = source, target, settings, for_spool
+        return cast(Derived | SkipReason, self.call("denoise.pipeline", "denoise_file", arguments, timeout_s))
 
     def transcode(self, source: Path, target: Path, syntax: str, timeout_s: float) -> None:
         self.call("dicom.encoding", "transcode", (source, target, syntax), timeout_s)

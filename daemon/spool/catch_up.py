@@ -10,7 +10,7 @@ from .store.database import Database
 
 @dataclass(frozen=True)
 class Progress:
-    """The dates are Study Dates, but for `uncovered_on`."""
+    """Catch-up's place with one destination. The dates are Study Dates, except `uncovered_on`."""
 
     since: date  # the first day that is still to be compared
     done_before: date  # the earlier days lacked nothing when they were last compared
@@ -41,7 +41,7 @@ def load(database: Database, destination: str) -> Progress | None:
 
 
 def note_covered(database: Database, destination: str, first: date, last: date) -> None:
-    """A person has fetched all that was missing of these days."""
+    """Clear the days that were given up, if a person's fetch from `first` to `last` has covered them."""
 
     def cleared(old: Progress | None) -> Progress | None:
         if (
@@ -57,7 +57,7 @@ def note_covered(database: Database, destination: str, first: date, last: date) 
 
 
 def keep_only(database: Database, destinations: Collection[str]) -> None:
-    """Forget the others, so that catch-up starts afresh if it is ever turned on for them again."""
+    """Delete the progress of all other destinations, so that catch-up starts afresh if it is turned on again."""
     with database.reading() as sql:
         others = [(name,) for (name,) in sql.execute("SELECT destination FROM catch_up") if name not in destinations]
     if others:

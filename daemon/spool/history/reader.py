@@ -32,7 +32,7 @@ class History:
         self._database = database
 
     def find(self, query: Query, limit: int | None = None) -> Iterator[Series]:
-        """The latest to begin first."""
+        """The series that meet the query, the latest to begin first."""
         # The most selective first: its index is the one to walk, and SQLite keeps no statistics to know that.
         conditions = {
             "accession": "accession = :accession",
@@ -78,14 +78,14 @@ class History:
         return bounds
 
     def recent(self, limit: int) -> list[Series]:
-        """The latest to have an image arrive, but in the order in which they began, so that they keep their places."""
+        """The series that last had an arrival, listed by when they began, so that they keep their places on a page."""
         latest = "SELECT id FROM history ORDER BY last_at DESC LIMIT ?"
         with self._database.reading() as sql:
             rows = sql.execute(f"SELECT {_COLUMNS} FROM history WHERE id IN ({latest}) ORDER BY id DESC", (limit,))
             return _filled(sql, rows.fetchall())
 
     def events(self, query: Query, limit: int | None = None) -> list[Event]:
-        """The latest first. Of the query, only the numbers and the times count."""
+        """The operators' events, the latest first. Of the query, only the numbers and the times count."""
         with self._database.reading() as sql:
             rows = sql.execute(
                 "SELECT at, event, user, entry, queue, items, detail FROM history_events WHERE at >= ifnull(:since, 0) "
@@ -114,7 +114,10 @@ class History:
             return int((sql.execute(latest, (queue, f"to {queue}")).fetchone() or (0,))[0])
 
     def take_finished(self, quiet_s: float) -> list[Series]:
-        """Series with nothing waiting and no recent arrival. Each is given once, and again if more happens to it."""
+        """Review and return the series that have nothing waiting, and have been quiet for `quiet_s`.
+
+        Each is returned once, and again if more happens to it.
+        """
         finished = (
             f"SELECT {_COLUMNS} FROM history_open CROSS JOIN history ON id = entry WHERE NOT logged "
             "AND abs(:now - last_at) >= :quiet_s AND NOT EXISTS (SELECT 1 FROM items INDEXED BY items_by_entry "
@@ -132,7 +135,10 @@ class History:
             return _filled(sql, rows)
 
     def forget_old(self, keep_days: float) -> bool:
-        """One short batch. Returns whether there may be more. A series with images in the spool is always kept."""
+        """Delete one short batch of expired records, and return whether there may be more.
+
+        A series with images in the spool is always kept.
+        """
         now = self._database.clock.now() - 3600  # `touched_at` may be an hour behind
         values = {"closed": now - OPEN_S, "old": now - keep_days * 86400, "limit": _FORGET_BATCH}
         with self._database.transaction() as sql:
@@ -162,7 +168,7 @@ class History:
 
 
 def _filled(sql: sqlite3.Connection, rows: Sequence[sqlite3.Row]) -> list[Series]:
-    """Adds what the marks say is done, and what the queues say is not."""
+    """The series of these rows, with what their marks say is done, and what the queues say is not."""
     ids = {"ids": json.dumps([row["id"] for row in rows])}
     reviews = review.reviews(sql, [(row["series"], row["settings"]) for row in rows if row["settings"]])
     found = {row["id"]: Series(*row, reviews.get((row["series"], row["settings"]), NO_REVIEW)) for row in rows}  # type: ignore[call-arg]

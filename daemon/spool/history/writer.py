@@ -45,7 +45,7 @@ _MARKS = "SELECT queue, state FROM history_marks WHERE entry = ? AND instance = 
 
 
 def received(sql: sqlite3.Connection, stored: Stored, plan: Plan, scan: Scan | None = None) -> Stored:
-    """An object was acknowledged. Returns it with its entry, which its derived image gets too."""
+    """Record an acknowledged object, and return it with its entry. Its derived image gets the same entry."""
     filtering = plan.treatment if isinstance(plan.treatment, Filtering) else None
     reason = "" if isinstance(plan.treatment, Filtering) else plan.treatment
     entry, rank, old_reason = _entry(sql, stored, plan.rule or "", filtering)
@@ -60,7 +60,10 @@ def received(sql: sqlite3.Connection, stored: Stored, plan: Plan, scan: Scan | N
 
 
 def _describe(sql: sqlite3.Connection, stored: Stored, scan: Scan, reason: str) -> None:
-    """As a rule once for an entry. A slice takes over from a localizer that came before it in its series."""
+    """Set an entry's protocol and reason from this object.
+
+    As a rule that happens once, but a slice takes over from a localizer that came first in its series.
+    """
     protocol = protocol_id(sql, scan.protocol) if scan.protocol else 0
     sql.execute(
         "UPDATE history SET stated = stated * (rank = ?2), stated_sum = stated_sum * (rank = ?2), rank = ?2, "
@@ -84,14 +87,14 @@ def _note_arrival(sql: sqlite3.Connection, stored: Stored, exposure: float | Non
 
 
 def also_filtered(sql: sqlite3.Connection, stored: Stored, filtering: Filtering) -> Stored:
-    """An object is to go into another derived series as well. Returns it with the entry for that one."""
+    """Record that an object goes into another derived series too, and return it with that one's entry."""
     stored = _in_entry_for(sql, stored, filtering)
     _mark(sql, stored, FILTER_QUEUE, Mark.QUEUED)
     return stored
 
 
 def refiled(sql: sqlite3.Connection, stored: Stored, filtering: Filtering) -> Stored:
-    """An object is to be filtered under other settings after all. Returns it with the entry that has its marks now."""
+    """Move an object's marks to the entry for these other settings, and return it with that entry."""
     moved = _in_entry_for(sql, stored, filtering)
     for queue, state in sql.execute(_MARKS, (stored.entry, hashed(stored.sop_instance))).fetchall():
         _mark(sql, moved, queue, Mark.QUEUED if queue == FILTER_QUEUE else state)
@@ -100,7 +103,7 @@ def refiled(sql: sqlite3.Connection, stored: Stored, filtering: Filtering) -> St
 
 
 def _in_entry_for(sql: sqlite3.Connection, stored: Stored, filtering: Filtering) -> Stored:
-    """A new entry is described as the object's own is."""
+    """The object with the entry for this filtering. A new entry takes the protocol of the object's own."""
     entry, rank, _ = _entry(sql, stored, filtering.rule, filtering)
     if not rank:
         described = "protocol, rank, stated, stated_sum"
@@ -111,13 +114,13 @@ def _in_entry_for(sql: sqlite3.Connection, stored: Stored, filtering: Filtering)
 
 
 def merged(sql: sqlite3.Connection, gone: Stored, kept: Stored, queue: str) -> None:
-    """Of two equal copies in a queue, one goes for both."""
+    """Record that `gone` has left a queue, in which an equal copy stays."""
     if gone.entry != kept.entry:
         not_needed(sql, gone, queue)
 
 
 def queued(sql: sqlite3.Connection, stored: Stored, queue: str) -> None:
-    """An item was added, waiting or held."""
+    """Record a new item, waiting or held."""
     if queue != FILTER_QUEUE:
         _mark(sql, stored, queue, Mark.QUEUED)
 
@@ -143,7 +146,7 @@ def filtered(sql: sqlite3.Connection, source: Stored, result: Derived | SkipReas
 
 
 def delivered(sql: sqlite3.Connection, stored: Stored, destination: str) -> None:
-    """The destination stored it, or already had it."""
+    """Record that the destination has stored the object, or already had it."""
     if _mark(sql, stored, destination, Mark.DELIVERED):
         _count_minute(sql, delivered=1)
 
@@ -153,17 +156,17 @@ def committed(sql: sqlite3.Connection, stored: Stored, destination: str) -> None
 
 
 def not_committed(sql: sqlite3.Connection, stored: Stored, destination: str) -> None:
-    """The destination stored it but does not answer for it, so it is to be sent again or is held."""
+    """Record that a stored object was not committed, and so is to be sent again or is held."""
     _mark(sql, stored, destination, Mark.QUEUED, kept=(Mark.QUEUED,))
 
 
 def not_needed(sql: sqlite3.Connection, stored: Stored, queue: str) -> None:
-    """It will not be sent or filtered, because the destination has it already or gets a later version."""
+    """Record that the object will not be sent or filtered: the destination has it, or gets a later version."""
     _mark(sql, stored, queue, Mark.NOT_NEEDED)
 
 
 def dropped(sql: sqlite3.Connection, items: Iterable[Item]) -> None:
-    """An operator gave these items up."""
+    """Record that an operator has dropped these items."""
     items = list(items)
     for item in items:
         mark = Mark.FAILED if item.cause == Cause.FILTER_FAILED else Mark.DROPPED
@@ -172,12 +175,12 @@ def dropped(sql: sqlite3.Connection, items: Iterable[Item]) -> None:
 
 
 def withdrew(sql: sqlite3.Connection, items: list[Item]) -> None:
-    """These items are being removed, because their derived images are withdrawn."""
+    """Record the removal of these items, whose derived images are withdrawn."""
     _note_items(sql, "withdraw", items, "removed from the queue")
 
 
 def retried(sql: sqlite3.Connection, items: Iterable[Item], to: str | None) -> None:
-    """An operator retried these items, which are as they were before the retry."""
+    """Record an operator's retry. `items` are as they were before it."""
     items = list(items)
     for item in items:
         if to and destination_of(item.queue) not in (FILTER_QUEUE, to):
@@ -207,14 +210,17 @@ def _user() -> str:
 
 
 def entry_for(sql: sqlite3.Connection, stored: Stored) -> int:
-    """For an object whose rule is not known."""
+    """Record the arrival of an object whose rule is not known, and return its entry."""
     stored = replace(stored, entry=_entry(sql, stored, "", None)[0])
     _note_arrival(sql, stored)
     return stored.entry
 
 
 def _entry(sql: sqlite3.Connection, stored: Stored, rule: str, filtering: Filtering | None) -> tuple[int, int, str]:
-    """Its number, rank and reason. An image that is passed through joins the entry of its filtered neighbours."""
+    """Find or make the object's entry, and return its number, rank and reason.
+
+    An image that is passed through joins the entry of its filtered neighbours.
+    """
     settings = filtering.settings.recipe if filtering else ""
     found = sql.execute(
         "SELECT id, settings, rank, reason FROM history INDEXED BY history_by_series "
@@ -251,7 +257,7 @@ def _new_entry(sql: sqlite3.Connection, stored: Stored, rule: str) -> int:
 
 
 def _mark(sql: sqlite3.Connection, stored: Stored, queue: str, state: str, kept: tuple[str, ...] = _DONE) -> bool:
-    """Returns whether the mark moved. One in a `kept` state stays, unless this is a later version.
+    """Set the object's mark, and return whether it moved. One in a `kept` state moves only for a later version.
 
     Our own rejection notes are no images of the series, so only events record them.
     """

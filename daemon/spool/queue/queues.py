@@ -308,7 +308,7 @@ class Queues:
 
 def _entered(sql: sqlite3.Connection, item: Item, now: Item, result: Derived, file: str) -> Stored:
     """Put a derived image on record. `item` is as it was claimed, and `now` as it is."""
-    assert item.filtering
+    assert item.filtering and result.fingerprint
     source, settings = now.stored, item.filtering.settings
     derived = replace(
         source,

@@ -27,7 +27,7 @@ _NEW_SETTINGS = dict.fromkeys(("database_digest", "series_description", "series_
 
 
 def migrate(database: Database, files: Files) -> None:
-    """Call with the spool locked. A new database, of format 0, gets its tables."""
+    """Bring the database to today's format. Call with the spool locked. A new one, of format 0, gets its tables."""
     if database.format == FORMAT_VERSION:
         return
     with database.reading() as sql:
@@ -91,7 +91,7 @@ def _execute(sql: sqlite3.Connection, script: str) -> None:
 
 
 def _complete_files_and_plans(sql: sqlite3.Connection, files: Files, old_format: int) -> None:
-    """Format 1 noted no sizes and had fewer settings, and format 2 kept its rows as they were."""
+    """Fill in the sizes and the settings that format 1 lacked, and that format 2 left out of its old rows."""
     for column in ("size", "framing") if old_format == 1 else ():
         sql.execute(f"ALTER TABLE objects ADD COLUMN {column} DEFAULT 0")
     for (file,) in sql.execute("SELECT file FROM objects WHERE NOT size").fetchall():
@@ -105,7 +105,10 @@ def _complete_files_and_plans(sql: sqlite3.Connection, files: Files, old_format:
 
 
 def _from_format_1(sql: sqlite3.Connection, files: Files) -> None:
-    """It had no versions and no history, and its reasons, which the status page shows, quoted libraries."""
+    """Make up the versions and the history, which format 1 lacked.
+
+    Its reasons quoted libraries, so they become remarks, which the status page does not show.
+    """
     reword = "UPDATE items SET remark = reason, reason = ? WHERE"
     sql.execute(f"{reword} cause = 'filter_failed' AND reason NOT LIKE 'the worker %'", ("it could not be filtered",))
     sql.execute(f"{reword} reason LIKE '%transcoding failed: %'", ("it could not be transcoded",))
@@ -152,7 +155,7 @@ def _from_format_2(sql: sqlite3.Connection) -> None:
 
 
 def _describe_for_the_report(sql: sqlite3.Connection) -> None:
-    """The earlier formats knew no scanner or protocol, so each sender's CT and NM become one."""
+    """Give each sender's CT and NM one protocol, since the earlier formats knew no scanner or protocol."""
     is_ours = "modality IN ('CT', 'NM')"
     sql.execute(
         f"INSERT INTO protocols (station, modality) SELECT DISTINCT sender, modality FROM history WHERE {is_ours}"
@@ -172,7 +175,10 @@ def _describe_for_the_report(sql: sqlite3.Connection) -> None:
 
 
 def _from_format_3(sql: sqlite3.Connection) -> None:
-    """What waits for the filter gets today's, so it begins a derived series of its own, with its own entry."""
+    """Record the source of each queued derived image, and a decision for each series that awaits the filter.
+
+    Such a series gets today's filter, so it begins a derived series of its own, with its own entry.
+    """
     made_from = "SELECT ifnull(max(source), 0) FROM versions WHERE instance = hashed(sop_instance)"
     sql.execute(f"UPDATE objects SET source = ({made_from}) WHERE derived")
     begun = set()
