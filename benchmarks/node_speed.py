@@ -16,10 +16,11 @@ from rig.processes import until
 from rig.scripted import Scanner
 
 
-def rate(series: Path, middle: str) -> float:
+def rate(series: Path, middle: str, count: int) -> float:
     """Slices a second, to the last file. Each run starts afresh, as Orthanc slows when its jobs pile up."""
-    slices = len(list(series.iterdir()))
+    slices = count * len(list(series.iterdir()))
     with stand() as made:
+        folders = copies(series, count, made.folder) if count > 1 else [series]
         pacs = made.storescp().start()
         if middle == "Orthanc":
             target = made.orthanc(SaveJobs=False)
@@ -30,18 +31,18 @@ def rate(series: Path, middle: str) -> float:
         os.sync()  # or this run would pay for the last one's files
         time.sleep(2)
         started = time.monotonic()
-        storescu(target, series)
+        storescu(target, *folders)
         until(lambda: len(os.listdir(pacs.received)) >= slices * (2 if middle == "filter" else 1), 300, 0.02)  # noqa: PTH208
         return slices / (time.monotonic() - started)
 
 
-def throughput(series: Path, rounds: int, no_delay: bool) -> None:
+def throughput(series: Path, rounds: int, count: int, no_delay: bool) -> None:
     """DCMTK, and so Orthanc, reads TCP_NODELAY from the environment. Without it each image waits 40 ms for TCP."""
     os.environ["TCP_NODELAY"] = str(int(no_delay))
     rates: dict[str, list[float]] = {"Orthanc": [], "relay": [], "filter": []}
     for _ in range(rounds):
         for middle, found in rates.items():
-            found.append(rate(series, middle))
+            found.append(rate(series, middle, count))
     del os.environ["TCP_NODELAY"]
     for middle, found in rates.items():
         ratios = sorted(ours / theirs for ours, theirs in zip(found, rates["Orthanc"], strict=True))
@@ -86,13 +87,14 @@ def memory(series: Path) -> None:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, default=DATA)
-    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--copies", type=int, default=1, help="of the series, sent on one association")
     parser.add_argument("--only", choices=["stock", "nodelay", "idle", "memory"])
     arguments = parser.parse_args()
     series = arguments.data / "ct/series"
     parts: dict[str, Callable[[], None]] = {
-        "stock": lambda: throughput(series, arguments.rounds, no_delay=False),
-        "nodelay": lambda: throughput(series, arguments.rounds, no_delay=True),
+        "stock": lambda: throughput(series, arguments.rounds, arguments.copies, no_delay=False),
+        "nodelay": lambda: throughput(series, arguments.rounds, arguments.copies, no_delay=True),
         "idle": start_and_latency,
         "memory": lambda: memory(series),
     }
