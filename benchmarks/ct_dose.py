@@ -5,7 +5,8 @@ from ct_scans import WHOLE_NOISE, pairs, parser, print_table, read
 from scipy import ndimage
 
 from quietscan.filters.ct import denoise_slice, measures
-from quietscan.filters.ct.adaptive.noise_map import TILE, map_noise
+from quietscan.filters.ct.adaptive.blocks import TILE
+from quietscan.filters.ct.adaptive.noise_map import map_noise
 from quietscan.filters.ct.adaptive.strength import STRENGTHS
 from quietscan.filters.ct.phantom.scanner import Kernel, fbp_noise
 
@@ -16,7 +17,7 @@ def map_table(cases):
         true_hu = WHOLE_NOISE * np.sqrt(ndimage.gaussian_filter((low - full) ** 2, 10))
         masks = {tissue: measures.tissue_mask(full, hu, margin=0) for tissue, hu in measures.TISSUES_HU.items()}
         for dose, hu, scale in (("Quarter", low, 1), ("Full", full, 0.5)):
-            mapped_hu = map_noise(hu, np.zeros(hu.shape, bool)).sigma_hu.repeat(TILE, 0).repeat(TILE, 1)
+            mapped_hu = map_noise(hu, np.zeros(hu.shape, bool)).sigma_hu.repeat(TILE, 0).repeat(TILE, 1)[:512, :512]
             for tissue, mask in masks.items():
                 if mask.sum() > 1500:
                     ratios[dose][tissue].append(np.median(mapped_hu[mask] / (scale * true_hu[mask])))

@@ -18,7 +18,7 @@ from quietscan.filters.ct.matching import blend, search  # noqa: E402
 from quietscan.filters.ct.sampling.roulette import sample_patches  # noqa: E402
 
 ROUNDS = 11
-HOT_KERNELS = (search.project, search.scan_leaves, blend.errors_across, blend.errors_down, blend.weighted_mean)
+HOT_KERNELS = (search.project, search.scan_leaves, blend.blend_strips)
 
 paper = partial(lc_nlm, method="paper")
 

@@ -10,12 +10,8 @@ from ct_search import HEADINGS, cells, filtered, trial_of
 from scipy import ndimage
 
 from quietscan.filters.ct import Database, lc_nlm, measures
-from quietscan.filters.ct.adaptive import matches, method
+from quietscan.filters.ct.adaptive import matches, method, texture
 from quietscan.filters.ct.sampling import adaptive
-
-
-def without_wiener(hu, estimate, noise_map, margin, by_coefficient, by_block):
-    return (hu - estimate) * by_block.repeat(4, 0).repeat(4, 1)[: hu.shape[0], : hu.shape[1]]
 
 
 def variants():
@@ -32,17 +28,19 @@ def variants():
         ),
         "Patches drawn evenly, not by roulette": ([], uniform),
         "Three kd-trees": ([(method, "TREES", 3)], None),
-        "A match at every pixel": ([(matches, "STRIDE", 1)], None),
+        "Air is matched too": ([(matches, "OUTSIDE_BELOW_HU", -np.inf)], None),
         "Equal weights in place of Eq. 3": ([(matches, "H", 1e6)], None),
         "Poor matches are believed": ([(matches, "POOR_MATCH", 1e9)], None),
-        "No Wiener step, and so no spared band": ([(method, "wiener_noise", without_wiener)], None),
-        "No spared band": ([(method, "removable", lambda _: np.float32(np.arange(64) > 0))], None),
+        "No Wiener gains: a linear filter": ([(method, "MATCHED_MARGIN", 1e9)], None),
+        "No spared band": ([(method, "removable", lambda *_: np.float32(np.arange(64) > 0))], None),
+        "Every noise treated as a standard kernel's": ([(method, "coarseness", lambda *_: 1.7)], None),
+        "No texture spared": ([(texture, "SPARED", 0)], None),
         "No peaks given back": ([(method, "spare_peaks", lambda *_: None)], None),
     }
 
 
 def main():
-    cases, trial, rows = list(pairs(parser(__doc__).parse_args().data)), trial_of("Liver", 24), []
+    cases, trial, rows = list(pairs(parser(__doc__).parse_args().data)), trial_of("Liver", 60), []
     for name, (replaced, database) in variants().items():
         with ExitStack() as stack:
             for each in replaced:

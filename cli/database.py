@@ -28,7 +28,6 @@ def build(
     source: Annotated[Path, typer.Argument(metavar="IN", help="Routine-dose CT: a DICOM file, or a folder tree.")],
     target: Annotated[Path, typer.Argument(metavar="OUT", help="The database file to write, such as site.npz.")],
     method: Annotated[Method, typer.Option(help="The method that will use it.")] = "adaptive",
-    steps: Annotated[int | None, typer.Option(hidden=True)] = None,
 ) -> None:
     """Draw the CT filter's clean patches from a site's own routine-dose scans.
 
@@ -38,8 +37,6 @@ def build(
     from quietscan.filters.ct import DatabaseError
     from quietscan.filters.ct.sampling.site import build_database
 
-    if steps is not None:
-        warn("--steps is ignored, since nothing is fitted")
     files = files_in(source)
     _check_target(target)
     used: list[Path] = []

@@ -86,7 +86,7 @@ def measure_slice(frame: Frame, reference: Frame | None, for_spectrum: bool, set
     figures = {name: {"noise_hu": noise_hu} for name, noise_hu in noise.items()}
     if reference and min(frame.shape) >= 7:
         truth = source_of(reference)
-        reference_noise = estimate_noise(truth.hu, truth.padding)
+        reference_noise = estimate_noise(truth.hu, truth.padding, truth.pixel_mm)
         for name, hu in images.items():
             figures[name] |= {"psnr_db": measures.psnr_db(hu, truth.hu), "ssim": measures.ssim(hu, truth.hu)}
     places, masks = (

@@ -12,7 +12,9 @@ from pydicom import Dataset
 from pydicom.filereader import read_partial
 
 from quietscan.daemon.denoise.ct import ADAPTER as CT
+from quietscan.daemon.denoise.ct import skip_by_geometry
 from quietscan.daemon.denoise.eligibility import SkipReason
+from quietscan.daemon.denoise.job import Method
 from quietscan.daemon.denoise.nm_eligibility import counts_skip_reason
 from quietscan.daemon.denoise.pipeline import load_if_eligible
 from quietscan.daemon.denoise.table import filter_for
@@ -100,7 +102,7 @@ def _salvaged(path: Path) -> File:
     return file
 
 
-def examine(path: Path, sampled: bool) -> File:
+def examine(path: Path, sampled: bool, method: Method = "adaptive") -> File:
     """Runs in a worker, since it decodes the pixels: a file that `--slices` passes over is accounted for too."""
     try:
         header = object_header(path)
@@ -128,6 +130,8 @@ def examine(path: Path, sampled: bool) -> File:
             return file.leave_out(Kind.PASSED_THROUGH, reason=why)
         file.marks = (digest_of(counts),)
         return file
+    if reason := skip_by_geometry(dataset, method):
+        return file.leave_out(Kind.PASSED_THROUGH, reason=reason.explanation)
     file.frames = frames_of(path, dataset, sampled)
     if not file.frames:
         why = "it has no pixel spacing"
@@ -138,9 +142,9 @@ def examine(path: Path, sampled: bool) -> File:
     return file
 
 
-def take_inventory(source: Path, workers: Workers, sampled: bool) -> list[File]:
+def take_inventory(source: Path, workers: Workers, sampled: bool, method: Method) -> list[File]:
     paths = files_in(source)
-    (results,) = workers.run("Reading", [partial(examine, path, sampled) for path in paths])
+    (results,) = workers.run("Reading", [partial(examine, path, sampled, method) for path in paths])
     files: list[File] = []
     seen: dict[tuple[str, str], Path] = {}
     for path, result in zip(paths, results, strict=True):

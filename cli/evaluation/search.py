@@ -36,7 +36,7 @@ _SPECT_ROWS, _MOST_SCANS = 48, 3
 
 
 def _figures(trial: SearchTrial, pixel_mm: float, filter_half: Callable[[Array, Strength], Array]) -> Figures | None:
-    if len(trial.findings) == 0 or trial.visible.sum() < 10:
+    if len(trial.findings) == 0 or trial.visible.sum() < 10 or not trial.plain.any():
         return None
     after = {name: trial.figures([filter_half(half, name) for half in trial.raw]) for name in STRENGTHS}
     return {

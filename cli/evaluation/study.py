@@ -53,7 +53,7 @@ class Evaluation:
 
 def evaluate(request: Request) -> Evaluation:
     with Workers() as workers:
-        files = inventory.take_inventory(request.source, workers, sampled=bool(request.reference))
+        files = inventory.take_inventory(request.source, workers, bool(request.reference), request.settings.method)
         subjects = _subjects(inventory.ct_series(files), workers)
         nm_files = [file for file in files if file.kind == Kind.ELIGIBLE and file.modality == "nm"]
         _require_any(bool(subjects or nm_files), request.source, files)
@@ -131,7 +131,7 @@ def _match(
 ) -> tuple[list[references.Matches], Figures | None]:
     if not request.reference:
         return [references.Matches() for _ in series], None
-    files = inventory.take_inventory(request.reference, workers, sampled=True)
+    files = inventory.take_inventory(request.reference, workers, True, request.settings.method)
     _warn_of(files)
     candidates, unusable = inventory.ct_series(files), inventory.left_out(files)
     matches = [references.match(one, candidates) for one in series]

@@ -31,7 +31,7 @@ class Tolerances(Section):
     """A key that starts with `min_` is a share, and the least that passes. For the others, either sign counts."""
 
     min_ct_finding_kept: Share = Field(default=0.8, title="CT: contrast kept by fine findings")
-    min_ct_worst_tenth_kept: Share = Field(default=0.7, title="CT search: contrast kept by all but the worst tenth")
+    min_ct_worst_tenth_kept: Share = Field(default=0.85, title="CT search: contrast kept by all but the worst tenth")
     min_ct_found: Share = Field(default=1, title="CT search: findings found, after over before, within chance")
     max_ct_false_spots: Size = Field(default=1, title="CT search: false spots gained beyond chance")
     max_ct_shift_hu: Size = Field(default=3, title="CT: change in a tissue's or an insert's CT number")
@@ -87,7 +87,8 @@ def _findings(modality: str, series: Figures) -> Iterator[Reading]:
         yield f"min_{modality}_finding_kept", row["finding"], row["contrast_kept"]
     if search := series["search"]:
         before, after = search["versions"][INPUT], {name: search["versions"][name] for name in STRENGTHS}
-        yield f"min_{modality}_worst_tenth_kept", "search", {n: a["worst_tenth_kept"] for n, a in after.items()}
+        kept = "plain_kept" if modality == "ct" else "worst_tenth_kept"
+        yield f"min_{modality}_worst_tenth_kept", "search", {n: a[kept] for n, a in after.items()}
         found = {n: _found_ratio(before["found"], a["found"], search["findings"]) for n, a in after.items()}
         yield f"min_{modality}_found", "search", found
         spots = {n: _beyond_chance(before["false_spots"], a["false_spots"], search["pixels"]) for n, a in after.items()}

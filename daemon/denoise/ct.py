@@ -8,9 +8,11 @@ import numpy as np
 from numpy.typing import NDArray
 from pydicom import Dataset, uid
 
-from ..dicom.ct_slices import ENHANCED_CT, Slice, slices
+from ..dicom.ct_slices import ENHANCED_CT, Slice, pixel_spacings, slices
+from ..dicom.values import integer
 from .adapter import Adapter, Filtered, NoiseMeasure
 from .ct_eligibility import skip_by_dataset, skip_by_header
+from .eligibility import SkipReason
 from .identity import Identity
 from .job import Method, Settings
 
@@ -42,7 +44,7 @@ def denoised(source: Slice, settings: Settings, hu: NDArray[Any] | None = None) 
         strength=settings.strength,
         database=patch_database(settings.database, settings.method),
         padding=source.padding,
-        pixel_mm=source.pixel_mm or np.clip(WIDEST_FIELD_MM / max(source.stored.shape), 0.01, 100),
+        pixel_mm=_pixel_mm(source.pixel_mm, source.stored.shape),
         head=source.named_head,
     )
     if not np.isfinite(result.hu).all():
@@ -50,11 +52,27 @@ def denoised(source: Slice, settings: Settings, hu: NDArray[Any] | None = None) 
     return result
 
 
-def _run(dataset: Dataset, settings: Settings) -> Filtered:
+def _pixel_mm(given: tuple[float, float] | None, shape: tuple[int, ...]) -> tuple[float, float]:
+    assumed = min(WIDEST_FIELD_MM / max(shape), 100)
+    return given or (assumed, assumed)
+
+
+def skip_by_geometry(dataset: Dataset, method: Method) -> SkipReason | None:
+    """TOO_COARSE if the header shows that the method would change none of the object's frames."""
+    from quietscan.filters.ct import is_too_coarse
+
+    shape = integer(dataset, "Rows"), integer(dataset, "Columns")
+    is_unchanged = all(is_too_coarse(shape, _pixel_mm(each, shape)) for each in set(pixel_spacings(dataset)))
+    return SkipReason.TOO_COARSE if method == "adaptive" and is_unchanged else None
+
+
+def _run(dataset: Dataset, settings: Settings) -> Filtered | SkipReason:
     from quietscan.filters.ct import ALGORITHM_VERSION
 
     from .ct_dose import Dosimeter
 
+    if reason := skip_by_geometry(dataset, settings.method):
+        return reason
     database = patch_database(settings.database, settings.method)
     frames, noise, caveat, dosimeter = [], [], "", Dosimeter(dataset)
     for source in slices(dataset):
@@ -85,7 +103,7 @@ def _warm_up() -> None:
     from quietscan.filters.ct import denoise_slice
 
     hu = np.random.default_rng(0).normal(50, 7, (64, 64)).astype(np.float32)
-    denoise_slice(hu, database=patch_database(None, "adaptive"), padding=np.eye(64, dtype=bool))
+    denoise_slice(hu, database=patch_database(None, "adaptive"), padding=np.eye(64, dtype=bool), pixel_mm=0.5)
 
 
 ADAPTER = Adapter(

@@ -27,9 +27,12 @@ class Slice:
     pixel_mm: tuple[float, float] | None = None  # between rows, and between columns
     named_head: bool = False  # the header says that it is of a head
 
-    @property
+    @cached_property
     def hu(self) -> NDArray[np.float32]:
-        return self.stored.astype(np.float32) * np.float32(self.slope) + np.float32(self.intercept)
+        """Shared between its users, so not to be changed."""
+        hu: NDArray[np.float32] = np.multiply(self.stored, self.slope, dtype=np.float32)
+        hu += np.float32(self.intercept)
+        return hu
 
     @cached_property
     def padding(self) -> NDArray[np.bool_]:
@@ -43,9 +46,12 @@ class Slice:
 
     def as_stored(self, hu: NDArray[Any]) -> NDArray[Any]:
         """The nearest stored values that its rescale and bit depth allow, for an array of any shape."""
-        exact = np.subtract(hu, self.intercept, dtype=np.float64)  # in float32, the intercept would tip a half
-        exact /= self.slope
-        return np.asarray(np.rint(exact, out=exact).clip(*self.limits, out=exact), self.stored.dtype)
+        whole, part = divmod(self.intercept / self.slope, 1)  # before rounding, the whole of it could tip a half
+        values = np.divide(hu, self.slope, dtype=np.float32)
+        values -= part
+        np.rint(values, out=values)
+        values -= whole
+        return np.asarray(values.clip(*self.limits, out=values), self.stored.dtype)
 
     def restored(self, hu: NDArray[Any]) -> NDArray[Any]:
         """Stored values for a filtered slice. Padding stays as it was, and no other pixel turns into padding."""
@@ -72,6 +78,11 @@ def _pixel_mm(measures: Dataset) -> tuple[float, float] | None:
     return (lengths[0], lengths[-1]) if is_usable else None
 
 
+def pixel_spacings(dataset: Dataset) -> list[tuple[float, float] | None]:
+    """Each frame's, in mm; None where it is missing or unusable."""
+    return [_pixel_mm(measures) or _pixel_mm(dataset) for measures in frame_macros(dataset, "PixelMeasuresSequence")]
+
+
 def _names_head(dataset: Dataset) -> bool:
     """By the body part, or else by the series' own name. A protocol's name often covers the trunk too."""
     anatomy = [dataset, *frame_macros(dataset, "FrameAnatomySequence")[:1]]
@@ -86,7 +97,7 @@ def slices(dataset: Dataset) -> Iterator[Slice]:
     padding = None if value is None else (value, value) if limit is None else (min(value, limit), max(value, limit))
     limits = stored_range(dataset)
     rescales = frame_macros(dataset, "PixelValueTransformationSequence")
-    spacings, named_head = map(_pixel_mm, frame_macros(dataset, "PixelMeasuresSequence")), _names_head(dataset)
+    spacings, named_head = pixel_spacings(dataset), _names_head(dataset)
     for stored, rescale, pixel_mm in zip(stored_frames(dataset), rescales, spacings, strict=True):
         slope, intercept = number(rescale, "RescaleSlope") or 1, number(rescale, "RescaleIntercept") or 0
-        yield Slice(stored, slope, intercept, limits, padding, pixel_mm or _pixel_mm(dataset), named_head)
+        yield Slice(stored, slope, intercept, limits, padding, pixel_mm, named_head)

@@ -1,5 +1,6 @@
 """The CT filter: LC-NLM, adapted to each slice's noise or as published."""
 
+from .adaptive.strength import is_too_coarse
 from .database import Database, DatabaseError, load_database
 from .denoise import ALGORITHM_VERSION, Denoised, denoise_slice, estimate_noise, lc_nlm
 
@@ -10,6 +11,7 @@ __all__ = [
     "Denoised",
     "denoise_slice",
     "estimate_noise",
+    "is_too_coarse",
     "lc_nlm",
     "load_database",
 ]

@@ -12,9 +12,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from .adaptive.grid import STRIDE
+from .adaptive.blocks import STRIDE
 from .adaptive.matches import PATCH_SIZE
-from .adaptive.matmul import ROW_MULTIPLE
 from .adaptive.network import CONTEXT, PATCH
 from .matching.forest import Forest, build_forest
 
@@ -173,6 +172,4 @@ def _fault(arrays: Mapping[str, NDArray[Any]], layout: Layout) -> str | None:
             return f'the array "{name}" holds values that are not finite numbers'
     if lengths.get("side", 1) % 2 == 0:
         return "its patches have no centre pixel"
-    if any(lengths.get(axis, 0) % ROW_MULTIPLE for axis in ("components", "key", "entries")):
-        return f"its components, keys and codebook entries do not come in multiples of {ROW_MULTIPLE}"
     return None

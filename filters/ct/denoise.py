@@ -3,12 +3,15 @@
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from .adaptive import method as adaptive
+from .adaptive.noise_map import NoiseMap, map_noise
+from .adaptive.scales import ASSUMED_MM
 from .adaptive.strength import STRENGTHS
 from .arrays import Floats, Mask, Spacing
 from .database import METHODS, Database, load_database
@@ -17,7 +20,7 @@ from .padding import HIGHEST_PADDING_HU, fill_padding, undeclared_padding
 from .paper import method as paper
 
 # Part of every derived image's UID: raise it whenever the same input and database would give other pixels.
-ALGORITHM_VERSION = 3
+ALGORITHM_VERSION = 4
 
 PAPER_ITERATIONS = {"low": 1, "medium": 2, "high": 4}
 LARGEST_HU = 1e7
@@ -33,6 +36,33 @@ class Denoised:
     hu: Floats
     noise_before_hu: float
     noise_after_hu: float
+
+
+@dataclass(frozen=True)
+class _Slice:
+    """A checked slice, with what is worked out once for the filter and for the noise figures."""
+
+    hu: Floats
+    padding: Mask
+
+    @cached_property
+    def filled(self) -> Floats:
+        """With the image mirrored into its padding; zeros if it is all padding."""
+        if self.padding.all():
+            return np.zeros_like(self.hu)
+        return fill_padding(self.hu, self.padding) if self.padding.any() else self.hu
+
+    @cached_property
+    def noise_map(self) -> NoiseMap:
+        return map_noise(self.filled, self.padding)
+
+    def noise_in(self, versions: list[Floats], pixel_mm: float | Sequence[float] | None) -> list[float]:
+        return soft_tissue_noise(versions, self.noise_map, checked_spacing(pixel_mm) or ASSUMED_MM)
+
+    def padded(self, result: Floats) -> Floats:
+        """The result, with the slice's own padding put back."""
+        np.copyto(result, self.hu, where=self.padding)
+        return result
 
 
 def lc_nlm(
@@ -64,7 +94,8 @@ def lc_nlm(
         padding: True outside the reconstructed field. Those pixels come back unchanged and affect no others.
             Padding at or below -1500 HU is recognised without a mask. A volume takes one slice's mask too.
         pixel_mm: The pixel spacing: one number, or as in DICOM, between rows and between columns. Without it, the
-            adaptive method works as on 0.7 mm pixels. The paper's method does not use it.
+            adaptive method works as on 0.7 mm pixels. It returns a slice that `is_too_coarse` unchanged. The paper's
+            method does not use the spacing.
         head: The slice is known to be of a head, where less noise counts as much. Most heads are recognised anyway.
         patch_size: Paper method only. Odd; by default the database's own, 5 for the built-in one.
         gamma: Paper method only. Its weights use h = patch_size × gamma; 18 by default.
@@ -82,13 +113,13 @@ def lc_nlm(
     given = _array(hu)
     _refuse_stored_values(given)
     if given.ndim != 3:
-        return _filtered(*checked_slice(given, padding), run)
+        return _filtered(_Slice(*checked_slice(given, padding)), run)
     masks = [padding] * len(given) if padding is None or np.ndim(padding) == 2 else list(np.atleast_1d(padding))
     if len(masks) != len(given):
         raise ValueError(f"padding must have the shape {given.shape} or {given.shape[1:]}")
     result = np.empty(given.shape, np.float32)
     for index, mask in enumerate(masks):
-        result[index] = _filtered(*checked_slice(given[index], mask), run)
+        result[index] = _filtered(_Slice(*checked_slice(given[index], mask)), run)
     return result
 
 
@@ -103,15 +134,18 @@ def denoise_slice(
     head: bool = False,
 ) -> Denoised:
     """`lc_nlm` for one slice, with the noise measured before and after."""
-    image, outside = checked_slice(hu, padding)
-    result = _filtered(image, outside, _method(method, strength, database, pixel_mm, head))
-    return Denoised(result, *soft_tissue_noise([image, result], outside))
+    source = _Slice(*checked_slice(hu, padding))
+    result = _method(method, strength, database, pixel_mm, head)(source)
+    before, after = source.noise_in([source.filled, result], pixel_mm)
+    return Denoised(source.padded(result), before, after)
 
 
-def estimate_noise(hu: ArrayLike, padding: ArrayLike | None = None) -> float:
+def estimate_noise(
+    hu: ArrayLike, padding: ArrayLike | None = None, pixel_mm: float | Sequence[float] | None = None
+) -> float:
     """The noise SD in HU, measured in the slice's uniform soft tissue; 0 if there is nothing to measure."""
-    image, outside = checked_slice(hu, padding)
-    return soft_tissue_noise([image], outside)[0]
+    source = _Slice(*checked_slice(hu, padding))
+    return source.noise_in([source.filled], pixel_mm)[0]
 
 
 def checked_slice(hu: ArrayLike, padding: ArrayLike | None) -> tuple[Floats, Mask]:
@@ -124,7 +158,7 @@ def checked_slice(hu: ArrayLike, padding: ArrayLike | None) -> tuple[Floats, Mas
     outside = np.zeros(image.shape, bool) if padding is None else np.asarray(padding)
     if outside.shape != image.shape or outside.dtype != bool:
         raise ValueError(f"padding must be a bool array of shape {image.shape}; got {outside.dtype}, {outside.shape}")
-    if not ((np.abs(image) <= LARGEST_HU) | outside).all():
+    if not max(-image.min(), image.max()) <= LARGEST_HU and not ((np.abs(image) <= LARGEST_HU) | outside).all():
         raise ValueError("hu holds NaN, infinite or absurdly large values; if they are not image, mark them as padding")
     return image, np.ascontiguousarray(outside | undeclared_padding(image))
 
@@ -172,7 +206,7 @@ def _method(
     gamma: float | None = None,
     iterations: int | None = None,
     search: str | None = None,
-) -> Callable[[Floats, Mask], Floats]:
+) -> Callable[[_Slice], Floats]:
     """Check the choices, and return what filters a slice by them."""
     if method not in METHODS:
         raise ValueError(f"no method {method!r}; choose one of {', '.join(METHODS)}")
@@ -183,14 +217,12 @@ def _method(
     spacing = checked_spacing(pixel_mm)
     if method == "paper":
         rounds = PAPER_ITERATIONS[strength] if iterations is None else iterations
-        return lambda hu, _: paper.denoise(hu, database, patch_size, gamma, rounds, search)
+        return lambda source: paper.denoise(source.filled, database, patch_size, gamma, rounds, search)
     patches = database or load_database(None, method)
-    return lambda hu, outside: adaptive.denoise(hu, outside, spacing, head, patches, STRENGTHS[strength])
+    return lambda source: adaptive.denoise(
+        source.filled, source.padding, source.noise_map, spacing, head, patches, STRENGTHS[strength]
+    )
 
 
-def _filtered(image: Floats, outside: Mask, run: Callable[[Floats, Mask], Floats]) -> Floats:
-    if outside.all():
-        return image
-    result = run(fill_padding(image, outside) if outside.any() else image, outside)
-    np.copyto(result, image, where=outside)
-    return result
+def _filtered(source: _Slice, run: Callable[[_Slice], Floats]) -> Floats:
+    return source.padded(run(source))

@@ -1,71 +1,47 @@
-"""One noise figure for a slice, measured from the slice alone."""
+"""One noise figure for a slice, measured where its noise map found nothing but noise."""
 
 from collections.abc import Sequence
 
 import numpy as np
-from numpy.typing import NDArray
-from scipy import ndimage
 
 from ..cache import kernel
-from .arrays import Floats, Mask
+from .adaptive.blocks import STRIDE
+from .adaptive.noise_map import SOFT_TISSUE_BELOW_HU, NoiseMap
+from .arrays import Floats, Indices, Spacing
+from .matching.intrinsics import U
 
-SOFT_TISSUE_HU = (-200, 300)
-REGION = 12  # side of the squares in which `soft_tissue_noise` measures
-FEWEST_REGIONS = 4
-UNEVEN = 0.4  # in a region where this share of the variance lies between its quarters, it is an edge's and not noise
+# The side of a square region. A smaller one would miss the coarse part of the noise, which is most of what is left.
+REGION_MM, REGION_PIXELS = 8.5, (12, 32)
+FLAT_ENOUGH = 0.3  # of the flattest region's flatness
+MOST_PIXELS = 60_000
 
 
-def soft_tissue_noise(versions: Sequence[Floats], padding: Mask) -> list[float]:
+def soft_tissue_noise(versions: Sequence[Floats], noise_map: NoiseMap, pixel_mm: Spacing) -> list[float]:
     """The noise SD in HU as a physicist takes it, in small uniform regions of soft tissue (or of whatever there is).
 
-    The regions are chosen in the first version of the slice, and measured in each.
+    The map is of the first version of the slice. Only the regions that it shows to be flat are read, in each version.
     """
-    side = min(REGION, *padding.shape) // 2 * 2
-    if side < 4:
+    step = min(round(np.clip(REGION_MM / max(pixel_mm), *REGION_PIXELS) / STRIDE), min(versions[0].shape) // STRIDE)
+    if step < 2:
         return [0.0] * len(versions)
-
-    statistics = [_region_statistics(hu, padding, side) for hu in versions]
-    mean, variance, between_quarters, padded = statistics[0]
-    even = (between_quarters <= UNEVEN * variance) & (padded == 0)
-    # A region across thin bone in air has the mean of soft tissue too, but its neighbours do not.
-    tissue = ndimage.binary_erosion((mean > SOFT_TISSUE_HU[0]) & (mean < SOFT_TISSUE_HU[1]), border_value=1)
-    choices = (even & tissue, even & (variance > 0))  # clipped air has no noise to measure
-    usable = next((chosen for chosen in choices if chosen.sum() >= FEWEST_REGIONS), padded == 0)
-    if not usable.any():
-        return [0.0] * len(versions)
-    # Climb from the quiet end to the first cluster of regions: those above it hold anatomy as well.
-    level = np.quantile(variance[usable], 0.15)
-    for _ in range(6):
-        quiet = usable & (variance <= 1.8 * level)
-        level = np.median(variance[quiet])
-    return [float(np.sqrt(np.median(each[1][quiet]))) for each in statistics]
+    side, is_soft = STRIDE * step, noise_map.tissue & (noise_map.block_hu < SOFT_TISSUE_BELOW_HU)
+    flatness = noise_map.flatness * (is_soft + np.float32(0.1))
+    for axis, length in enumerate(versions[0].shape):  # the least of the blocks within each region
+        starts = step * np.arange(length // side)
+        flatness = np.min([flatness.take(starts + block, axis) for block in range(1, step)], axis=0)
+    corners = side * np.argwhere(flatness >= FLAT_ENOUGH * flatness.max())
+    corners = np.ascontiguousarray(corners[:: len(corners) * side**2 // MOST_PIXELS + 1])
+    return [float(np.sqrt(np.median(_variances(hu, corners, side)))) for hu in versions]
 
 
-def _region_statistics(hu: Floats, padding: Mask, side: int) -> Floats:
-    """For each square: its mean, its variance, the variance of its quarters' means, and its share of padding."""
-    rows, columns = (length // side for length in hu.shape)
-    sums = _square_sums(hu, padding, side // 2)[:, : 2 * rows, : 2 * columns] / (side // 2) ** 2
-    means, squares, padded = (np.array([part[y::2, x::2] for y, x in np.ndindex(2, 2)]) for part in sums)
-    mean = means.mean(axis=0)
-    variance = np.maximum(squares.mean(axis=0) - mean**2, 0) * side**2 / (side**2 - 1)
-    return np.array([mean, variance, means.var(axis=0), padded.mean(axis=0)], np.float32)
-
-
-@kernel()
-def _square_sums(hu: Floats, padding: Mask, side: int) -> NDArray[np.float64]:
-    """Over each square, the sums of the values, of their squares, and of the padding."""
-    sums = np.zeros((3, hu.shape[0] // side, hu.shape[1] // side))
-    for band in range(sums.shape[1]):
-        totals, squares, padded = np.zeros(hu.shape[1]), np.zeros(hu.shape[1]), np.zeros(hu.shape[1])
-        for row in range(band * side, (band + 1) * side):
-            for column in range(hu.shape[1]):
-                value = 0.0 if padding[row, column] else np.float64(hu[row, column])
-                totals[column] += value
-                squares[column] += value * value
-                padded[column] += padding[row, column]
-        for square in range(sums.shape[2]):
-            for column in range(square * side, (square + 1) * side):
-                sums[0, band, square] += totals[column]
-                sums[1, band, square] += squares[column]
-                sums[2, band, square] += padded[column]
-    return sums
+@kernel(fastmath=True)
+def _variances(hu: Floats, corners: Indices, side: int) -> Floats:
+    variances = np.empty(len(corners), np.float32)
+    for region in range(len(corners)):
+        top, left, total, squares = corners[region, 0], corners[region, 1], 0.0, 0.0
+        for y in range(top, top + side):
+            for x in range(left, left + side):
+                value = float(hu[U(y), U(x)] - hu[top, left])
+                total, squares = total + value, squares + value * value
+        variances[region] = max(squares - total * total / side**2, 0) / (side**2 - 1)
+    return variances

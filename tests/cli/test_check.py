@@ -48,11 +48,11 @@ def test_every_slice_of_a_series_is_judged_and_decoded_though_one_is_filtered(st
     images[6].PixelData = encapsulate([next(generate_frames(images[6].PixelData))[:-500]])
     images[6]["PixelData"].is_undefined_length = True
     done = stand.node(stand.pacs()).run("check", "--no-echo", write_all(images, stand.folder / "files"))
-    *sound, other_units, damaged, gentle = (line.partition('rule "ct": ')[2] for line in done.stdout.splitlines()[1:])
+    *sound, other_units, damaged, coarse = (line.partition('rule "ct": ')[2] for line in done.stdout.splitlines()[1:])
     assert sound == ["denoised by lc-nlm (adaptive, medium) to pacs; original to pacs"] * 5
     assert "not Hounsfield units" in other_units
     assert damaged.startswith("would be held (a compressed frame")
-    assert "Pixel Spacing is missing" in gentle
+    assert "its pixels are too large" in coarse
 
 
 def test_the_time_that_a_first_job_spends_on_compiling_is_not_held_against_its_file():

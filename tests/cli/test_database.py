@@ -18,7 +18,7 @@ def scans(tmp_path):
 
 
 def test_a_built_database_is_used_by_denoise_and_makes_another_series(scans, tmp_path):
-    assert quietscan("database", "build", scans, tmp_path / "new/site.npz", "--steps", "20").returncode == 0
+    assert quietscan("database", "build", scans, tmp_path / "new/site.npz").returncode == 0
     write(ct(), tmp_path / "low.dcm")
     for name, options in {"built-in": [], "site": ["--database", tmp_path / "new/site.npz"]}.items():
         assert quietscan("denoise", tmp_path / "low.dcm", tmp_path / name, *options).returncode == 0

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import special
+from scipy import ndimage, special
 
 from quietscan.cli.demo.simulated import ct_image
 
@@ -64,6 +64,25 @@ class Scanner:
         scans = [self.scan(rng, rods, level_hu) for slices, rods, level_hu in modules for _ in range(slices)]
         images = [ct_image(np.rint(hu).astype(np.int16), name, len(scans) - n) for n, hu in enumerate(scans)]
         return [changed(image, PixelSpacing=[self.pixel_mm] * 2, **attributes) for image in images]
+
+
+def limb(noise_hu, pixel_mm, rng, trabeculae_hu=55):
+    """A bone kernel's slice of a limb, whose marrow is as dense as its muscle. Also its trabeculae, and its muscle."""
+    side = 2 * round(62 / pixel_mm)
+    scanner, cortex_and_marrow = Scanner(noise_hu, 0.22, pixel_mm, side), ((0, 0, 58, 900), (0, 0, 55, -900))
+    hu = scanner.scan(rng, cortex_and_marrow, half_axes_mm=(58, 58), shift_mm=(0, 0))
+    radius_mm, grain = pixel_mm * np.hypot(*(np.indices(hu.shape) - (side - 1) / 2)), rng.normal(size=hu.shape)
+    grain = ndimage.gaussian_filter(grain, 0.35 / pixel_mm) - ndimage.gaussian_filter(grain, 0.9 / pixel_mm)
+    trabeculae = trabeculae_hu / grain.std() * grain * (radius_mm < 27)
+    return hu + trabeculae, trabeculae, (radius_mm > 37) & (radius_mm < 53)
+
+
+def trabeculae_kept(filtered, noisy, trabeculae, pixel_mm):
+    """The share that is left in each square of 9 mm that they fill."""
+    side, smooth = round(9 / pixel_mm), ndimage.gaussian_filter(noisy, 2 / pixel_mm)
+    after, before = (ndimage.uniform_filter((hu - smooth) * trabeculae, side) for hu in (filtered, noisy))
+    filled = ndimage.minimum_filter(trabeculae != 0, side + 4)
+    return after[filled] / before[filled]
 
 
 def body(series, noise_hu, positions, seed=0, fat_at=20, **attributes):

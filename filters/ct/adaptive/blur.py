@@ -1,5 +1,7 @@
 """Separable blurs of seven taps. scipy.ndimage's take ten times as long, which would be most of the filter's time."""
 
+from typing import Any
+
 import numpy as np
 
 from ...cache import kernel
@@ -44,3 +46,26 @@ def _weighted_sum(values: Floats, start: int, step: int, last: int, taps: Floats
         n = U(index)
         outer = far * (values[a + n] + values[g + n]) + mid * (values[b + n] + values[f + n])
         out[n] = outer + near * (values[c + n] + values[e + n]) + centre * values[d + n]
+
+
+@kernel(fastmath=True)
+def local_maximum(values: Floats) -> Floats:
+    """The greatest of each value and its eight neighbours."""
+    height, width = values.shape
+    result, line = np.empty_like(values), np.full(width + 2, np.finfo(np.float32).min, np.float32)
+    for row in range(height):
+        above, below = max(row - 1, 0), min(row + 1, height - 1)
+        for column in range(width):
+            line[U(column + 1)] = max(values[above, column], values[row, column], values[below, column])
+        for column in range(width):
+            result[row, column] = max(line[column], line[U(column + 1)], line[U(column + 2)])
+    return result
+
+
+def local_range(values: Floats) -> Floats:
+    return local_maximum(values) + local_maximum(-values)
+
+
+def ramp(values: Any, start: Any, end: Any) -> Any:
+    """0 at `start` and beyond it, 1 at `end` and beyond it, and straight between."""
+    return np.minimum(np.maximum((values - start) / (end - start), 0), 1)

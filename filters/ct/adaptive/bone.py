@@ -1,49 +1,60 @@
-"""Sparing bone.
-
-It is read in a wide window, where noise matters less than fine detail, so less is removed from it. And it is thin, so
-any smoothing moves some of its density into the tissue beside it; that is given back.
-"""
+"""Keeping thin bone's density. Any smoothing moves some of it into the tissue beside it, and that is given back."""
 
 import numpy as np
 
 from ...cache import kernel
 from ..arrays import Floats
+from ..matching.intrinsics import U
+from .blocks import TILE
 from .blur import blur, gaussian
 
-SOFT_HU, BONE_HU = 350.0, 450.0  # between these, a pixel counts partly as bone
+SOFT_HU, BONE_HU = 250.0, 350.0  # between these, a smoothed pixel counts partly as bone
+PLAIN_SD = (6.0, 6.8)  # and between these heights above the noise, in SDs, which no series of noise reaches
 SMOOTHING = gaussian(1)
-SPARED = 0.35  # of the change
+SPARED = 0.8  # of the change
 CELL = 8  # the loss is summed over squares of this side, and spread over the bone in a few of them
+F = np.float32
 
 
-def spare_bone(hu: Floats, change: Floats) -> None:
-    """Reduce the filter's change in bone, in place, and make it average to nothing over each piece."""
-    bone = blur(hu, SMOOTHING, SMOOTHING, 1)
-    changed, amount = (blur(sums, SMOOTHING, SMOOTHING, 1) for sums in _reduce(bone, change))
-    _subtract(bone, changed / (amount + np.float32(0.1)), change)
+def keep_density(smooth_hu: Floats, smoothed: Floats, sd: Floats, change: Floats) -> None:
+    """Reduce the filter's change in thin bone, in place, and make it average to nothing over each piece.
+
+    Such bone is dense, and its `smoothed` detail is far above the noise's `sd`. By density alone, the noise peaks in an
+    enhanced vessel would count too, and be given back as specks.
+    """
+    bone, sums = _reduce(smooth_hu, smoothed, np.reciprocal(sd).repeat(TILE, 1), change)
+    changed, amount = (blur(each, SMOOTHING, SMOOTHING, 1) for each in sums)
+    _subtract(bone, (changed / (amount + F(0.1))).repeat(CELL, 1), change)
 
 
 @kernel(fastmath=True)
-def _reduce(bone: Floats, change: Floats) -> Floats:
-    """Turn `bone` from HU into how far each pixel is bone, and reduce the change. Returns each cell's sums of both."""
+def _reduce(smooth_hu: Floats, smoothed: Floats, per_sd: Floats, change: Floats) -> tuple[Floats, Floats]:
+    """How far each pixel is thin bone; and each cell's sums of that times the reduced change, and times itself."""
     height, width = change.shape
-    sums = np.zeros((2, height // CELL + 1, width // CELL + 1), np.float32)
-    for row in range(height):
-        line = bone[row]
-        for column in range(width):
-            share = (line[column] - np.float32(SOFT_HU)) / np.float32(BONE_HU - SOFT_HU)
-            line[column] = min(max(share, np.float32(0)), np.float32(1))
-        for column in range(width):
-            if line[column]:
-                change[row, column] *= 1 - SPARED * line[column]
-                sums[0, row // CELL, column // CELL] += line[column] * change[row, column]
-                sums[1, row // CELL, column // CELL] += line[column] * line[column]
-    return sums
+    bone, sums = np.empty_like(change), np.empty((2, -(-height // CELL), -(-width // CELL)), F)
+    lines = np.empty((2, CELL * sums.shape[2]), F)
+    for band in range(sums.shape[1]):
+        lines[:] = 0
+        for row in range(CELL * band, min(CELL * (band + 1), height)):
+            for x in range(width):
+                dense = (smooth_hu[row, x] - F(SOFT_HU)) / F(BONE_HU - SOFT_HU)
+                plain = (smoothed[row, x] * per_sd[U(row // TILE), x] - F(PLAIN_SD[0])) / F(PLAIN_SD[1] - PLAIN_SD[0])
+                bone[row, x] = max(min(dense, plain, F(1)), F(0))
+            for x in range(width):
+                change[row, x] *= F(1) - F(SPARED) * bone[row, x]
+                lines[0, x] += bone[row, x] * change[row, x]
+                lines[1, x] += bone[row, x] * bone[row, x]
+        for layer in range(2):
+            for cell in range(sums.shape[2]):
+                total = F(0)
+                for x in range(CELL):
+                    total += lines[layer, U(CELL * cell + x)]
+                sums[layer, band, cell] = total
+    return bone, sums
 
 
 @kernel(fastmath=True)
 def _subtract(bone: Floats, mean_change: Floats, change: Floats) -> None:
     for row in range(change.shape[0]):
         for column in range(change.shape[1]):
-            if bone[row, column]:
-                change[row, column] -= bone[row, column] * mean_change[row // CELL, column // CELL]
+            change[row, column] -= bone[row, column] * mean_change[row // CELL, column]

@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from ..arrays import Floats, Spacing
-from ..noise import SOFT_TISSUE_HU
-from .grid import STRIDE
-from .noise_map import NoiseMap, by_block
+from ..arrays import Floats, Indices, Spacing
+from .blocks import STRIDE, by_block
+from .blur import ramp
+from .noise_map import TISSUE_ABOVE_HU, NoiseMap
 
 # Each pair gives where a measure stops speaking for a head, and where it speaks for one fully.
 DIAMETER_MM = (250, 205)
@@ -21,21 +21,28 @@ def headness(hu: Floats, noise_map: NoiseMap, pixel_mm: Spacing, is_assumed: boo
     A header that names the head is believed, but for the large sections of a scan that runs on into the trunk.
     If the pixel spacing `is_assumed`, so is the size, and the section's proportions stand in for it.
     """
-    tissue = noise_map.block_hu > SOFT_TISSUE_HU[0]
+    tissue = noise_map.tissue
     if not tissue.any():
         return float(named_head)
-    height, width = (4 * STRIDE * mm * (np.std(at) + 0.1) for at, mm in zip(np.nonzero(tissue), pixel_mm, strict=True))
+    height, width = (4 * STRIDE * mm * (_spread(tissue.sum(axis=1 - axis)) + 0.1) for axis, mm in enumerate(pixel_mm))
     small, not_wide = _degree(np.sqrt(height * width), DIAMETER_MM), _degree(height / width, NOT_WIDE)
     if named_head:
         return max(small, is_assumed * not_wide)
+    if not (shape := max(small * not_wide, is_assumed * _degree(height / width, UPRIGHT))):
+        return 0.0
     bone_hu = BONE_ABOVE_HU + 3 * float(by_block(noise_map.sigma_hu)[tissue].mean())
     bone = np.count_nonzero(hu[::2, ::2] > bone_hu) * 4 / (tissue.sum() * STRIDE**2)
     around = 0.5 + 0.492 * np.exp(2j * np.pi * np.arange(128) / 128) + 0.5j
     rim_hu = hu[(around.imag * hu.shape[0]).astype(int), (around.real * hu.shape[1]).astype(int)]
-    cut_off = np.mean((rim_hu > SOFT_TISSUE_HU[0]) & (rim_hu < bone_hu))
-    shape = max(small * not_wide, is_assumed * _degree(height / width, UPRIGHT))
+    cut_off = np.mean((rim_hu > TISSUE_ABOVE_HU) & (rim_hu < bone_hu))
     return shape * _degree(bone, BONE_SHARE) * _degree(cut_off, CUT_OFF_SHARE)
 
 
+def _spread(counts: Indices) -> float:
+    """The SD of the places that these are the counts of."""
+    places = np.arange(len(counts))
+    return float(np.sqrt(max(counts @ places**2 / counts.sum() - (counts @ places / counts.sum()) ** 2, 0)))
+
+
 def _degree(value: float, ends: tuple[float, float]) -> float:
-    return float(np.clip((value - ends[0]) / (ends[1] - ends[0]), 0, 1))
+    return float(ramp(value, *ends))

@@ -1,245 +1,212 @@
 """The noise in a slice, measured from the slice alone.
 
 CT noise is correlated, streaks along the most attenuated rays, and changes across the body. So the filter is given
-a map of it: the power in sixteen frequency bands, for each tile. The kernel sets one shape of spectrum for the whole
+a map of it: the power in each of a block's cosines, for each tile. The kernel sets one shape of spectrum for the whole
 slice, which is taken from its flattest blocks. Each tile scales that, direction by direction, to the fine bands of the
 blocks around it, where anatomy is weakest.
 """
 
 from dataclasses import dataclass
-from functools import cache
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
-from scipy import ndimage
 
 from ...cache import kernel
 from ..arrays import Floats, Indices, Mask
-from ..noise import SOFT_TISSUE_HU
-from .grid import STRIDE, PatchGrid, gather, polyphase_split
-from .matmul import aligned, multiply
+from ..matching.intrinsics import U
+from ..vectors import LANES, load, store, zeros
+from .blocks import ACROSS, BLOCKS_PER_TILE, DOWN, SIDE, STRIDE, by_block, split, transform_across, transform_down
+from .blur import TAPS, blur, gaussian, local_range
 
-BLOCK = 8
-TILE = 16
-BLOCKS_PER_TILE = TILE // STRIDE  # each way
-BATCH = 448
-RINGS, DIRECTIONS = 4, 4
-BANDS = RINGS * DIRECTIONS
 ROUNDING_VARIANCE = 1 / 12  # of whole HU: no scan is quieter
-AIR_BELOW_HU = -930
+AIR_BELOW_HU, TISSUE_ABOVE_HU, SOFT_TISSUE_BELOW_HU = -930, -200, 300
+RINGS, DIRECTIONS = 4, 3
+# The share of each coefficient that belongs to each direction: waves across, diagonal waves and waves down.
+TURNS = np.maximum(1 - abs(np.arctan2(DOWN, ACROSS) / (np.pi / 4) - np.c_[:DIRECTIONS]), 0).astype(np.float32)
+# A band is a ring in one direction. A block's mean and slope are in none, since they are mostly anatomy.
+BANDS = (np.c_[:RINGS] == np.digitize(np.hypot(DOWN, ACROSS), [1.2, 3, 5, 7.4]) - 1)[:, None] * TURNS / SIDE**2
 # How far each ring, from coarse to fine, speaks for the noise and for anatomy, whose power falls with frequency.
 FINE_RINGS, COARSE_RINGS = (0.0, 0.3, 1.0, 1.0), (1.0, 0.5, 0.0, 0.0)
 VESSEL_LEAK = 0.5
-RING_CYCLES = (1.2, 2.1, 3.1, 4.3)  # the middle of each ring, in cycles a block
+NEAR, FAR = gaussian(1.3), np.full(TAPS, 1 / TAPS, np.float32)  # in tiles
+_EVERY_DIRECTION = BANDS.sum(axis=0) * BANDS.sum() / BANDS.sum(axis=(0, 2))[:, None]
+# The bands as a sparse matrix: where each one's members end, and each member's coefficient and weight.
+_MEMBERS = np.cumsum(np.count_nonzero(BANDS, axis=2)), np.nonzero(BANDS)[2].copy(), BANDS[BANDS > 0].astype(np.float32)
 
 
 @dataclass(frozen=True)
 class NoiseMap:
-    """A tile's power in a band is the `typical` power of that ring and direction, times its level in that direction."""
+    """A tile's power in a coefficient is the `typical` power, times its level in that coefficient's direction."""
 
-    typical: Floats  # (RINGS, DIRECTIONS), in HU²
+    phased: Floats  # the slice itself, `split`
+    typical: Floats  # for each coefficient, in HU²
     levels: Floats  # (DIRECTIONS, tile rows, tile columns)
-    sigma_hu: Floats  # (tile rows, tile columns)
-    block_hu: Floats  # the mean around every STRIDE-th pixel; NaN in padding
-    flatness: Floats  # for the same blocks: 1 where there is noise and nothing else, falling to 0
-    steps_sd: Floats  # and the range of the neighbouring blocks' means, in noise SDs
+    sigma_hu: Floats  # for each tile
+    block_hu: Floats  # each block's mean
+    tissue: Mask  # whether it lies in the image, and is denser than lung
+    flatness: Floats  # 1 where it holds noise and nothing else, falling to 0
+    steps_hu: Floats  # the range of its neighbours' means
 
-    def by_pixel(self, shape: tuple[int, ...]) -> Floats:
-        """The noise SD at each pixel."""
-        return self.sigma_hu.repeat(TILE, 1)[:, : shape[1]].repeat(TILE, 0)[: shape[0]]
+    @property
+    def unstreaked_hu(self) -> Floats:
+        """For each tile, the SD that it would have if every direction were as its weakest."""
+        return np.asarray(np.sqrt(np.min(self.by_direction[:, None, None] * self.levels, axis=0)))
 
-    def tiles_at(self, rows: Indices, columns: Indices) -> Indices:
-        """The flat tile index of each point of a grid of pixels; outside the slice, the nearest tile."""
-        return _nearest(rows // TILE, columns // TILE, self.sigma_hu.shape)
-
-    def blocks_at(self, rows: Indices, columns: Indices) -> Indices:
-        """The same for blocks."""
-        return _nearest(rows // STRIDE, columns // STRIDE, self.block_hu.shape)
-
-
-def _nearest(rows: Indices, columns: Indices, shape: tuple[int, ...]) -> Indices:
-    return np.ravel_multi_index((rows[:, None], columns), shape, mode="clip").ravel()
-
-
-def by_block(by_tile: Floats) -> Floats:
-    return by_tile.repeat(BLOCKS_PER_TILE, 0).repeat(BLOCKS_PER_TILE, 1)
+    @property
+    def by_direction(self) -> Floats:
+        """The variance that the typical noise would have, if it were in every direction as it is in each."""
+        return np.asarray(np.einsum("dk,k->d", _EVERY_DIRECTION, self.typical), np.float32)
 
 
 def map_noise(hu: Floats, padding: Mask) -> NoiseMap:
     """Estimate the local noise spectrum, trusting each block as far as it looks like noise and nothing else."""
-    power, block_hu = _block_spectra(hu)
-    outside = padding[STRIDE // 2 :: STRIDE, STRIDE // 2 :: STRIDE]
-    steps_hu = _ranges(block_hu)
-    trust = _trust(power.sum(axis=0), block_hu, steps_hu)
-    for values, unmeasured in ((trust, 1e-11), (block_hu, np.nan)):
-        values[: outside.shape[0], : outside.shape[1]][outside] = unmeasured
-    typical = _typical_spectrum(power, trust)
-    levels = _levels(power, typical)
-    excess = 0.5 * (levels[:DIRECTIONS].mean(axis=0) + levels[DIRECTIONS])
+    phased = split(hu)
+    power, block_hu = _band_powers(phased, *_MEMBERS)
+    variance, steps_hu, inside = power.sum(axis=0), local_range(block_hu), np.zeros(block_hu.shape, bool)
+    centres = ~padding[STRIDE:-2:STRIDE, STRIDE:-2:STRIDE]  # the outermost blocks are half reflection
+    inside[1 : len(centres) + 1, 1 : centres.shape[1] + 1] = centres
+    trust = _trust(variance, block_hu, steps_hu, inside)
+    by_band = _typical_bands(power, variance, trust)
+    levels = _mixed(_level_weights(by_band), power)
+    excess = levels[:DIRECTIONS].sum(axis=0) / np.float32(2 * DIRECTIONS) + levels[DIRECTIONS] / np.float32(2)
     weight = trust * _flatness(excess)
+    surest = np.asarray(weight * trust, np.float32)
+    typical = _summed_power(phased, surest).sum(axis=1) / surest[1::2].sum() + ROUNDING_VARIANCE
     for _ in range(2):  # where the noise is stronger than is typical, a flat block may be so too
-        usual = _pool(excess[None], weight, 1.5)[0]
-        weight = trust * _flatness(excess / by_block(usual))
-    pooled = _pool(levels, weight, 1.2)
-    fine, coarse = pooled[:DIRECTIONS], pooled[DIRECTIONS]
+        weight = trust * _flatness(excess / by_block(pooled(excess[None], weight)[0]))
+    *fine, coarse = pooled(levels, weight)
     # Lung has no flat blocks. The further its vessels lift the coarse bands, the more they add to the fine ones too.
-    fine *= np.clip(fine.mean(axis=0) / coarse, 0.1, 1) ** VESSEL_LEAK
-    typical = typical.reshape(RINGS, DIRECTIONS)
-    sigma_hu = np.sqrt(np.einsum("rd,dyx->yx", typical, fine))
-    return NoiseMap(typical, fine, sigma_hu, block_hu, weight, steps_hu / by_block(sigma_hu))
+    levels = fine * np.clip(np.mean(fine, axis=0) / coarse, 0.1, 1) ** VESSEL_LEAK
+    sigma_hu = np.sqrt(np.einsum("d,dyx->yx", (BANDS * typical).sum(axis=(0, 2), dtype=np.float32), levels))
+    tissue = inside & (block_hu > TISSUE_ABOVE_HU)
+    return NoiseMap(phased, typical, levels, sigma_hu, block_hu, tissue, weight, steps_hu)
 
 
-def _block_spectra(hu: Floats) -> tuple[Floats, Floats]:
-    """Each block's power by band, and its mean."""
-    margin = (BLOCK - STRIDE) // 2
-    padded = np.pad(hu, [(margin, margin + -side % TILE) for side in hu.shape], "symmetric")
-    grid = PatchGrid(padded.shape[0], padded.shape[1], BLOCK)
-    planes, found = polyphase_split(padded), np.empty((BANDS + 1, grid.rows * grid.columns), np.float32)
-    waves, bands = _band_filters()
-    blocks, spectra, by_band = (aligned(rows, BATCH) for rows in (BLOCK**2, len(waves), BANDS))
-    _measure_blocks(planes, grid.starts(), grid.patches, waves, bands, blocks, spectra, by_band, found)
-    whole = found.reshape(-1, grid.rows, grid.columns)[:, :-1, :-1]
-    return np.ascontiguousarray(whole[:-1]), whole[-1].copy()
+@kernel()
+def _band_powers(phased: Floats, ends: Indices, coefficients: Indices, weights: Floats) -> tuple[Floats, Floats]:
+    """Each block's power in each band, and its mean."""
+    rows, columns = len(phased) // STRIDE - 1, phased.shape[2] - 1
+    power, mean = np.empty((len(ends), rows, columns), np.float32), np.empty((rows, columns), np.float32)
+    lines, squares = np.empty_like(phased[:SIDE]), np.empty((SIDE * SIDE, LANES), np.float32)
+    for row in range(rows):
+        transform_down(phased, row, lines)
+        for column in range(0, columns, LANES):
+            for down in range(SIDE):
+                found = transform_across(lines, down, column)
+                for across in range(SIDE):
+                    store(squares, (down * SIDE + across) * LANES, found[across] * found[across] + ROUNDING_VARIANCE)
+                if down == 0:
+                    store(mean, row * columns + column, found[0] * (1 / SIDE))
+            first = 0
+            for band in range(len(ends)):
+                total = zeros()
+                for member in range(first, ends[band]):
+                    total = total + load(squares, coefficients[U(member)] * LANES) * weights[U(member)]
+                store(power, (band * rows + row) * columns + column, total)
+                first = ends[band]
+    return power, mean
 
 
-@kernel(fastmath=True)
-def _measure_blocks(
-    planes: Floats,
-    starts: Indices,
-    total: int,
-    waves: Floats,
-    bands: Floats,
-    blocks: Floats,
-    spectra: Floats,
-    by_band: Floats,
-    found: Floats,
-) -> None:
-    """`blocks`, `spectra` and `by_band` are working space."""
-    for first in range(0, total, BATCH):
-        count = min(BATCH, total - first)
-        gather(planes, starts, first, count, blocks)
-        mean = found[BANDS, first : first + count]
-        mean[:] = 0
-        for pixel in range(BLOCK**2):
-            for n in range(count):
-                mean[n] += blocks[pixel, n] * np.float32(1 / BLOCK**2)
-        multiply(waves, blocks, spectra)
-        for wave in range(len(spectra)):
-            for n in range(BATCH):
-                spectra[wave, n] *= spectra[wave, n]
-        multiply(bands, spectra, by_band)
-        for band in range(BANDS):
-            power = found[band, first : first + count]
-            for n in range(count):
-                power[n] = by_band[band, n] + np.float32(ROUNDING_VARIANCE / BANDS)
+@kernel()
+def _summed_power(phased: Floats, weights: Floats) -> Floats:
+    """Each coefficient's weighted sum of squares over every second row of blocks, in LANES parts."""
+    lines, sums = np.empty_like(phased[:SIDE]), np.zeros((SIDE * SIDE, LANES), np.float32)
+    for row in range(1, len(weights), 2):
+        transform_down(phased, row, lines)
+        for column in range(0, weights.shape[1], LANES):
+            weight = load(weights, row * weights.shape[1] + column)
+            for down in range(SIDE):
+                found = transform_across(lines, down, column)
+                for across in range(SIDE):
+                    place = (down * SIDE + across) * LANES
+                    store(sums, place, load(sums, place) + weight * found[across] * found[across])
+    return sums
 
 
-def _ranges(values: Floats) -> Floats:
-    """The range of each value and its eight neighbours."""
-    extremes = []
-    for extreme in (np.maximum, np.minimum):
-        around = np.pad(values, 1, "edge")
-        around = extreme(extreme(around[:-2], around[1:-1]), around[2:])
-        extremes.append(extreme(extreme(around[:, :-2], around[:, 1:-1]), around[:, 2:]))
-    return np.asarray(extremes[0] - extremes[1])
-
-
-def _trust(variance: Floats, mean_hu: Floats, steps_hu: Floats) -> Floats:
+def _trust(variance: Floats, mean_hu: Floats, steps_hu: Floats, inside: Mask) -> Floats:
     """How far each block can speak for the noise in tissue. Lung is full of vessels, and air is often clipped."""
     trust = np.ones_like(mean_hu)
-    trust[mean_hu < SOFT_TISSUE_HU[0]] = 0.5
+    trust[mean_hu < TISSUE_ABOVE_HU] = 0.5
     trust[mean_hu < AIR_BELOW_HU] = 0.03
     trust[(mean_hu < AIR_BELOW_HU) & (variance < 2 * ROUNDING_VARIANCE)] = 1e-6
     # Noise averages out over a block. Where the means step by more than it would explain, the power is an edge's.
     trust *= 1e-5 + _flatness(steps_hu * steps_hu / (2 * variance))
+    trust[~inside] = 1e-11
     return trust
 
 
-@cache
-def _band_filters() -> tuple[Floats, Floats]:
-    """A block's windowed, detrended Fourier waves, and the matrix that sums their power by band."""
-    y, x = (np.indices((BLOCK, BLOCK)) - (BLOCK - 1) / 2).reshape(2, -1)
-    window = np.cos(np.pi * y / (BLOCK + 1)) * np.cos(np.pi * x / (BLOCK + 1))
-    plane = np.stack([np.ones_like(x), y, x])
-    detrend = np.eye(BLOCK**2) - plane.T @ np.linalg.solve(plane * window @ plane.T, plane * window)
-    half = BLOCK // 2
-    cycles = np.array([(v, u) for v in range(half + 1) for u in range(1 - half, half + 1) if v > 0 or u > 0])
-    phase = 2 * np.pi / BLOCK * cycles @ [y, x]
-    waves = np.concatenate([np.cos(phase), np.sin(phase)]) * window @ detrend / np.linalg.norm(window)
-    ring = np.digitize(np.hypot(*cycles.T), [1.5, 2.5, 3.7])
-    direction = np.rint(np.arctan2(*cycles.T) / np.pi * DIRECTIONS).astype(int) % DIRECTIONS
-    copies = np.where(cycles[:, 0] == half, 1, 2)  # the other half of the spectrum mirrors this one
-    bands = (np.arange(BANDS)[:, None] == ring * DIRECTIONS + direction) * copies / BLOCK**2
-    return np.ascontiguousarray(waves, np.float32), np.hstack([bands, bands]).astype(np.float32)
-
-
-def _typical_spectrum(power: Floats, trust: Floats) -> Floats:
-    """The spectrum of the slice's flat blocks, reached by reweighting from its quietest fifth."""
-    power, trust = power[:, ::2, ::2].reshape(BANDS, -1), trust[::2, ::2].ravel() ** 2
-    total = power.sum(axis=0)
-    weight = trust * (total <= np.quantile(total, 0.2, weights=trust, method="inverted_cdf"))
+def _typical_bands(power: Floats, variance: Floats, trust: Floats) -> Floats:
+    """The power of the slice's flat blocks by band, reached by reweighting from its quietest fifth."""
+    sample = np.s_[..., 1::3, 1::3]
+    power, variance, trust = power[sample].reshape(len(power), -1), variance[sample].ravel(), trust[sample].ravel() ** 2
+    weight = trust * (variance <= weighted_quantile(variance, trust, 0.2))
     for _ in range(4):
-        typical: Floats = np.einsum("bn,n->b", power, weight) / weight.sum()
-        weight = trust * _flatness(_excess(power, typical))
+        typical: Floats = np.einsum("bn,n->b", power, weight / weight.sum())
+        # Anatomy shows most in the bands where the noise is weak.
+        weight = trust * _flatness(np.einsum("b,bn->n", 1 / (len(power) * typical + 0.1 * typical.sum()), power))
     return typical
 
 
-def _levels(power: Floats, typical: Floats) -> Floats:
-    """Each block's power as a multiple of the typical: in the fine bands of each direction, then in the coarse."""
+def weighted_quantile(values: Floats, weights: Floats, share: float) -> float:
+    """np.quantile's takes five times as long."""
+    order = values.argsort()
+    below = weights[order].cumsum()
+    return float(values[order[below.searchsorted(share * below[-1])]])
+
+
+def _level_weights(typical: Floats) -> Floats:
+    """What makes a block's bands a multiple of the typical: in the fine bands of each direction, then in the coarse."""
     by_ring = typical.reshape(RINGS, DIRECTIONS)
-    scale = 1 / (by_ring.sum(axis=1, keepdims=True) + 0.03 * typical.sum())
-    fine, coarse = (np.array(rings, np.float32)[:, None] * scale for rings in (FINE_RINGS, COARSE_RINGS))
-    mixes = [*(fine * direction for direction in np.eye(DIRECTIONS, dtype=np.float32)), coarse.repeat(DIRECTIONS, 1)]
-    weights = np.array([mix.ravel() / (mix * by_ring).sum() for mix in mixes])
-    levels: Floats = np.einsum("lb,bn->ln", weights, power.reshape(BANDS, -1)).reshape(-1, *power.shape[1:])
-    return levels
+    fine, coarse = np.array([FINE_RINGS, COARSE_RINGS])[..., None] / (
+        by_ring.sum(axis=1)[:, None] + 0.03 * by_ring.sum()
+    )
+    mixes = np.array([*(fine * np.eye(DIRECTIONS)[:, None]), coarse.repeat(DIRECTIONS, 1)]).reshape(DIRECTIONS + 1, -1)
+    return np.asarray(mixes / (mixes * typical).sum(axis=1, keepdims=True), np.float32)
 
 
-def _excess(power: Floats, typical: Floats) -> Floats:
-    """A block's power as a multiple of the typical, band by band: anatomy shows most where the noise is weak."""
-    excess: Floats = np.einsum("b,b...->...", 1 / (BANDS * typical + 0.1 * typical.sum()), power)
-    return excess
+@kernel()
+def _mixed(weights: Floats, layers: Floats) -> Floats:
+    """Weighted sums of the layers. BLAS's would change with the number of its threads."""
+    area, sums = layers[0].size, np.empty((len(weights), *layers.shape[1:]), np.float32)
+    for place in range(0, area, LANES):
+        for mix in range(len(weights)):
+            total = zeros()
+            for layer in range(len(layers)):
+                total = total + load(layers, layer * area + place) * weights[mix, layer]
+            store(sums, mix * area + place, total)
+    return sums
 
 
 def _flatness(excess: Floats) -> Floats:
     """Near 1 for a block with no more power than expected, falling fast past twice that."""
-    ratio = np.square(np.minimum(excess, 1e4) / 1.8)
-    flatness: Floats = 1 / (1 + ratio * ratio)
+    ratio = np.square(np.square(np.minimum(excess, 1e4) / 1.8))
+    flatness: Floats = 1 / (1 + ratio)
     return flatness
 
 
-def _pool(values: Floats, weight: Floats, reach_tiles: float) -> Floats:
-    """A weighted mean around each tile, which widens where the near blocks carry little weight, and at last is 1."""
-    sums = _tile_sums(np.ascontiguousarray(values), np.ascontiguousarray(weight))
-    near = ndimage.gaussian_filter(sums, (0, reach_tiles, reach_tiles), truncate=2.5)
-    near += 0.1 * ndimage.uniform_filter(near, (1, 9, 9))
-    pooled: Floats = (near[:-1] + 0.01) / (near[-1] + 0.01)
-    return pooled
+def pooled(layers: Floats, weight: Floats, near: Floats = NEAR, prior: float = 0.01) -> Floats:
+    """Each layer's weighted mean around each tile. It widens where the near blocks weigh little, and at last is 1."""
+    sums = [blur(each, near, near, 1) for each in _tile_sums(layers, weight)]
+    wider = np.array([each + 0.1 * blur(each, FAR, FAR, 1) for each in sums]) + np.float32(prior)
+    return np.asarray(wider[:-1] / wider[-1])
 
 
-@kernel()
-def _tile_sums(values: Floats, weight: Floats) -> Floats:
+@kernel(fastmath=True)
+def _tile_sums(layers: Floats, weight: Floats) -> Floats:
     """Each layer's weighted sum over each tile, and then the sum of the weights."""
-    layers, rows, columns = values.shape
-    sums = np.zeros((layers + 1, rows // BLOCKS_PER_TILE, columns // BLOCKS_PER_TILE), np.float32)
-    for layer in range(layers + 1):
-        for row in range(rows):
+    rows, columns = weight.shape
+    sums = np.empty((len(layers) + 1, rows // BLOCKS_PER_TILE, columns // BLOCKS_PER_TILE), np.float32)
+    line = np.empty(columns, np.float32)
+    for layer in range(len(sums)):
+        for top in range(sums.shape[1]):
+            for column in range(0, columns, LANES):
+                total = zeros()
+                for row in range(BLOCKS_PER_TILE * top, BLOCKS_PER_TILE * (top + 1)):
+                    part = load(weight, row * columns + column)
+                    if layer < len(layers):
+                        part = part * load(layers, (layer * rows + row) * columns + column)
+                    total = total + part
+                store(line, column, total)
             for tile in range(sums.shape[2]):
-                total = np.float32(0)
-                for column in range(tile * BLOCKS_PER_TILE, (tile + 1) * BLOCKS_PER_TILE):
-                    total += weight[row, column] * values[layer, row, column] if layer < layers else weight[row, column]
-                sums[layer, row // BLOCKS_PER_TILE, tile] += total
+                left = U(BLOCKS_PER_TILE * tile)
+                sums[layer, top, tile] = line[left] + line[left + U(1)] + line[left + U(2)] + line[left + U(3)]
     return sums
-
-
-def power_at(noise_map: NoiseMap, frequencies: NDArray[Any]) -> Floats:
-    """The noise's power in each cosine of these frequencies down and across, for a level of 1 in each direction."""
-    down, across = (axis.ravel() for axis in np.meshgrid(frequencies, frequencies, indexing="ij"))
-    sizes = _band_filters()[1].sum(axis=1).reshape(RINGS, DIRECTIONS) / 2
-    density = noise_map.typical / sizes
-    radius, turn = BLOCK * np.hypot(down, across), np.arctan2(down, across) / (np.pi / DIRECTIONS)
-    diagonal = (1 - abs(turn - 1)) / 2  # a cosine holds both diagonals
-    shares = (np.maximum(1 - turn, 0), diagonal, np.maximum(turn - 1, 0), diagonal)
-    by_direction = [share * np.interp(radius, RING_CYCLES, each) for share, each in zip(shares, density.T, strict=True)]
-    return np.stack(by_direction, axis=1).astype(np.float32)

@@ -3,103 +3,88 @@
 The result is made of the measured slice's own coefficients, scaled down. Nothing of a database's patches is pasted in.
 """
 
-from functools import cache
-
 import numpy as np
-from scipy import fft
 
 from ...cache import kernel
-from ..arrays import Floats, Indices, Spacing
-from .grid import STRIDE, PatchGrid, gather, scatter
-from .matmul import aligned, multiply
-from .noise_map import DIRECTIONS, NoiseMap, power_at
+from ..arrays import Floats
+from ..vectors import LANES, Vector, load, store, zeros
+from .blocks import SIDE, STRIDE, by_block, eight, pixels, transform_across, transform_down
+from .noise_map import TURNS, NoiseMap
 
-SIDE = 8
-BATCH = 64  # blocks at once: few enough that the work stays in the processor's nearest cache
-FREQUENCIES = np.arange(SIDE) / (2 * SIDE)  # of a block's cosines, in cycles a pixel
-# Findings lie below FINDINGS_PER_MM, where nothing is removed. Above it, what is left falls off as the ratio of a 2 mm
-# finding's spectrum to the noise's, which keeps the most of its contrast for the noise that stays.
-FINDINGS_PER_MM, FALL_OFF_MM2 = 0.118, 9.6
-# Between these pixel sizes, anatomy becomes as fine as the noise, and an axis ceases to tell the two apart.
-COARSE_MM = (1.0, 2.5)
-
-
-def removable(pixel_mm: Spacing) -> Floats:
-    """For each of a block's coefficients, the share that lies above the band of findings."""
-    fineness = np.interp(pixel_mm, COARSE_MM, [1, 0])
-    down, across = np.outer(fineness / pixel_mm, FREQUENCIES)
-    frequency = np.maximum(np.hypot(down[:, None], across), FINDINGS_PER_MM).ravel()
-    kept = FINDINGS_PER_MM / frequency * np.exp(FALL_OFF_MM2 * (FINDINGS_PER_MM**2 - frequency**2))
-    return np.asarray((1 - kept) * fineness.mean(), np.float32)
+# A block's weight at each pixel, down or across. Overlapping copies sum to 1.
+WINDOW = (np.sin(np.pi * (np.arange(SIDE) + 0.5) / SIDE) ** 2).astype(np.float32)
 
 
 def wiener_noise(
-    hu: Floats, estimate: Floats, noise_map: NoiseMap, margin: float, by_coefficient: Floats, by_block: Floats
-) -> Floats:
-    """The noise to subtract from `hu`, found in 8×8 cosine transforms at every fourth row and column.
+    noise_map: NoiseMap, estimate: Floats, margin: float, removable: Floats, bands: Floats
+) -> tuple[Floats, Floats]:
+    """The noise in the mapped slice, and how strong it was in each block. The noise and the `estimate` are `split`.
 
-    A coefficient is half kept where the estimate has `margin` times the noise's power. The noise is then scaled
-    `by_coefficient`, and `by_block` of the noise map.
+    A coefficient is half noise where the estimate has `margin` times the noise's power. Its `removable` share of that
+    is returned. For each of two `bands`, which weight the coefficients, a block gets the power that was taken for
+    noise, in units of the typical, and then what that would be if it were typical: (2, 2, rows, columns).
     """
-    grid = PatchGrid.covering(hu.shape, SIDE)
-    centres = grid.centres()
-    levels = noise_map.levels.reshape(DIRECTIONS, -1).take(noise_map.tiles_at(*centres), axis=1)
-    shares = by_block.take(noise_map.blocks_at(*centres)[: grid.patches])
-    powers = np.float32(margin) * power_at(noise_map, FREQUENCIES)
-    planes = grid.split(hu)
-    noise, working = np.zeros_like(planes), aligned(4 * SIDE**2 + DIRECTIONS, BATCH)
-    _filter_blocks(
-        planes, grid.split(estimate), grid.starts(), *_cosines(), powers, levels, by_coefficient, shares, working, noise
-    )
-    return grid.merged(noise, hu.shape)
-
-
-@cache
-def _cosines() -> tuple[Floats, Floats]:
-    """The transform, and its inverse under a window whose overlapping copies sum to 1."""
-    forward = fft.dct(np.eye(SIDE), norm="ortho", axis=0)
-    window = np.sin(np.pi * (np.arange(SIDE) + 0.5) / SIDE)
-    window /= window + np.roll(window, STRIDE)
-    return np.ascontiguousarray(forward, np.float32), np.ascontiguousarray(window[:, None] * forward.T, np.float32)
-
-
-@kernel(fastmath=True, error_model="numpy")
-def _filter_blocks(
-    measured: Floats,
-    estimate: Floats,
-    starts: Indices,
-    forward: Floats,
-    inverse: Floats,
-    powers: Floats,
-    levels: Floats,
-    by_coefficient: Floats,
-    shares: Floats,
-    working: Floats,
-    noise: Floats,
-) -> None:
-    area = SIDE * SIDE
-    blocks, signal, power = working[:area], working[area : 2 * area], working[2 * area : 3 * area]
-    spare, level = working[3 * area : 4 * area], working[4 * area :]
-    for first in range(0, len(shares), BATCH):
-        count = min(BATCH, len(shares) - first)
-        for planes, target in ((measured, blocks), (estimate, signal)):
-            gather(planes, starts, first, count, target)
-            _transform(forward, target, spare)
-        for direction in range(DIRECTIONS):
-            level[direction, :count] = levels[direction, first : first + count]
-        multiply(powers, level, power)
-        for k in range(area):
-            for n in range(count):
-                # Squaring the ratio makes the gain almost nil, and so almost linear, where there is only noise.
-                ratio = min(signal[k, n] * signal[k, n] / power[k, n], np.float32(1e6))
-                blocks[k, n] *= by_coefficient[k] / (np.float32(1) + ratio * ratio)
-        _transform(inverse, blocks, spare)
-        scatter(blocks, shares[first : first + count], starts, first, noise)
+    tables = np.vstack([margin * noise_map.typical * TURNS, removable, *(bands / noise_map.typical), *bands])
+    tables = np.ascontiguousarray(tables.T, np.float32)
+    return _filter_blocks(noise_map.phased, estimate, by_block(noise_map.levels), tables)
 
 
 @kernel()
-def _transform(matrix: Floats, blocks: Floats, spare: Floats) -> None:
-    """Multiply each block by `matrix`, down and then across."""
-    multiply(matrix, blocks.reshape(SIDE, -1), spare.reshape(SIDE, -1))
-    for top in range(0, SIDE * SIDE, SIDE):
-        multiply(matrix, spare[top : top + SIDE], blocks[top : top + SIDE])
+def _filter_blocks(measured: Floats, estimate: Floats, levels: Floats, tables: Floats) -> tuple[Floats, Floats]:
+    (_, rows, columns), step = levels.shape, measured.shape[2]
+    noise, taken = np.zeros_like(measured), np.empty((2, 2, rows, columns), np.float32)
+    noisy_lines, clean_lines = np.empty_like(measured[:SIDE]), np.empty_like(measured[:SIDE])
+    # The left and the right halves of a row's blocks, transformed back across but not yet down.
+    halves, spare = np.zeros((2, SIDE, STRIDE, step), np.float32), np.empty(SIDE * LANES, np.float32)
+    area, right = rows * columns, halves[0].size + 1
+    for row in range(rows):
+        transform_down(measured, row, noisy_lines)
+        transform_down(estimate, row, clean_lines)
+        for column in range(0, columns, LANES):
+            at = row * columns + column
+            level = load(levels, at), load(levels, area + at), load(levels, 2 * area + at)
+            first = second = first_typical = second_typical = zeros()
+            for down in range(SIDE):
+                noisy, clean = transform_across(noisy_lines, down, column), transform_across(clean_lines, down, column)
+                for across in range(SIDE):
+                    k = down * SIDE + across
+                    gain = _gain(
+                        level[0] * tables[k, 0] + level[1] * tables[k, 1] + level[2] * tables[k, 2], clean[across]
+                    )
+                    found = gain * noisy[across]
+                    store(spare, across * LANES, found * tables[k, 3])
+                    first, second = first + found * found * tables[k, 4], second + found * found * tables[k, 5]
+                    first_typical = first_typical + gain * gain * tables[k, 6]
+                    second_typical = second_typical + gain * gain * tables[k, 7]
+                values = pixels(eight(spare, 0, LANES, STRIDE * LANES))
+                for x in range(SIDE):
+                    place = x // STRIDE * right + (down * STRIDE + x % STRIDE) * step + column
+                    store(halves, place, values[x] * WINDOW[x])
+            for layer, total in enumerate((first, second, first_typical, second_typical)):
+                store(taken, layer * area + at, total)
+        _add_row(halves, row, noise)
+    return noise, taken
+
+
+@kernel(forceinline=True)
+def _gain(power: Vector, clean: Vector) -> Vector:
+    """1 ÷ (1 + (clean² ÷ power)²). The outer square keeps the filter all but linear where there is only noise."""
+    squared = power * power + 1e-12
+    return squared / (squared + (clean * clean) * (clean * clean))
+
+
+@kernel()
+def _add_row(halves: Floats, row: int, noise: Floats) -> None:
+    """Finish a row of blocks, and add it to the `split` noise, but for its first columns, which are reflection."""
+    step, right = noise.shape[2], halves[0].size
+    width = STRIDE * step
+    for phase in range(STRIDE):
+        for column in range(phase * step + 1, (phase + 1) * step, LANES):
+            a = eight(halves, column, width, column + STRIDE * width)
+            b = eight(halves, right + column, width, right + column + STRIDE * width)
+            values = pixels(
+                (a[0] + b[0], a[1] + b[1], a[2] + b[2], a[3] + b[3], a[4] + b[4], a[5] + b[5], a[6] + b[6], a[7] + b[7])
+            )
+            for y in range(SIDE):
+                place = (STRIDE * row + y) * width + column
+                store(noise, place, load(noise, place) + values[y] * WINDOW[y])

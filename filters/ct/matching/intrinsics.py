@@ -8,6 +8,8 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
+from ..vectors import HAS_AVX512
+
 LEAF_SIZE = 64
 U = np.uint64  # for an index: numba tests a signed one for being negative, which can stop a loop from vectorising
 _INT32 = ir.IntType(32)
@@ -33,7 +35,7 @@ def _emit_closest(context: Any, builder: Any, signature: Any, arguments: Any) ->
     width, size, index = arguments[2], len(signature.args[3]), arguments[2].type
     queries = [builder.gep(pixels, [builder.zext(at, index)]) for at in cgutils.unpack_tuple(builder, arguments[4])]
     # The distances must fit in registers: AVX-512 has four times the room of AVX2 or NEON.
-    lanes = LEAF_SIZE if "+avx512f" in context.codegen().magic_tuple()[2] else LEAF_SIZE // 4
+    lanes = LEAF_SIZE if HAS_AVX512 else LEAF_SIZE // 4
     floats, integers = ir.VectorType(ir.FloatType(), lanes), ir.VectorType(_INT32, lanes)
 
     def add_row(y: Any, first_slot: int, sums: list[Any]) -> None:

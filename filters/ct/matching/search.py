@@ -13,50 +13,63 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ...cache import kernel
-from ..arrays import Floats, Indices
+from ..arrays import Floats, Indices, Mask
 from .forest import AXES, Forest, Unsigned
 from .intrinsics import LEAF_SIZE, U, closest_in_leaf, prefetch
 
 BLOCK = 256  # queries that descend together, so that the processor always has an independent step to work on
 CACHE_LINE = 64
+NO_MATCH = -1
 
 
-def nearest_patches(hu: Floats, forest: Forest, stride: int = 1) -> Indices:
-    """The index of the approximate nearest neighbour of each patch inside the image, at every stride-th pixel."""
+def nearest_patches(hu: Floats, forest: Forest, stride: int = 1, wanted: Mask | None = None) -> Indices:
+    """The index of the approximate nearest neighbour of each patch inside the image, at every stride-th pixel.
+
+    A patch that is not `wanted` gets NO_MATCH, and takes no time.
+    """
     trees, leaves, area, _ = forest.leaves.shape
     pixels, width, side = hu.ravel(), hu.shape[1], tuple(range(forest.patches.shape[1]))
     tops, lefts = (np.arange(0, length - side[-1], stride, dtype=np.uint32) for length in hu.shape)
     corners = np.add.outer(tops * np.uint32(width), lefts).ravel()
-    reached = np.empty((trees, len(tops), len(lefts)), np.uint32)
+    reached = np.full((trees, len(tops), len(lefts)), leaves, np.uint32)  # a leaf that is never scanned
+    wanted = np.ones(reached.shape[1:], bool) if wanted is None else np.ascontiguousarray(wanted)
     working = np.empty(AXES * BLOCK, np.float32), np.empty(BLOCK, np.uint32)
-    phases = tuple(range(stride))
-    descend(by_phase(hu, stride), side, phases, forest.bases, forest.axes, forest.thresholds, *working, reached)
+    phased, phases = by_phase(hu, stride), tuple(range(stride))
+    descend(phased, wanted, side, phases, forest.bases, forest.axes, forest.thresholds, *working, reached)
 
     spare = np.empty(area * LEAF_SIZE + 16, np.float32)
     widened = spare[-spare.ctypes.data % CACHE_LINE // spare.itemsize :][: area * LEAF_SIZE]  # starts on a cache line
     best, order = np.full(len(corners), np.iinfo(U).max, U), np.empty_like(corners)
     for tree in range(trees):
-        starts, stored = np.zeros(leaves + 2, np.uint32), forest.leaves[tree].reshape(leaves, -1)
+        starts, stored = np.zeros(leaves + 3, np.uint32), forest.leaves[tree].reshape(leaves, -1)
         group_by_leaf(reached[tree].ravel(), order, starts)
         scan_leaves(pixels, width, side, corners, order, starts, stored, forest.members[tree], widened, best)
-    best &= U(0xFFFFFFFF)
-    return best.view(np.intp).reshape(len(tops), len(lefts))
+    return best.astype(np.int32).astype(np.intp).reshape(len(tops), len(lefts))
 
 
 def by_phase(hu: Floats, stride: int) -> Floats:
     """Pixel (y, x) at [y, x % stride, x // stride], so that one pixel of a row's patches is consecutive in memory."""
-    if stride == 1:
-        return np.ascontiguousarray(hu)[:, None]
-    phased = np.zeros((len(hu), stride, -(-hu.shape[1] // stride)), np.float32)
-    for phase in range(stride):
-        columns = hu[:, phase::stride]
-        phased[:, phase, : columns.shape[1]] = columns
+    hu = np.ascontiguousarray(hu)
+    return hu[:, None] if stride == 1 else _deinterleaved(hu, tuple(range(stride)))
+
+
+@kernel()
+def _deinterleaved(hu: Floats, phases: tuple[int, ...]) -> Floats:
+    stride, whole = len(phases), hu.shape[1] // len(phases)
+    phased = np.empty((len(hu), stride, -(-hu.shape[1] // stride)), np.float32)
+    for row in range(len(hu)):
+        for phase in range(stride):
+            for column in range(whole):
+                phased[row, phase, column] = hu[row, U(column * stride + phase)]
+        for x in range(whole * stride, phased.shape[2] * stride):
+            phased[row, x % stride, whole] = hu[row, x] if x < hu.shape[1] else 0
     return phased
 
 
 @kernel()
 def descend(
     phased: Floats,
+    wanted: Mask,
     side: tuple[int, ...],
     phases: tuple[int, ...],
     bases: Floats,
@@ -66,11 +79,16 @@ def descend(
     nodes: Unsigned,
     reached: Unsigned,
 ) -> None:
-    """Fill in the leaf that each query reaches in each tree. `coordinates` and `nodes` are working space."""
+    """Fill in the leaf that each wanted query reaches in each tree. `coordinates` and `nodes` are working space."""
     trees, rows, columns = reached.shape
     leaves, pixels, width = axes.shape[1] // 2, phased.reshape(-1), phased.shape[2]
     for row, block, tree in np.ndindex(rows, -(-columns // BLOCK), trees):
-        first, count = block * BLOCK, min(BLOCK, columns - block * BLOCK)
+        first, stop = block * BLOCK, min((block + 1) * BLOCK, columns)
+        while first < stop and not wanted[row, first]:
+            first += 1
+        while first < stop and not wanted[row, stop - 1]:
+            stop -= 1
+        count = stop - first
         project(pixels[row * len(phases) ** 2 * width + first :], width, side, phases, bases[tree], count, coordinates)
         for query in range(count):
             nodes[query] = 1
@@ -84,7 +102,8 @@ def descend(
         # Some leaves are a level nearer the root than the rest. A query that reached one went a step too far.
         for query in range(count):
             end = nodes[query]
-            reached[tree, row, U(first + query)] = (end if end < 2 * leaves else end // 2) - leaves
+            leaf = (end if end < 2 * leaves else end // 2) - leaves
+            reached[tree, row, U(first + query)] = leaf if wanted[row, U(first + query)] else leaves
 
 
 @kernel(fastmath={"contract"})
@@ -99,12 +118,10 @@ def project(
 ) -> None:
     """The first `count` queries' coordinates along each axis, with BLOCK places for an axis."""
     size, stride = len(side), len(phases)
-    for place in range(len(coordinates)):
-        coordinates[place] = 0
     for axis in range(len(basis)):
         for y in range(size):
             for query in range(count):
-                total = coordinates[U(axis * BLOCK + query)]
+                total = coordinates[U(axis * BLOCK + query)] if y else np.float32(0)
                 for x in range(size):
                     pixel = pixels[U((y * stride + x % stride) * width + x // stride + query)]
                     total += basis[axis, y * size + x] * pixel

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
+from ..adaptive.blocks import TILE
 from ..adaptive.matches import PATCH_SIZE, STEPS_PER_SD, detail_of
 from ..adaptive.scales import ASSUMED_MM, WorkingGrid, resized
 from ..arrays import Floats, Mask, Spacing
@@ -29,7 +30,8 @@ def adaptive_database(slices: Iterable[SiteSlice], rng: np.random.Generator) -> 
         hu = fill_padding(hu, padding)
         if grid := WorkingGrid.of(hu.shape, pixel_mm or ASSUMED_MM):
             hu, padding = grid.reduced(hu), resized(padding, grid.shape)
-        return detail_of(hu, log_uniform(rng, *NOISE_HU)), padding
+        sigma_hu = np.full(np.array(hu.shape) // TILE + 1, log_uniform(rng, *NOISE_HU), np.float32)
+        return detail_of(hu, sigma_hu)[0], padding
 
     details = (detail(*each) for each in slices if not each[1].all())
     patches = sample_patches(details, rng, patch_size=PATCH_SIZE, share=1, most=PATCHES, highest_rate=HIGHEST_RATE)

@@ -13,7 +13,7 @@ from quietscan.cli.evaluation.versions import VERSIONS
 from quietscan.filters import nm
 from quietscan.filters.ct.adaptive import method
 
-UNCHANGED = {"found": 0.8, "median_kept": 1, "worst_tenth_kept": 1, "false_spots": 0}
+UNCHANGED = {"found": 0.8, "median_kept": 1, "worst_tenth_kept": 1, "plain_kept": 1, "false_spots": 0}
 NO_TRIAL = {"width_mm": 2, "findings": 99, "plain_findings": 50, "pixels": 10**5}
 
 

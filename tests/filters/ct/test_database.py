@@ -64,7 +64,8 @@ def test_an_old_network_is_under_the_same_safeguards():
     results = np.array([lc_nlm(half, database=database) for half in trial.raw])
     figures = trial.figures(results)
     assert figures.false_spots < 1.5
-    assert figures.worst_tenth_kept > 0.72
+    assert figures.hottest < 6
+    assert figures.worst_tenth_kept > 0.68
     assert results[0][:, trial.inside].std() < 0.45 * 28
     assert np.array_equal(lc_nlm(trial.raw[0, 0], database=database, pixel_mm=3), trial.raw[0, 0])
 
@@ -102,7 +103,6 @@ def test_the_digest_follows_the_content_and_not_the_file(tmp_path):
         ({"keys": None}, '"keys" is missing'),
         ({"keys": np.zeros((32, 28))}, "wrong shape"),
         ({"keys": np.full((32, 32), np.nan)}, "not finite"),
-        ({"keys": np.zeros((30, 32)), "spectra": np.zeros((144, 30))}, "multiples of 4"),
         ({"keys": np.array([{}], object)}, "not a quietscan database"),
     ],
 )

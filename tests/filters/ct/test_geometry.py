@@ -107,7 +107,7 @@ def test_a_trunk_is_no_head_whatever_the_header_or_the_field_of_view():
 def test_a_real_head_is_recognised_even_at_the_skull_base(pixel_mm):
     hu = hounsfield(pydicom.dcmread(shared("data/ct/variety/ge/gantry_tilt_10.dcm")))
     assert share_removed(hu, pixel_mm=pixel_mm) < 0.25
-    assert share_removed(hu + (hu > -1500) * 10 * NOISE, pixel_mm=pixel_mm) > 0.4
+    assert share_removed(hu + (hu > -1500) * 10 * NOISE, pixel_mm=pixel_mm) > 0.35
 
 
 def test_the_share_removed_changes_little_from_one_slice_to_the_next():

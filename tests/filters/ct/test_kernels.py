@@ -7,31 +7,37 @@ import pytest
 from scipy import fft, ndimage, special
 
 from quietscan.filters.ct import load_database
-from quietscan.filters.ct.adaptive import network, peaks, wiener
+from quietscan.filters.ct.adaptive import blocks, network, peaks, texture
 from quietscan.filters.ct.adaptive.blur import blur, gaussian
-from quietscan.filters.ct.adaptive.bone import spare_bone
-from quietscan.filters.ct.adaptive.matmul import aligned, multiply
-from quietscan.filters.ct.adaptive.noise_map import map_noise, power_at
+from quietscan.filters.ct.adaptive.bone import keep_density
+from quietscan.filters.ct.adaptive.finding_band import Band, measure_band
+from quietscan.filters.ct.adaptive.matches import BACKGROUND, SMOOTHED_VARIANCE, STEPS_PER_SD, detail_of
+from quietscan.filters.ct.adaptive.noise_map import TURNS, map_noise
 from quietscan.filters.ct.adaptive.scales import WorkingGrid
+from quietscan.filters.ct.adaptive.wiener import wiener_noise
 from quietscan.filters.ct.phantom import simulated_chest
 from quietscan.filters.ct.phantom.scanner import Kernel, fbp_noise
+from quietscan.filters.search import blob
+
+
+def mapped(hu):
+    return map_noise(hu, np.zeros(hu.shape, bool))
+
 
 HU = simulated_chest(size=192)[70:131, 20:110].copy()
-NOISE_MAP = map_noise(HU, np.zeros(HU.shape, bool))
+NOISE_MAP = mapped(HU)
+NOISE = 30 * fbp_noise((256, 256), Kernel(0.45), np.random.default_rng(0))
 
 
 def summed_over_patches(side, found, *images):
-    """`found` takes the noise map's block, and a patch of each image at every fourth row and column."""
+    """`found` takes a patch's row and column in the grid, and that patch of each image."""
     margin = side - 4
     padded = [np.pad(image.astype(float), (margin, side), "symmetric") for image in images]
     total = np.zeros(padded[0].shape)
     for top in range(0, HU.shape[0] + margin, 4):
         for left in range(0, HU.shape[1] + margin, 4):
-            block = np.clip(
-                (np.array([top, left]) + side // 2 - margin) // 4, 0, np.array(NOISE_MAP.block_hu.shape) - 1
-            )
             patch = np.s_[top : top + side, left : left + side]
-            total[patch] += found(block, *(image[patch] for image in padded))
+            total[patch] += found(np.array([top, left]) // 4, *(image[patch] for image in padded))
     return total[margin:-side, margin:-side]
 
 
@@ -45,60 +51,83 @@ def test_the_blur_is_a_convolution(shape, apart):
 
 
 def test_the_wiener_step_equals_its_plain_twin():
-    estimate, removable = ndimage.gaussian_filter(HU, 0.7), wiener.removable((0.7, 0.9))
-    shares = np.random.default_rng(0).random(NOISE_MAP.block_hu.shape, np.float32)
-    window = np.sin(np.pi * (np.arange(8) + 0.5) / 8)
-    window /= window + np.roll(window, 4)
+    rng, estimate = np.random.default_rng(0), ndimage.gaussian_filter(HU, 0.7)
+    removable, bands = rng.random(64, np.float32), texture.texture_bands((0.7, 0.9), (0.15, 0.5))
+    window, taken = np.sin(np.pi * (np.arange(8) + 0.5) / 8) ** 2, np.zeros((2, 2, *NOISE_MAP.block_hu.shape))
 
     def found(block, measured, clean):
-        power = 2 * power_at(NOISE_MAP, wiener.FREQUENCIES) @ NOISE_MAP.levels[:, *block // 4]
-        noise = removable / (1 + (fft.dctn(clean, norm="ortho").ravel() ** 2 / power) ** 2)
-        noise = fft.idctn(noise.reshape(8, 8) * fft.dctn(measured, norm="ortho"), norm="ortho")
-        return shares[*block] * np.outer(window, window) * noise
+        measured, clean = (fft.dctn(each, norm="ortho").ravel() for each in (measured, clean))
+        gain = 1 / (1 + (clean**2 / (2 * NOISE_MAP.typical * (NOISE_MAP.levels[:, *block // 4] @ TURNS))) ** 2)
+        taken[:, :, *block] = bands @ ((gain * measured) ** 2 / NOISE_MAP.typical), bands @ gain**2
+        return np.outer(window, window) * fft.idctn((removable * gain * measured).reshape(8, 8), norm="ortho")
 
-    compiled = wiener.wiener_noise(HU, estimate, NOISE_MAP, 2, removable, shares)
-    np.testing.assert_allclose(compiled, summed_over_patches(8, found, HU, estimate), atol=0.02)
+    shares = rng.random(NOISE_MAP.block_hu.shape, np.float32)
+    by_pixel = ndimage.map_coordinates(shares, (np.indices(HU.shape) + 0.5) / 4, order=1)
+    noise, powers = wiener_noise(NOISE_MAP, blocks.split(estimate), 2, removable, bands)
+    expected = by_pixel * summed_over_patches(8, found, HU, estimate)
+    np.testing.assert_allclose(blocks.merged(noise, shares, *HU.shape), expected, atol=0.02)
+    np.testing.assert_allclose(powers[taken > 0], taken[taken > 0], rtol=0.01, atol=1e-4)
 
 
 def test_the_noise_map_gives_each_cosine_its_true_power():
-    noise = 30 * fbp_noise((256, 256), Kernel(0.45), np.random.default_rng(0))
-    true = np.mean(fft.dctn(noise.reshape(32, 8, 32, 8), axes=(1, 3), norm="ortho") ** 2, axis=(0, 2))
-    noise_map = map_noise(noise, np.zeros(noise.shape, bool))
-    mapped = power_at(noise_map, wiener.FREQUENCIES) @ noise_map.levels.mean(axis=(1, 2))
-    assert np.median(abs(np.log(mapped / true.ravel()))) < 0.2
+    true = np.mean(fft.dctn(NOISE.reshape(32, 8, 32, 8), axes=(1, 3), norm="ortho") ** 2, axis=(0, 2))
+    noise_map = mapped(NOISE)
+    power = noise_map.typical * (noise_map.levels.mean(axis=(1, 2)) @ TURNS)
+    assert abs(np.log(power / true.ravel())).max() < 0.2
+
+
+def test_the_smoothed_details_sd_is_measured_truly_among_findings():
+    noise_map = mapped(NOISE)
+    findings = sum(200 * blob(NOISE.shape, 20 + 40 * np.array(at), 3) for at in np.ndindex(6, 6)).astype(np.float32)
+    true, marked = (detail_of(hu, noise_map.sigma_hu)[1] for hu in (NOISE, NOISE + findings))
+    band = measure_band(marked, noise_map)
+    assert band.sd == pytest.approx(true.std(), rel=0.04)
+    np.testing.assert_allclose(band.local_sd, true.std(), rtol=0.12)
+
+
+def test_white_noise_has_the_stated_variance_in_the_smoothed_detail():
+    impulse = np.pad(np.ones((1, 1), np.float32), 20)
+    smoothed = detail_of(impulse, np.full((3, 3), STEPS_PER_SD, np.float32))[1]
+    assert np.sum(smoothed**2) == pytest.approx(SMOOTHED_VARIANCE, rel=0.01)
 
 
 @pytest.mark.parametrize("sign", [1, -1])
-@pytest.mark.parametrize(("height_sd", "share"), [(4.5, 0), (5.42, 0.5), (8, 1)])
-def test_a_peak_is_given_back_by_degrees(sign, height_sd, share):
-    noise_map = map_noise(np.zeros((256, 256), np.float32), np.zeros((256, 256), bool))
-    smoothed = np.random.default_rng(0).normal(size=(256, 256)).clip(-3.5, 3.5).astype(np.float32)
-    smoothed[100:103, 100:103] = 0
-    smoothed[101, 101], lost = sign * height_sd, np.zeros_like(smoothed)
-    lost[98:105, 98:105] = np.outer(*[gaussian(peaks.RESTORED_MM / 0.7)] * 2)
-    left = lost.copy()
-    peaks.spare_peaks(smoothed, noise_map, (0.7, 0.7), left)
-    np.testing.assert_allclose(left, (1 - share) * lost, atol=0.1 * lost.max())
+@pytest.mark.parametrize(("height_sd", "length", "share"), [(5.3, 1, 0), (6.4, 1, 0.585), (8, 1, 1), (8, 3, 0)])
+def test_a_round_peak_is_given_back_by_degrees(sign, height_sd, length, share):
+    smoothed = np.float32(sign * height_sd * np.outer(blob((256,), [100.3], 5), blob((256,), [60], 5 * length)))
+    noise_map = mapped(NOISE)
+    band, noise = Band(1, np.ones_like(noise_map.sigma_hu), None, None), np.ones((512, 512), np.float32)
+    found = peaks.plain_peaks(detail_of(NOISE, noise_map.sigma_hu)[0], smoothed, band, noise_map, (0.7, 0.7))
+    peaks.spare_peaks(found, (0.35, 0.35), noise)
+    np.testing.assert_allclose(noise[200:202, 120:122], 1 - share, atol=0.05)
+    assert np.count_nonzero(noise != 1) < np.pi * (peaks.WIDE_MM / 0.35 + 0.5) ** 2
 
 
-def test_sparing_bone_equals_its_plain_twin():
+def test_keeping_bones_density_equals_its_plain_twin():
     def by_cell(values):
-        sums = np.pad(values, [(0, 8 - side % 8) for side in HU.shape]).reshape(len(HU) // 8 + 1, 8, -1, 8).sum((1, 3))
+        sums = np.pad(values, [(0, -side % 8) for side in HU.shape]).reshape(8, 8, -1, 8).sum((1, 3))
         pooled = ndimage.gaussian_filter(sums, 1, truncate=3, mode="nearest")
         return np.kron(pooled, np.ones((8, 8)))[: HU.shape[0], : HU.shape[1]]
 
-    bone = np.interp(ndimage.gaussian_filter(HU, 1, truncate=3, mode="nearest"), [350, 450], [0, 1])
+    smoothed, sd = detail_of(HU, NOISE_MAP.sigma_hu)[1], np.full_like(NOISE_MAP.sigma_hu, 10)
+    smooth_hu = blur(HU, BACKGROUND, BACKGROUND, 1) + np.float32(200)
+    bone = np.minimum(np.interp(smooth_hu, [250, 350], [0, 1]), np.interp(smoothed / 10, [6, 6.8], [0, 1]))
     assert bone.any()
     change = ndimage.gaussian_filter(HU, 0.5) - HU
-    expected = change * (1 - 0.35 * bone)
-    spare_bone(HU, change)
+    expected = change * (1 - 0.8 * bone)
+    keep_density(smooth_hu, smoothed, sd, change)
     np.testing.assert_allclose(change, expected - bone * by_cell(bone * expected) / (by_cell(bone**2) + 0.1), atol=0.02)
 
 
-@pytest.mark.parametrize("pixel_mm", [(0.3, 0.3), (5, 0.45), (0.01, 0.01)])
-def test_the_working_grid_and_the_slices_own_add_up_to_the_slice(pixel_mm):
-    grid = WorkingGrid.of(HU.shape, pixel_mm)
-    np.testing.assert_allclose(grid.combined(grid.reduced(HU), HU.copy()), HU, atol=0.01)
+@pytest.mark.parametrize("pixel_mm", [(0.3, 0.3), (5, 0.45)])
+def test_the_working_grid_carries_what_is_coarse_and_leaves_the_rest_to_the_slices_own(pixel_mm):
+    def waves(shape):
+        return np.float32(np.outer(*(np.cos(7 * np.pi * (np.arange(length) + 0.5) / length) for length in shape)))
+
+    grid, coarse = WorkingGrid.of(HU.shape, pixel_mm), waves(HU.shape)
+    fine = np.float32((-1) ** np.indices(HU.shape)[1])
+    np.testing.assert_allclose(grid.reduced(coarse), waves(grid.shape), atol=0.015)
+    np.testing.assert_allclose(grid.combined(waves(grid.shape), fine)[:, 9:-9], (coarse + fine)[:, 9:-9], atol=0.03)
 
 
 def plain_network(patch_hu, sigma_hu, texture, weights):
@@ -116,25 +145,11 @@ def plain_network(patch_hu, sigma_hu, texture, weights):
 def test_an_old_network_equals_its_plain_twin():
     weights = dict(load_database(Path(__file__).with_name("format_1") / "site.npz", "adaptive").arrays)
     weights["offsets"] = np.random.default_rng(0).standard_normal(weights["offsets"].shape, np.float32)
-    textures = network._textures(NOISE_MAP).reshape(-1, *NOISE_MAP.sigma_hu.shape)
+    textures = network._textures(NOISE_MAP)
 
     def found(block, patch):
-        return plain_network(patch, NOISE_MAP.sigma_hu[*block // 4], textures[:, *block // 4], weights)
+        tile = np.maximum(block - 1, 0) // 4
+        return plain_network(patch, NOISE_MAP.sigma_hu[*tile], textures[:, *tile], weights)
 
     expected = HU - summed_over_patches(12, found, HU)
     np.testing.assert_allclose(network.network_estimate(HU, NOISE_MAP, weights), expected, atol=0.1)
-
-
-@pytest.mark.parametrize(("rows", "depth", "columns"), [(4, 1, 64), (144, 144, 192), (32, 23, 128)])
-def test_the_matrix_product_equals_numpys(rows, depth, columns):
-    rng = np.random.default_rng(0)
-    left, right = rng.standard_normal((rows, depth), np.float32), rng.standard_normal((depth, columns), np.float32)
-    out = aligned(rows, columns)
-    multiply(left, right, out)
-    np.testing.assert_allclose(out, left @ right, atol=1e-4)
-
-
-@pytest.mark.parametrize("shapes", [[(5, 8), (8, 64), (5, 64)], [(4, 8), (8, 65), (4, 65)], [(4, 8), (7, 64), (4, 64)]])
-def test_the_matrix_product_refuses_what_would_overrun_an_array(shapes):
-    with pytest.raises(ValueError, match="tiles"):
-        multiply(*(aligned(*shape) for shape in shapes))

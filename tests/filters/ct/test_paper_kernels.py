@@ -13,7 +13,7 @@ from quietscan.filters.ct import load_database
 from quietscan.filters.ct.matching.blend import STRIP, blend, margin
 from quietscan.filters.ct.matching.forest import build_forest
 from quietscan.filters.ct.matching.intrinsics import LEAF_SIZE
-from quietscan.filters.ct.matching.search import nearest_patches
+from quietscan.filters.ct.matching.search import NO_MATCH, nearest_patches
 from quietscan.filters.ct.phantom import simulated_chest
 
 PATCHES = load_database(None, "paper").arrays["patches"]
@@ -120,8 +120,19 @@ def test_a_stride_picks_out_the_same_matches():
     assert np.array_equal(nearest_patches(NOISY / 4, forest, 3), nearest_patches(NOISY / 4, forest)[::3, ::3])
 
 
+def test_a_patch_that_is_not_wanted_is_blended_as_a_flat_one():
+    forest, padded = load_database(None, "adaptive").forest(1), np.tile(NOISY / 4, (3, 8))
+    every = nearest_patches(padded, forest, 4)
+    wanted = np.hypot(*(np.indices(every.shape) - 9)) < 6
+    matches = nearest_patches(padded, forest, 4, wanted)
+    assert np.array_equal(matches, np.where(wanted, every, NO_MATCH))
+    with_flat = np.concatenate([forest.patches, 0 * forest.patches[:1]])
+    expected = blend(padded, with_flat, np.where(wanted, every, len(forest.patches)), 3, 4)
+    np.testing.assert_allclose(blend(padded, forest.patches, matches, 3, 4), expected, atol=1e-4)
+
+
 @pytest.mark.parametrize("h", [90, 3, 0.5])
-@pytest.mark.parametrize(("size", "stride"), [(5, 1), (7, 3)])
+@pytest.mark.parametrize(("size", "stride"), [(5, 1), (7, 4)])
 @pytest.mark.parametrize("shape", [(5, 5), (11, STRIP), (7, STRIP + 1), (9, 2 * STRIP + 9)])
 def test_the_blend_is_eq_3(shape, size, stride, h):
     rng = np.random.default_rng(0)

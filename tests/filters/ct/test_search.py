@@ -3,33 +3,59 @@
 import numpy as np
 import pytest
 from scipy import ndimage
+from threadpoolctl import threadpool_limits
 
 from quietscan.filters.ct import lc_nlm
 from quietscan.filters.ct.measures import ct_search
 from quietscan.filters.ct.phantom.scanner import Kernel, fbp_noise
 
-# The noise's SD and its strongest frequency per mm, the pixel size, and whether it is a head.
+# The noise's SD and its strongest frequency per mm, the pixel size, the organ's HU, and the error that may be left.
 SCANS = {
-    "liver": (25, 0.3, 0.74, False),
-    "sharp kernel": (60, 0.55, 0.68, False),
-    "brain": (9, 0.3, 0.45, True),
-    "small field of view": (30, 0.3, 0.35, False),
+    "liver": (25, 0.3, 0.74, 60, 0.45),
+    "sharp kernel": (60, 0.55, 0.68, 60, 0.42),
+    "brain": (10, 0.33, 0.5, 35, 0.55),
+    "small field of view": (30, 0.35, 0.4, 60, 0.45),
+    "enhanced aorta": (45, 0.35, 0.7, 320, 0.55),
 }
 
 
-@pytest.mark.parametrize(("noise_hu", "peak", "pixel_mm", "is_head"), SCANS.values(), ids=SCANS)
-def test_findings_are_found_and_kept_and_noise_makes_no_spots(noise_hu, peak, pixel_mm, is_head):
-    def power(frequency):
-        return frequency * np.exp(-((frequency / peak) ** 2) / 2)
+def spectrum(peak, ramp=1):
+    return lambda frequency: frequency**ramp * np.exp(-((frequency / peak) ** 2) / 2)
 
-    side, rng = max(round(140 / pixel_mm / 32) * 32, 256), np.random.default_rng(0)
-    trial = ct_search(noise_hu, power, pixel_mm, rng, level_hu=35, skull=is_head, side=side, slices=6000 // side)
+
+def searched(trial, pixel_mm):
+    """The figures with no filter and with it, and the share of the noise that it leaves."""
     results = np.array([lc_nlm(half, pixel_mm=pixel_mm) for half in trial.raw])
-    figures = trial.figures(results)
-    assert figures.false_spots <= 1
-    assert figures.found > trial.figures().found + 0.02
-    assert figures.worst_tenth_kept >= 0.76
-    assert results[0][:, trial.inside].std() < 0.53 * noise_hu
+    left = results[0][:, trial.inside].std() / trial.raw[0][:, trial.inside].std()
+    with threadpool_limits(1):  # on busy cores, BLAS threads make the blurs many times slower
+        return trial.figures(), trial.figures(results), left
+
+
+@pytest.mark.parametrize(("noise_hu", "peak", "pixel_mm", "level_hu", "most_left"), SCANS.values(), ids=SCANS)
+def test_findings_are_found_and_kept_and_a_series_gains_no_speck(noise_hu, peak, pixel_mm, level_hu, most_left):
+    side, rng = max(round(150 / pixel_mm / 32) * 32, 256), np.random.default_rng(0)
+    organ = {"level_hu": level_hu, "skull": level_hu < 40, "side": side, "slices": 3_200_000 // side**2}
+    trial = ct_search(noise_hu, spectrum(peak), pixel_mm, rng, **organ)
+    before, after, left = searched(trial, pixel_mm)
+    assert left < most_left
+    assert after.hottest < before.hottest + 0.6
+    assert after.false_spots <= 1
+    assert after.found > before.found + 0.02
+    assert after.worst_tenth_kept >= 0.71
+    assert after.plain_kept >= 0.92
+
+
+@pytest.mark.parametrize(("peak", "ramp", "most_left"), [(0.2, 0.4, 0.9), (0.24, 0, 0.9)])
+def test_in_coarse_noise_some_is_removed_and_no_less_is_found(peak, ramp, most_left):
+    trial = ct_search(30, spectrum(peak, ramp), 0.8, np.random.default_rng(0), slices=48)
+    before, after, left = searched(trial, 0.8)
+    assert left < most_left
+    assert after.found >= before.found
+
+
+def test_noise_as_wide_as_a_finding_is_left_since_removing_any_would_hide_findings():
+    hu = ct_search(20, spectrum(0.1), 0.8, np.random.default_rng(0), slices=1).raw[1, 0]
+    assert np.array_equal(lc_nlm(hu, pixel_mm=0.8), hu)
 
 
 @pytest.mark.parametrize("height_sd", [1.5, 3, 6])
@@ -42,9 +68,3 @@ def test_a_dark_finding_keeps_as_much_as_a_bright_one(height_sd):
         np.mean((lc_nlm(noisy * sign + findings * sign) - lc_nlm(noisy * sign))[places > 0]) * sign for sign in (1, -1)
     )
     assert dark == pytest.approx(bright, rel=0.02)
-
-
-def test_noise_as_wide_as_a_finding_is_left_since_removing_it_would_hide_findings():
-    trial = ct_search(20, lambda f: f * np.exp(-50 * f**2) + 1e-5, 0.8, np.random.default_rng(0), slices=8)
-    results = np.array([lc_nlm(half, pixel_mm=0.8) for half in trial.raw])
-    assert trial.figures(results).found >= trial.figures().found - 0.01

@@ -26,6 +26,7 @@ DATASETS = {
     "noisy body": lambda hu: ct_image(hu, "Body", 1),
     "routine body": lambda hu: ct_image(hu, "Body", 1),
     "routine head": lambda hu: changed(ct_image(hu, "Head", 1), BodyPartExamined="HEAD"),
+    "small pixels": lambda hu: changed(ct_image(hu, "Limb", 1), PixelSpacing=[0.45, 0.45]),
     "static": lambda counts: changed(nm_layout("STATIC", counts, Detector=1), PixelSpacing=[2.4, 2.4]),
     "dynamic": lambda counts: nm_layout("DYNAMIC", counts, Phase=1, TimeSlice=len(counts)),
     "gated": lambda counts: changed(nm_layout("GATED", counts, TimeSlot=len(counts)), PixelSpacing=[4, 4]),
@@ -54,6 +55,7 @@ def simulated_inputs(name):
             "noisy body": scan(600, -850, 30),
             "routine body": scan(-90, -850, 15),
             "routine head": scan(1200, 5, 6),
+            "small pixels": scan(900, 150, 50),
         }
     body, turns = spot(0, 0, 25), np.linspace(0, 2 * np.pi, 16, endpoint=False)
     return {
