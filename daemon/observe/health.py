@@ -201,7 +201,7 @@ def _refusals(now: Snapshot, known: list[Problem]) -> Iterator[Problem]:
             cause += f"; it has yet to send {counted(refused.instances, 'image')} again"
         if line := _senders_line(refused):
             cause += "; if it is yours, add this line under senders, reload, and have it send again"
-        summary = f"{refused.who} was refused {times}"
+        summary = f"{refused.who} was refused {times}{refused.called and f' when it called {refused.called}'}"
         yield Problem(Kind.REFUSING, Level.WARNING, summary, cause, refused.first_at, line, refused.reason, refused.who)
 
 

@@ -2,7 +2,8 @@
 
 import threading
 import time
-from collections import deque
+from collections import Counter, deque
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
@@ -15,13 +16,13 @@ from .saved import read_saved, write_saved
 FORMAT_VERSION = 1
 REMEMBER_S = 86400
 _FILE = "refusals.json"
-_LASTING = ("damaged", "oversized", "commitment")  # that its other images get through does not end these
-_MAX_KEPT, _MAX_INSTANCES = 64, 2000
+_MAX_KEPT, _MAX_AWAITED = 64, 10_000
+_UNKNOWN = ""  # awaited for what cannot be recognised when it gets through
 
 
 @dataclass(frozen=True)
 class Refused:
-    reason: str  # one of `metrics.REFUSALS`
+    reason: str  # one of `metrics.REFUSALS`, or "unlisted"
     detail: str
     address: str
     calling: str  # empty if it did not get as far as naming itself
@@ -47,41 +48,49 @@ class Refused:
         return self.reason == "called_ae_title" and config.answers_to(self.called)
 
 
-_Key = tuple[str, str, str]
+_Key = tuple[str, str, str, str]  # address, calling title, reason, and the called title if that is the reason
+_UNLISTED = "another sender", "", "unlisted", ""
 
 
 class Refusals:
+    """A refusal ends when all that it awaits has got through: objects by their hashed UIDs, and ways of sending."""
+
     def __init__(self) -> None:
         self._lock = threading.Lock()
-        self._kept: dict[_Key, tuple[Refused, set[int]]] = {}  # each with its objects' hashed UIDs; the latest last
+        self._kept: dict[_Key, tuple[Refused, set[int | str]]] = {}  # each with what it awaits; the latest last
         self.ended: deque[str] = deque(maxlen=_MAX_KEPT)  # in words, until they are noted as events
         self.is_saved = True
 
-    def note(
-        self, reason: str, detail: str, address: str, calling: str = "", instance: str = "", called: str = ""
-    ) -> None:
+    def note(self, key: _Key, detail: str, instance: str = "", ways: Iterable[str] = ()) -> None:
         """`detail` is shown on the status page, so it must quote no header. `instance` is a refused object's UID."""
-        key, now = (address, calling, reason), time.time()
         with self._lock:
-            old, instances = self._kept.pop(key, (Refused(reason, detail, address, calling, 0, now, now), set()))
-            if instance and len(instances) < _MAX_INSTANCES:
-                instances.add(hashed(instance))
-            self._kept[key] = replace(old, detail=detail, called=called, count=old.count + 1, last_at=now), instances
-            self.is_saved &= old.is_port_scan
-            if len(self._kept) > _MAX_KEPT:
-                self._end(min(self._kept, key=lambda other: bool(other[1])), "too many others have been refused since")
+            self._add(key, detail, {hashed(instance)} if instance else {*ways} or {_UNKNOWN})
+            while len(self._kept) > _MAX_KEPT:
+                if not self._kept.pop(self._least_needed())[0].is_port_scan:
+                    self._add(_UNLISTED, "there are too many to list, and the log names them", {_UNKNOWN})
 
-    def note_stored(self, address: str, calling: str, instance: str) -> None:
-        """A refusal ends when what was refused gets through: each of its objects, or else its sender."""
+    def _add(self, key: _Key, detail: str, more: set[int | str]) -> None:
+        (address, calling, reason, called), now = key, time.time()
+        old, awaited = self._kept.pop(key, (Refused(reason, detail, address, calling, 0, now, now, called), set()))
+        awaited |= more if len(awaited) < _MAX_AWAITED or more <= awaited else {_UNKNOWN}
+        self._kept[key] = replace(old, detail=detail, count=old.count + 1, last_at=now), awaited
+        self.is_saved &= old.is_port_scan
+
+    def _least_needed(self) -> _Key:
+        """A port scan, or else the latest of the address that has the most, so that a flood hides nobody else."""
+        crowds = Counter(address for address, *_ in self._kept)
+        listed = (key for key in reversed(self._kept) if key != _UNLISTED)
+        return max(listed, key=lambda key: (self._kept[key][0].is_port_scan, crowds[key[0]]))
+
+    def note_stored(self, instance: str, ways: Iterable[str]) -> None:
         with self._lock:
-            for key, (_, instances) in list(self._kept.items()):
-                if hashed(instance) in instances:
-                    instances.remove(hashed(instance))
+            through = {hashed(instance), *ways} if self._kept else ()
+            for key, (_, awaited) in list(self._kept.items()):
+                if not awaited.isdisjoint(through):
+                    awaited.difference_update(through)
                     self.is_saved = False
-                    if not instances:
-                        self._end(key, "its images have since got through")
-                elif not instances and key[:2] in ((address, calling), (address, "")) and key[2] not in _LASTING:
-                    self._end(key, "it has since got through")
+                    if not awaited:
+                        self._end(key, "it has since got through")
 
     def standing(self, config: Config) -> list[Refused]:
         """The latest first. This ends those that the configuration now admits, and those of a day ago."""
@@ -91,7 +100,8 @@ class Refusals:
                     self._end(key, "the configuration now admits it")
                 elif abs(time.time() - refused.last_at) > REMEMBER_S:
                     self._end(key, "nothing has been sent again for a day")
-            return [replace(refused, instances=len(instances)) for refused, instances in reversed(self._kept.values())]
+            kept = reversed(self._kept.values())
+            return [replace(one, instances=sum(isinstance(each, int) for each in awaited)) for one, awaited in kept]
 
     def _end(self, key: _Key, how: str) -> None:
         refused, _ = self._kept.pop(key)
@@ -103,13 +113,13 @@ class Refusals:
 
     def load(self, spool_root: Path) -> None:
         with suppress(OSError, ValueError, LookupError, TypeError):  # the log still has them
-            for fields, instances in read_saved(spool_root / _FILE, FORMAT_VERSION)["refusals"]:
+            for fields, awaited in read_saved(spool_root / _FILE, FORMAT_VERSION)["refusals"]:
                 refused = Refused(**fields)
-                self._kept[refused.address, refused.calling, refused.reason] = refused, set(instances)
+                self._kept[refused.address, refused.calling, refused.reason, refused.called] = refused, set(awaited)
 
     def save(self, spool_root: Path) -> None:
         """Raises OSError, and then is not due again until the next change."""
         with self._lock:
-            kept = [(asdict(refused), list(instances)) for refused, instances in self._kept.values()]
+            kept = [(asdict(refused), list(awaited)) for refused, awaited in self._kept.values()]
             self.is_saved = True
         write_saved(spool_root / _FILE, FORMAT_VERSION, refusals=kept)

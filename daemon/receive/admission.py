@@ -79,14 +79,11 @@ class Caller:
         offered = (syntax for rank in ranks for syntax in proposal.syntaxes if syntax in rank)
         return next(offered, SYNTAXES_NOT_SUPPORTED)
 
-    def refusal_of(self, proposals: Iterable[Proposal]) -> tuple[str, str] | None:
-        """The reason and its explanation, if it means to store and can store nothing."""
+    def declined_classes(self, proposals: Iterable[Proposal]) -> set[str]:
+        """The storage classes that it has proposed, and cannot store in any of its contexts."""
         storage = [proposal for proposal in proposals if is_storage(proposal.sop_class)]
-        if not storage or any(isinstance(self.choose(proposal), str) for proposal in storage):
-            return None
-        if not self.may_store:
-            return "unknown_sender", f"{Refusal.UNKNOWN_SENDER.value[0]}, so it may only bring commitment reports"
-        return "no_context", "it offered its images in no transfer syntax that the node takes"
+        taken = {proposal.sop_class for proposal in storage if isinstance(self.choose(proposal), str)}
+        return {proposal.sop_class for proposal in storage} - taken
 
 
 def is_storage(sop_class: str) -> bool:

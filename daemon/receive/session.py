@@ -3,9 +3,11 @@
 import threading
 import time
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
+
+from pydicom.uid import UID
 
 from .. import MB
 from ..commitment.messages import STORAGE_COMMITMENT
@@ -19,6 +21,7 @@ from ..dimse.negotiate import accept, read_request, reject
 from ..dimse.proxy import read_source
 from ..observe import logs
 from ..retrievals import Originator
+from ..route import Origin
 from ..stage import Shared
 from .admission import Caller, Refusal, identify
 from .admit import CANNOT_UNDERSTAND, Incoming, NotStored
@@ -36,7 +39,7 @@ class Session(threading.Thread):
         self.connection, self.opened_at = connection, time.monotonic()
         self.has_slot = False
         self._shared, self._address, self._tls, self._take_slot = shared, address, tls, take_slot
-        self._cut_because = ""
+        self._cut_because = self._oversized = ""
         self._counts: Counter[str] = Counter()
         self._spare_files: list[Path] = []
         self._batch = 0
@@ -61,7 +64,8 @@ class Session(threading.Thread):
             label = (
                 "oversized" if isinstance(error, Oversized) else "tls" if isinstance(error, TlsError) else "protocol"
             )
-            self._refused(label, self._cut_because or str(error))
+            ways = [] if label == "oversized" else [self._way(self._tls)]
+            self._refused(label, self._cut_because or str(error), ways=ways)
             self.connection.abort()
         except Exception as error:
             self._shared.note_error("receive", error)
@@ -93,7 +97,8 @@ class Session(threading.Thread):
             return caller
         refusal = caller if isinstance(caller, Refusal) else Refusal.TOO_MANY_ASSOCIATIONS
         explanation, *codes = refusal.value
-        self._refused(refusal.name.lower(), explanation, calling=request.calling, called=request.called)
+        ways = [self._way(request.calling, request.called)] if refusal is Refusal.TOO_MANY_ASSOCIATIONS else []
+        self._refused(refusal.name.lower(), explanation, ways=ways, calling=request.calling, called=request.called)
         self._note_turned_away(request, refusal)
         reject(self.connection, *codes)
         return None
@@ -102,9 +107,18 @@ class Session(threading.Thread):
         words = f"meanwhile the node turned away {request.calling} at {self._address}, as {refusal.value[0]}"
         self._shared.retrievals.note_turned_away(words)
 
-    def _refused(self, label: str, explanation: str, instance: str = "", **titles: str) -> None:
+    def _way(self, *parts: object) -> str:
+        """A way of sending from this address. A refusal that knows of no object ends when one is stored its way."""
+        return f"{self._address} {parts}"
+
+    def _refused(
+        self, label: str, explanation: str, instance: str = "", ways: Iterable[str] = (), **titles: str
+    ) -> None:
         self._shared.metrics.refused.labels(label).inc()
-        self._shared.refusals.note(label, explanation, self._address, instance=instance, **titles)
+        called = titles["called"] if label == "called_ae_title" else ""
+        self._shared.refusals.note(
+            (self._address, titles.get("calling", ""), label, called), explanation, instance, ways
+        )
         logs.warning("refused", address=self._address, **titles, reason=label, detail=explanation)
 
     def _converse(self, request: Request, caller: Caller) -> None:
@@ -117,8 +131,13 @@ class Session(threading.Thread):
         declined: set[str] = set()
         association = accept(self.connection, request, choose, STORAGE_COMMITMENT)
         association.before_release = self._discard_spare_files
-        if refusal := caller.refusal_of(request.proposals):
-            self._refused(*refusal, calling=request.calling)
+        if (classes := caller.declined_classes(request.proposals)) and not caller.may_store:
+            explanation = f"{Refusal.UNKNOWN_SENDER.value[0]}, so it may only bring commitment reports"
+            self._refused("unknown_sender", explanation, calling=request.calling)
+        elif classes:
+            explanation = f"it offered {UID(min(classes)).name} in no transfer syntax that the node takes"
+            ways = [self._way(request.calling, sop_class) for sop_class in classes]
+            self._refused("no_context", explanation, ways=ways, calling=request.calling)
         if STORAGE_COMMITMENT in declined and not (caller.may_ask_commitment or caller.may_report_for):
             self._refused("commitment", "its entry in senders has no commitment port", calling=request.calling)
         self.connection.set_timeout(self._shared.config.limits.idle_timeout_s)
@@ -132,7 +151,7 @@ class Session(threading.Thread):
         except DimseError as error:
             ending = self._cut_because or str(error)
             if isinstance(error, Oversized):
-                self._refused("oversized", ending, calling=request.calling)
+                self._refused("oversized", ending, self._oversized, calling=request.calling)
             self.connection.abort()
         finally:
             self.has_slot = False
@@ -164,7 +183,8 @@ class Session(threading.Thread):
         elif message.service == Service.N_EVENT_REPORT and commitment and caller.may_report_for:
             take_report(self._shared, association, message, caller.may_report_for)
         else:
-            self._refused("protocol", f"it asked for operation {message.service:04X}", calling=caller.origin.calling)
+            explanation, calling = f"it asked for operation {message.service:04X}", caller.origin.calling
+            self._refused("protocol", explanation, ways=[self._way(calling, caller.origin.called)], calling=calling)
             association.respond(message, _UNRECOGNISED_OPERATION)
 
     def _store(self, association: Association, message: Message, caller: Caller) -> None:
@@ -186,6 +206,7 @@ class Session(threading.Thread):
             association.respond(message, refusal.status, str(refusal))
         except Oversized as error:
             self._counts["refused"] += 1
+            self._oversized = instance
             with suppress(DimseError):
                 association.respond(message, CANNOT_UNDERSTAND, str(error))
             raise
@@ -193,8 +214,13 @@ class Session(threading.Thread):
             self._counts["stored"] += 1
             association.respond(message, SUCCESS)
             self._shared.spool.queues.wake(*queues)  # only now, or their threads would delay the answer
-            self._shared.refusals.note_stored(self._address, caller.origin.calling, instance)
+            self._shared.refusals.note_stored(instance, self._ways_of(caller.origin, context.sop_class))
             self._make_spare_files()
+
+    def _ways_of(self, origin: Origin, sop_class: str) -> Iterator[str]:
+        yield self._way(self._tls)
+        yield self._way(origin.calling, origin.called)
+        yield self._way(origin.calling, sop_class)
 
     def _make_spare_files(self) -> None:
         """While images follow each other closely, their files are made in growing batches, with one sync of names."""

@@ -6,15 +6,20 @@ import re
 import shlex
 import threading
 import time
+from contextlib import suppress
+from types import SimpleNamespace
 
 import pytest
 import yaml
+from pydicom import uid
 
 from quietscan.daemon.dimse.connection import DimseError
+from quietscan.daemon.dimse.negotiate import associate
+from quietscan.daemon.observe.refusals import Refusals
 from rig.archive import Archive, accepting
 from rig.catalogue import ct, ct_series, other
 from rig.processes import HOST, quietscan, until
-from rig.scripted import Scanner, send
+from rig.scripted import Scanner, peer, send
 from rig.tuned import TunedNode
 
 
@@ -93,6 +98,39 @@ def test_a_refusal_with_nothing_resent_ends_after_a_day(stand):
         pass
     until(lambda: re.search(r"refused once \(no_context\).*nothing has been sent again", node.get("/")[1]))
     until(lambda: node.metric("verdict") == 0)
+
+
+def test_a_refusal_ends_when_what_was_refused_gets_through_and_not_when_something_else_does(stand):
+    node = stand.node(stand.pacs().start(), rules=[], limits={"object_mb": 1}).start()
+    capture, large = ct(3, SOPClassUID=uid.SecondaryCaptureImageStorage), ct(2, size=1024)
+
+    def standing():
+        reasons = "no_context", "called_ae_title", "oversized"
+        return [node.metric("problem", problem="refusing", reason=reason) for reason in reasons]
+
+    offers = [(uid.CTImageStorage, "1.2.840.113619.5.2"), (capture.SOPClassUID, uid.ExplicitVRLittleEndian)]
+    associate(peer(node), offers).release()
+    for called in ("DENOISE", "LATER"):
+        with pytest.raises(DimseError):
+            Scanner(node, called=called)
+    with suppress(DimseError), Scanner(node) as scanner:
+        scanner.send(large)
+    send(node, [capture])
+    until(lambda: standing() == [1, 1, 1])
+    node.reload(limits={"object_mb": 10}, rules=[{"name": "later", "match": {"CalledAETitle": "LATER"}}])
+    send(node, [large])
+    until(lambda: standing() == [0, 1, 0])
+    assert list(banner(node)) == ["SCANNER at 127.0.0.1 was refused once when it called DENOISE"]
+
+
+@pytest.mark.parametrize(("address", "place", "is_named"), [("a", 0, True), ("b", 120, True), ("a", 120, False)])
+def test_a_flood_of_refusals_that_are_then_admitted_leaves_the_one_that_is_not(address, place, is_named):
+    refusals, callers = Refusals(), [("a", f"X{number}") for number in range(120)]
+    callers.insert(place, (address, "MR1"))
+    for caller in callers:
+        refusals.note((*caller, "unknown_sender", ""), "")
+    left = refusals.standing(SimpleNamespace(senders=True, sender=lambda calling, _: calling != "MR1"))
+    assert {one.calling or one.reason for one in left} == {"unlisted", *["MR1"] * is_named}
 
 
 def test_an_image_refused_for_want_of_room_stays_a_problem_until_that_image_gets_through(stand):
