@@ -149,18 +149,9 @@ def _tallies(scans: Scans, chosen: Column) -> dict[int, Counter[str]]:
     return tallies
 
 
-def standing_for(scans: Scans, figure: Column) -> Column:
-    """The series whose figure counts: a protocol's reformats and localizers only where no other series has it."""
-    is_known = (figure > 0) & np.isfinite(figure)
-    best = np.zeros(max(scans.protocols, default=0) + 1, scans.rank.dtype)
-    np.maximum.at(best, scans.protocol[is_known], scans.rank[is_known])
-    chosen: Column = is_known & (scans.rank == best[scans.protocol])
-    return chosen
-
-
 def _medians(scans: Scans, figure: Column, count: int) -> list[float | None]:
     """By protocol. Positive floats sort as their bits do, so one sort of integers serves all the protocols."""
-    chosen = standing_for(scans, figure)
+    chosen = scans.standing_for(figure)
     protocol = scans.protocol[chosen]
     ordered = np.sort(protocol << 32 | figure[chosen].view(np.int32)).astype(np.int32).view(np.float32)
     ordered, lengths = np.append(ordered, 0), np.bincount(protocol, minlength=count)

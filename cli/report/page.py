@@ -14,7 +14,7 @@ from quietscan.daemon.spool.history.scans import Column, Scans
 
 from ..charts import Chart, environment, scatter
 from . import formats
-from .account import LARGE, Account, Period, Row, standing_for
+from .account import LARGE, Account, Period, Row
 
 BUSIEST = 3  # of each scanner's protocols get charts, and so do all that have drifted
 MOST_CHARTED = 90
@@ -87,7 +87,7 @@ def _charts(row: Row, scans: Scans, period: Period) -> list[tuple[str, Chart]]:
         if figures["now"].any()
     ]
     for (title, unit), figures in trends.items():
-        if (chosen := standing_for(scans, figures["now"]) & (scans.diameter_mm > 0)).any():
+        if (chosen := scans.standing_for(figures["now"]) & (scans.diameter_mm > 0)).any():
             points, is_now = np.column_stack((scans.diameter_mm, figures["now"])), scans.at >= period.since
             dots = {"earlier": _some(points[chosen & ~is_now]), "now": _some(points[chosen & is_now])}
             charts.append((f"{title} against size", scatter(dots, "water-equivalent diameter (mm)", unit, _SIZE)))
@@ -105,7 +105,7 @@ def _trend(scans: Scans, figures: dict[str, Column], unit: str, period: Period) 
     step = _DAY_S * max(round((end - start) / _DAY_S / 90), 1)
     dots: dict[str, list[tuple[float, float]]] = {"earlier": [], "after": [], "now": []}
     for name, figure in figures.items():
-        chosen = standing_for(scans, figure)
+        chosen = scans.standing_for(figure)
         at, values = scans.at[chosen], figure[chosen]
         bins = (at - period.since) // step
         for one in np.unique(bins):

@@ -5,7 +5,7 @@ import re
 from pydicom import Dataset
 
 from ..dicom.header import Header
-from ..dicom.technique import ANYTHING, Technique, with_first_items, without_patient
+from ..dicom.technique import ANYTHING, Technique, names_patient, with_first_items
 from . import ct
 from .ct_eligibility import skip_by_technique
 from .eligibility import SkipReason
@@ -22,7 +22,7 @@ _CAUSES: dict[SkipReason, tuple[re.Pattern[str], *tuple[str, ...]]] = {
 
 
 def sign_of(dataset: Dataset, reason: SkipReason | None) -> tuple[SkipReason, str] | None:
-    """What to cite for that reason, without the patient's identifiers.
+    """What to cite for that reason, unless that might name the patient.
 
     With no reason, it is what the worker will find in an enhanced image, whose header alone is not judged.
     """
@@ -30,7 +30,7 @@ def sign_of(dataset: Dataset, reason: SkipReason | None) -> tuple[SkipReason, st
     found = skip_by_technique(technique) if filter_for(dataset) == ct.ADAPTER.name else None
     if reason and not (found and found[0] is reason):
         found = (reason, technique.sign(*_CAUSES[reason])) if reason in _CAUSES else None
-    return (found[0], without_patient(found[1], dataset)) if found and found[1] else None
+    return found if found and found[1] and not names_patient(found[1], dataset) else None
 
 
 def explained(reason: SkipReason, header: Header) -> str:

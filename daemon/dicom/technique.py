@@ -1,13 +1,17 @@
 """How an image was acquired and reconstructed, wherever its SOP class records that."""
 
 import math
+import mmap
 import re
+import struct
 from collections import defaultdict
 from collections.abc import Callable
 from contextlib import suppress
 from datetime import date
 from functools import cached_property, lru_cache
 from io import BytesIO
+from itertools import islice
+from pathlib import Path
 from typing import TypeVar
 
 from pydicom import Dataset
@@ -17,12 +21,14 @@ from pydicom.filereader import read_sequence_item
 from pydicom.tag import Tag
 
 from .header import Header
-from .values import IDENTIFIERS, header_number, items, new_item, text, texts, without_identifiers
+from .values import IDENTIFIERS, frame_count, header_number, items, new_item, text, texts, without_identifiers
 
 ANYTHING = re.compile(".+")
 PLANES = ("sagittal", "coronal", "axial")  # by the patient's axis that is normal to each
 DATES = ("StudyDate", "SeriesDate", "AcquisitionDate", "ContentDate")
 _PHANTOMS_CM = {"113690": 16, "113691": 32}  # PS3.16 CID 4052
+_PER_FRAME_GROUPS = 0x52009230
+_CTDI_VOL = re.compile(rb"\x18\0\x45\x93(?:FD\x08\0|\x08\0\0\0)(.{8})", re.DOTALL)  # in either little endian syntax
 _TRADE_WORD = re.compile(
     "HEAD|BRAIN|SKULL|NECK|CHEST|THORAX|LUNG|HEART|ABDO(MEN)?|PELVIS|BODY|HAND|FOOT|BONE|CHILD|TOMO|PERFUSION|LOW|DOSE"
     "|ROUTINE|TEST|PHANTOM|WATER|PATIENT|NONE",
@@ -155,24 +161,37 @@ def with_first_items(header: Header) -> Dataset:
     return dataset
 
 
-def without_patient(words: str, dataset: Dataset) -> str:
-    """The name of a scanner or a protocol, less any of the data set's identifiers that it holds.
+def names_patient(words: str, dataset: Dataset, is_station: bool = False) -> bool:
+    """Whether the name of a scanner or a protocol may hold one of the data set's identifiers.
 
-    An initial, an ID such as "2" or a name such as Head is left alone. In "Room A", "CT 2" or "Head routine" it is no
-    identifier, and a gap there would split one protocol in two, and give it away.
+    These are taken for chance: an initial or an ID such as "2", a name within a trade word, as Thor is in "Thorax",
+    and one short identifier that runs on from a station's other letters, as Mary does in "STMARYCT1".
     """
-    if not words:
-        return ""
     values = [value for keyword in IDENTIFIERS for value in texts(dataset, keyword)]
     names = [name for keyword in IDENTIFIERS if "Name" in keyword for name in texts(dataset, keyword)]
     parts = [part for name in names for part in re.split(r"[\^=\s,]+", name) if part.isalpha() or len(part) > 3]
     telling = [value for value in (*values, *(name.replace("^", " ").strip() for name in names)) if len(value) > 3]
     telling += [part for part in parts if len(part) > 2 or not part.isascii()]
-    telling = [secret for secret in telling if not _TRADE_WORD.fullmatch(secret)]
+    words = words.casefold()
+    trade = " ".join(match[0] for match in _TRADE_WORD.finditer(words))
+    found = [one for one in set(map(str.casefold, telling)) if words.count(one) > trade.count(one)]
+    if is_station and len(found) == 1 and re.fullmatch(r"[a-z]{4}|\d{4,5}", found[0]):
+        found *= bool(re.search(f"(?<![a-z]){found[0]}(?![a-z])", words))
     born = re.sub(r"\D", "", text(dataset, "PatientBirthDate"))[:8]
-    if any(secret.casefold() in words.casefold() for secret in (*telling, born[:4]) if secret):  # as seldom happens
-        words = without_identifiers(words, new_item(OtherPatientIDs=telling, PatientBirthDate=born))
-    return words[:128]
+    if not (found or (born and born[:4] in words)):  # as is usual
+        return False
+    return without_identifiers(words, new_item(OtherPatientIDs=found, PatientBirthDate=born)) != words
+
+
+def frame_doses(header: Header, path: Path) -> list[float]:
+    """Each frame's CTDIvol from the per-frame groups, or none unless all have one. Parsing them would take too long."""
+    frames, opening = frame_count(header.attributes), header.openings.get(_PER_FRAME_GROUPS, b"")
+    found = _CTDI_VOL.findall(opening)[:frames]
+    if 0 < len(found) < frames:
+        with path.open("rb") as file, mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) as content:
+            start = content.find(opening)  # which fails if the file is deflated
+            found = [match[1] for match in islice(_CTDI_VOL.finditer(content, start), frames * (start >= 0))]
+    return [struct.unpack("<d", value)[0] for value in found] if len(found) == frames else []
 
 
 def age_years(dataset: Dataset) -> float | None:

@@ -7,10 +7,10 @@ from pydicom import Dataset
 
 from ..config.schema import Config
 from ..denoise.eligibility import SkipReason
-from ..dicom.technique import without_patient
 from ..dicom.values import integer, text, words
 from ..spool.derived.series import forget_lost
 from ..spool.history.coverage import Coverage, derived_series
+from ..spool.history.scans import shown_name
 from ..spool.store.database import Database
 from .forecast import could_be_filtered, keys_at, looks_derived, skip_reason
 from .listing import MODALITIES, SERIES_SIZE, series_of
@@ -18,7 +18,7 @@ from .queries import Queries
 from .source import Declined, Matches, Silent
 from .studies import Study
 
-_SCANNER_KEYS = ("StationName", "ProtocolName")
+_SCANNER_KEYS = ("StationName", "ManufacturerModelName", "ProtocolName")
 _BY_RULE = (SkipReason.NO_RULE, SkipReason.NO_FILTER, SkipReason.MEASUREMENT)
 
 
@@ -79,7 +79,10 @@ class Selector:
         skipped = SkipReason.OWN_OUTPUT if is_derived else self._reason(study, match)
         coverage = known if counts(known := self.coverage(uid)) else Coverage(None, uid)
         modality, description = words(match, "Modality"), text(match, "SeriesDescription")
-        station, protocol = (without_patient(text(match, keyword), study.attributes) for keyword in _SCANNER_KEYS)
+        name, model, protocol = (
+            shown_name(self._database, key, text(match, key), study.attributes) for key in _SCANNER_KEYS
+        )
+        station = name or model
         series = Series(study.uid, uid, modality, description, station, protocol, count, coverage.received, skipped)
         is_counted = 0 < count <= coverage.received  # yet an image may have been replaced, so UIDs decide if they can
         if skipped or (is_counted and len(coverage.instances) < count):

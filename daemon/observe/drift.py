@@ -88,9 +88,9 @@ def _studies(scans: Scans, figure: Column, since: float, count: int) -> tuple[Co
 
     Priors that were fetched or sent again say nothing of the scanner today, and count only where there is no other.
     """
-    is_used = (scans.rank == Rank.ACQUISITION) & (figure > 0) & np.isfinite(figure)
+    is_used = (scans.rank >= Rank.SECONDARY) & (figure > 0) & np.isfinite(figure)
     has_recent = np.bincount(scans.protocol[is_used & scans.is_recent], minlength=count) > 0
-    is_used &= scans.is_recent | ~has_recent[scans.protocol]
+    is_used = scans.standing_for(is_used & (scans.is_recent | ~has_recent[scans.protocol]))
     cell, size = 2 * scans.protocol[is_used] + (scans.at[is_used] >= since), scans.patient_mm[is_used]
     keys, study = np.unique(cell * STUDY_KEYS + scans.study[is_used], return_inverse=True)
     logarithm = np.bincount(study, np.log(figure[is_used], dtype=float)) / np.bincount(study)

@@ -116,7 +116,7 @@ class Protocol(NamedTuple):
     modality: str
     name: str = ""
     serial: str = ""  # tells apart scanners that have one name
-    kind: str = ""  # NM's type of acquisition, or the body part of a CT protocol that has no name
+    kind: str = ""  # NM's type; in CT a spectral image's energy, and the body part if the protocol has no name
     kernel: str = ""
     thickness_mm: float = 0
     phantom_cm: int = 0
@@ -127,8 +127,9 @@ class Rank(IntEnum):
 
     UNKNOWN = 0  # an earlier release received it, or catch-up skipped it
     OTHER = 1  # no filter could take it, as with a localizer
-    REFORMAT = 2
-    ACQUISITION = 3  # an axial slice, or NM counts
+    REFORMAT = 2  # in another plane, or of a measurement
+    SECONDARY = 3  # an axial slice that is derived, or else a measurement such as bolus tracking
+    ACQUISITION = 4  # any other axial slice, or NM counts
 
 
 @dataclass(frozen=True)

@@ -49,14 +49,14 @@ def remember(spool, scans):
     columns = (
         "first_at, last_at, touched_at, first_seen, sender, rule, accession, study, series, modality, station, "
         "protocol, study_key, rank, is_recent, identity, derived_series, reason, measured, noise_before_sum, "
-        "noise_after_sum, stated, stated_sum, sized, diameter_sum, dosed, ssde_sum"
+        "noise_after_sum, dosed, exposure, diameter_mm, ssde_mgy"
     )
     values = (
         "?1, ?1, ?1, ?1, 'PACS', 'ct', 'A' || ?3, '1.2.840.113619.2.55.3.604688119.' || ?3, "
-        "'1.2.840.113619.2.55.3.604688119.971.' || ?4, 'CT', ?5, ?2, ?3, 3, 1, "
+        f"'1.2.840.113619.2.55.3.604688119.971.' || ?4, 'CT', ?5, ?2, ?3, {Rank.ACQUISITION:d}, 1, "
         "iif(?6, 'Denoised by quietscan: LC-NLM, adaptive method v4, strength medium, database 0123456789ab', ''), "
         "iif(?6, '2.25.32980073569858662929564197851' || ?4, ''), iif(?6, '', 'no_rule'), ?6, ?6 * ?7, ?6 * ?8, "
-        "200, 200 * ?9, ?6 * (?10 > 0), ?6 * ?10, ?6 * (?11 > 0), ?6 * ?11"
+        "200, ?9, iif(?6, ?10, NULL), iif(?6, ?11, NULL)"
     )
     with spool.database.transaction() as sql:
         sql.execute("PRAGMA cache_size = -400000")

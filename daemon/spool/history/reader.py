@@ -11,6 +11,7 @@ from ..derived.review import NO_REVIEW
 from ..records import FILTER_QUEUE, destination_of
 from ..store.database import Database
 from .records import Event, Progress, Query, Series
+from .scans import keep_dose
 from .writer import OPEN_S, Mark, note_event
 
 MINUTES = 60
@@ -130,6 +131,8 @@ class History:
         with self._database.transaction() as sql:
             rows = sql.execute(finished, values).fetchall()
             sql.executemany("UPDATE history_open SET logged = 1 WHERE entry = ?", ((row["id"],) for row in rows))
+            for row in rows:
+                keep_dose(sql, row["id"])
             for series, recipe in {(row["series"], row["settings"]) for row in rows if row["settings"]}:
                 review.renew_review(sql, series, recipe)
             return _filled(sql, rows)

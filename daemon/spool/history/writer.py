@@ -18,7 +18,7 @@ from dataclasses import replace
 from enum import StrEnum
 
 from ...denoise.eligibility import SkipReason
-from ...denoise.job import Derived
+from ...denoise.job import NO_DOSE, Derived, Dose
 from ...dicom.fingerprint import hashed
 from ...route import Filtering, Plan
 from ..records import FILTER_QUEUE, Cause, Item, Protocol, Scan, Stored, destination_of
@@ -42,6 +42,12 @@ class Mark(StrEnum):
 
 _DONE = (Mark.DENOISED, Mark.DELIVERED, Mark.COMMITTED)
 _MARKS = "SELECT queue, state FROM history_marks WHERE entry = ? AND instance = ? AND NOT derived"
+_SET_MARK = (
+    "INSERT INTO history_marks VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT (entry, instance, queue, derived) "
+    "DO UPDATE SET state = excluded.state, version = excluded.version, "
+    + ", ".join(f"{one} = ifnull(excluded.{one}, iif(excluded.version = version, {one}, NULL))" for one in Dose._fields)
+    + " WHERE excluded.version > version OR (excluded.version = version AND NOT instr(?, state))"
+)
 
 
 def received(sql: sqlite3.Connection, stored: Stored, plan: Plan, scan: Scan | None = None) -> Stored:
@@ -50,12 +56,15 @@ def received(sql: sqlite3.Connection, stored: Stored, plan: Plan, scan: Scan | N
     reason = "" if isinstance(plan.treatment, Filtering) else plan.treatment
     entry, rank, old_reason = _entry(sql, stored, plan.rule or "", filtering)
     stored = replace(stored, entry=entry)
-    if is_new := not sql.execute(_MARKS, (entry, hashed(stored.sop_instance))).fetchall():
+    if not sql.execute(_MARKS, (entry, hashed(stored.sop_instance))).fetchall():
         _count_minute(sql, received=1)
     if scan and (scan.rank > rank or (scan.rank == rank and reason not in ("", old_reason))):
         _describe(sql, stored, scan, reason)
-    _note_arrival(sql, stored, scan.exposure if scan and is_new and scan.rank >= rank else None)
-    _mark(sql, stored, FILTER_QUEUE, reason or Mark.QUEUED)
+        if scan.rank > rank > 0:
+            sql.execute("UPDATE history_marks SET exposure = NULL WHERE entry = ?", (entry,))
+    _note_arrival(sql, stored)
+    dose = Dose(scan.exposure) if scan and scan.rank >= rank else NO_DOSE
+    _mark(sql, stored, FILTER_QUEUE, reason or Mark.QUEUED, dose=dose)
     return stored
 
 
@@ -66,8 +75,7 @@ def _describe(sql: sqlite3.Connection, stored: Stored, scan: Scan, reason: str) 
     """
     protocol = protocol_id(sql, scan.protocol) if scan.protocol else 0
     sql.execute(
-        "UPDATE history SET stated = stated * (rank = ?2), stated_sum = stated_sum * (rank = ?2), rank = ?2, "
-        "protocol = ?3, reason = ?4, sign_reason = ?5, sign = ?6 WHERE id = ?1",
+        "UPDATE history SET rank = ?2, protocol = ?3, reason = ?4, sign_reason = ?5, sign = ?6 WHERE id = ?1",
         (stored.entry, scan.rank, protocol, reason, *(scan.sign or ("", ""))),
     )
 
@@ -78,12 +86,8 @@ def protocol_id(sql: sqlite3.Connection, protocol: Protocol) -> int:
     return int(found[0] if found else sql.execute(f"INSERT INTO protocols VALUES (NULL, {values})", protocol).lastrowid)  # type: ignore[arg-type]
 
 
-def _note_arrival(sql: sqlite3.Connection, stored: Stored, exposure: float | None = None) -> None:
-    sql.execute(
-        "UPDATE history SET last_at = max(first_at, ?1), stated = stated + (?2 IS NOT NULL), "
-        "stated_sum = stated_sum + ifnull(?2, 0) WHERE id = ?3",
-        (stored.received_at, exposure, stored.entry),
-    )
+def _note_arrival(sql: sqlite3.Connection, stored: Stored) -> None:
+    sql.execute("UPDATE history SET last_at = max(first_at, ?) WHERE id = ?", (stored.received_at, stored.entry))
 
 
 def also_filtered(sql: sqlite3.Connection, stored: Stored, filtering: Filtering) -> Stored:
@@ -106,8 +110,7 @@ def _in_entry_for(sql: sqlite3.Connection, stored: Stored, filtering: Filtering)
     """The object with the entry for this filtering. A new entry takes the protocol of the object's own."""
     entry, rank, _ = _entry(sql, stored, filtering.rule, filtering)
     if not rank:
-        described = "protocol, rank, stated, stated_sum"
-        copy = f"UPDATE history SET ({described}) = (SELECT {described} FROM history WHERE id = ?) WHERE id = ?"
+        copy = "UPDATE history SET (protocol, rank) = (SELECT protocol, rank FROM history WHERE id = ?) WHERE id = ?"
         sql.execute(copy, (stored.entry, entry))
     _note_arrival(sql, stored := replace(stored, entry=entry))
     return stored
@@ -129,19 +132,12 @@ def filtered(sql: sqlite3.Connection, source: Stored, result: Derived | SkipReas
     if isinstance(result, SkipReason):
         _mark(sql, source, FILTER_QUEUE, result)
         sql.execute("UPDATE history SET reason = ? WHERE id = ?", (result, source.entry))
-    elif _mark(sql, source, FILTER_QUEUE, Mark.DENOISED):
+    elif _mark(sql, source, FILTER_QUEUE, Mark.DENOISED, dose=result.dose):
         sql.execute(  # SQLite takes NaN for NULL
             "UPDATE history SET identity = ?2, derived_series = ?3, caveat = iif(?4 = '', caveat, ?4), "
             "measured = measured + 1, noise_before_sum = noise_before_sum + ifnull(?5, 0), "
-            "noise_after_sum = noise_after_sum + ifnull(?6, 0), "
-            "exposures = exposures + (?7 IS NOT NULL), exposure_sum = exposure_sum + ifnull(?7, 0), "
-            "sized = sized + (?8 IS NOT NULL), diameter_sum = diameter_sum + ifnull(?8, 0), "
-            "cut_off_sum = cut_off_sum + ifnull(?9, 0), "
-            "dosed = dosed + (?10 IS NOT NULL), ssde_sum = ssde_sum + ifnull(?10, 0) WHERE id = ?1",
-            (
-                *(source.entry, result.identity, result.series, result.caveat),
-                *(result.noise_before, result.noise_after, *result.dose),
-            ),
+            "noise_after_sum = noise_after_sum + ifnull(?6, 0) WHERE id = ?1",
+            (source.entry, result.identity, result.series, result.caveat, result.noise_before, result.noise_after),
         )
 
 
@@ -256,20 +252,17 @@ def _new_entry(sql: sqlite3.Connection, stored: Stored, rule: str) -> int:
     return made.lastrowid or 0
 
 
-def _mark(sql: sqlite3.Connection, stored: Stored, queue: str, state: str, kept: tuple[str, ...] = _DONE) -> bool:
+def _mark(
+    sql: sqlite3.Connection, stored: Stored, queue: str, state: str, kept: tuple[str, ...] = _DONE, dose: Dose = NO_DOSE
+) -> bool:
     """Set the object's mark, and return whether it moved. One in a `kept` state moves only for a later version.
 
     Our own rejection notes are no images of the series, so only events record them.
     """
     if stored.is_own_note:
         return False
-    moved = sql.execute(
-        "INSERT INTO history_marks VALUES (?, ?, ?, ?, ?, ?) ON CONFLICT (entry, instance, queue, derived) DO UPDATE "
-        "SET state = excluded.state, version = excluded.version "
-        "WHERE excluded.version > version OR (excluded.version = version AND NOT instr(?, state))",
-        (stored.entry, hashed(stored.sop_instance), queue, stored.derived, state, stored.version, " ".join(kept)),
-    )
-    return bool(moved.rowcount)
+    mark = stored.entry, hashed(stored.sop_instance), queue, stored.derived, state, stored.version
+    return bool(sql.execute(_SET_MARK, (*mark, *dose, " ".join(kept))).rowcount)
 
 
 def _count_minute(sql: sqlite3.Connection, received: int = 0, delivered: int = 0) -> None:

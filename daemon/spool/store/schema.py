@@ -143,9 +143,7 @@ CREATE TABLE history (
     sign TEXT DEFAULT '', sign_reason TEXT DEFAULT '',
     first_entry INTEGER,  -- of its series, unless it is that itself
     first_seen REAL, study_key INTEGER DEFAULT 0, is_recent INTEGER DEFAULT 0,
-    stated INTEGER DEFAULT 0, stated_sum REAL DEFAULT 0,  -- the exposures that headers give; the others are a worker's
-    exposures INTEGER DEFAULT 0, exposure_sum REAL DEFAULT 0, dosed INTEGER DEFAULT 0, ssde_sum REAL DEFAULT 0,
-    sized INTEGER DEFAULT 0, diameter_sum REAL DEFAULT 0, cut_off_sum REAL DEFAULT 0
+    dosed INTEGER DEFAULT 0, exposure REAL, diameter_mm REAL, ssde_mgy REAL  -- over that many images of its series
 );
 CREATE TABLE protocols (  -- as `records.Protocol`
     id INTEGER PRIMARY KEY, station TEXT, modality TEXT, name TEXT DEFAULT '', serial TEXT DEFAULT '',
@@ -171,6 +169,7 @@ CREATE TABLE history_counts (
 ) WITHOUT ROWID;
 CREATE TABLE history_marks (
     entry INTEGER, instance INTEGER, queue TEXT, derived INTEGER, state TEXT NOT NULL, version INTEGER NOT NULL,
+    exposure REAL, diameter_mm REAL, cut_off REAL, ssde_mgy REAL,  -- at the filter, that version's `job.Dose`
     PRIMARY KEY (entry, instance, queue, derived)
 ) WITHOUT ROWID;
 CREATE TABLE history_open (entry INTEGER PRIMARY KEY, logged INTEGER NOT NULL);
@@ -196,7 +195,7 @@ _ENTER = f"""
 HISTORY_TRIGGERS = f"""
 CREATE TRIGGER image_arrived AFTER UPDATE OF last_at ON history BEGIN {_TOUCH.format("new.id")} END;
 CREATE TRIGGER mark_added AFTER INSERT ON history_marks BEGIN {_ENTER} END;
-CREATE TRIGGER mark_moved AFTER UPDATE ON history_marks BEGIN
+CREATE TRIGGER mark_moved AFTER UPDATE OF state ON history_marks BEGIN
     UPDATE history_counts SET count = count - 1
     WHERE (entry, queue, derived, state) = (old.entry, old.queue, old.derived, old.state); {_ENTER} END;
 """

@@ -27,7 +27,7 @@ def test_what_orthanc_got_while_the_node_was_down_is_denoised_at_the_start(stand
     node = stand.node(destinations={"pacs": orthanc.entry(catch_up=True, paused=True)})
     orthanc.know("quietscan", node)
     partial, missed = scan("PARTIAL", 7), scan("MISSED1") + scan("MISSED2")
-    skipped = scan("SKIPPED", series="CaSc", StationName="CT7")
+    skipped = scan("SKIPPED", series="CaSc", StationName="", ManufacturerModelName="MX")
     send(orthanc.start(), partial + missed + skipped + scan("OLD", date="20200301"))
     send(node.start(), partial[:3], calling=orthanc.ae_title)
     node.reload(destinations={"pacs": orthanc.entry(catch_up=True)})
@@ -38,6 +38,7 @@ def test_what_orthanc_got_while_the_node_was_down_is_denoised_at_the_start(stand
     assert node.metric("received_total") == len(partial + missed)
     rows = json.loads(node.run("report", "--json").stdout)
     assert [(row["series"], row["skipped"], row["reasons"]) for row in rows] == [(1, 1, {"measurement": 1}), (3, 0, {})]
+    assert rows[0]["station"] == "MX"
     assert "MISSED" not in node.log and "PARTIAL" not in node.log
 
 

@@ -13,6 +13,7 @@ from scipy import stats
 from quietscan.daemon.observe import stations
 from quietscan.daemon.observe.drift import changes_in_period, t_quantile
 from quietscan.daemon.observe.scanners import WEEK_S, review
+from quietscan.daemon.spool.records import Rank
 from quietscan.daemon.spool.spool import Spool
 from rig.catalogue import ct
 from rig.fleet import DAY_S, remember, scans_of, working_hours
@@ -51,6 +52,14 @@ def test_a_series_that_was_not_measured_has_the_size_of_its_study_and_priors_are
     assert share_flagged(mixed, mixed.exposure) == 0
     is_prior = (scans.at > MONTH_S) & (scans.study % 7 < 3)
     assert share_flagged(replace(scans, is_recent=~is_prior), scans.noise_before * (1 + is_prior)) < 0.01
+
+
+def test_added_reformats_or_bolus_tracking_are_no_drift_yet_a_protocol_that_has_only_those_can_drift():
+    scans = two_months()
+    is_added = (scans.at > MONTH_S) & (np.diff(scans.study, prepend=-1) == 0)
+    figure = scans.noise_before * (1 + 2 * is_added)
+    assert share_flagged(replace(scans, rank=np.where(is_added, Rank.SECONDARY, Rank.ACQUISITION)), figure) < 0.01
+    assert share_flagged(replace(scans, rank=np.full_like(scans.rank, Rank.SECONDARY)), figure) > 0.9
 
 
 def test_the_critical_values_are_students():
