@@ -46,9 +46,22 @@ def size_in(hu: NDArray[Any], padding: NDArray[np.bool_], pixel_mm: tuple[float,
     unseen = ~is_seen if (solid & circle).any() else ~is_seen | _grown(circle)
     edge, area = (_grown(unseen) | frame) & ~unseen, np.count_nonzero(outline)
     is_in_air = 2 * np.count_nonzero(edge & (values < _AIR_HU)) > np.count_nonzero(edge)  # not so around a heart
-    cut_off = min(np.count_nonzero(outline & edge) / (2 * math.sqrt(math.pi * area)), 1) if is_in_air else 1
+    cut_off = min(_cut_samples(edge, outline, values) / (2 * math.sqrt(math.pi * area)), 1) if is_in_air else 1
     mean_hu = 1000 * (math.pi * diameter**2 / 4 / (area * height * width) - 1)
     return Size(diameter, float(cut_off), float(mean_hu))
+
+
+def _cut_samples(edge: NDArray[np.bool_], outline: NDArray[np.bool_], values: NDArray[Any]) -> int:
+    """How much of the edge is body. Lung between two stumps counts thrice, since all the chest wall is lost there."""
+    if not (outline & edge).any():
+        return 0
+    rows, columns = np.nonzero(edge)
+    around = np.argsort(np.arctan2(rows - rows.mean(), columns - columns.mean()))
+    is_body, is_dense = outline[edge][around], values[edge][around] > _AIR_HU
+    stretch = (np.cumsum(is_body) % np.count_nonzero(is_body))[~is_body]
+    lengths = np.bincount(stretch)
+    is_lung = (2 * np.bincount(stretch, is_dense[~is_body]) > lengths) & (3 * lengths < len(rows))  # a table is longer
+    return int(is_body.sum() + 3 * lengths[is_lung].sum())
 
 
 def _grown(mask: NDArray[np.bool_]) -> NDArray[np.bool_]:

@@ -52,6 +52,14 @@ def test_a_body_that_the_field_cuts_off_is_known_for_that_even_if_lung_is_at_the
     assert dose_of(*heart, field_mm=180, outside=outside).cut_off > MOST_CUT_OFF
 
 
+@pytest.mark.parametrize("outside", [None, -3024])
+def test_a_chest_in_any_field_is_unknown_or_nearly_right(outside):
+    chest = (0, 0, 340, 240, 0), (-80, 0, 120, 170, -850), (80, 0, 120, 170, -850)
+    doses = [dose_of(*chest, field_mm=mm, outside=outside) for mm in range(230, 360, 10)]
+    known = [dose.diameter_mm for dose in doses if dose.cut_off <= MOST_CUT_OFF]
+    assert len(known) >= 3 and known == pytest.approx([216] * len(known), rel=0.06)
+
+
 def test_the_factors_are_those_in_the_tables_of_report_204():
     tables = {32: {100: 2.57, 200: 1.78, 300: 1.23, 400: 0.85}, 16: {100: 1.27, 200: 0.86, 300: 0.59}}
     for phantom, factors in tables.items():
