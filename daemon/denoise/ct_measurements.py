@@ -62,7 +62,7 @@ _PERFUSION = any_word(
 _REPEATED_IN_PLACE = any_word("STATIONARY", "CINE", "SHUTTLE", "DYNAMIC", "JOG")
 _DENSITOMETRY = any_word("QCT", "BMD", "[A-Z]*DENSITOMETR[A-Z]*", "BONE (MINERAL|DENSITY)", "OSTEO CT|^OSTEO")
 # AC is also a joint of the shoulder, the brain's AC-PC line, and at the end of a French name "avec contraste".
-_NO_JOINT = "(?! (JOINT|JN?T|SEP|SHOULDER|PC))"
+_NO_JOINT = "(?! (JOINT|JN?T|GELENK|SEP|SHOULDER|PC))"
 _ATTENUATION = any_word(
     f"(CT|WB|PET|SPECT|(CT )?FOR) AC{_NO_JOINT}",
     f"AC (CT|(FOR )?(PET|SPECT))|^AC{_NO_JOINT}",
@@ -75,6 +75,7 @@ _SPECTRAL_BASE = any_word("SBI", "SPP")  # Philips and Siemens: what a workstati
 _PLANNING = any_word(
     "RADIO THERAP[A-Z]* (PLAN[A-Z]*|SIM[A-Z]*|CT)|^RADIO THERAPY|RTP|RAD ONC|BESTRAHLUNGS PLAN[A-Z]*",
     "(RT|XRT|RADIATION|THERAPY|TREATMENT|TX|SBRT|SRS|IMRT|BRACHY) (PLAN(NING)?|SIM(ULATION)?)",
+    "(RT|XRT|RADIATION|THERAPY) (FIELDS?|FLDS?)",  # the billing name of a planning scan
     "CT SIM(ULATION)?|SIM(ULATION)? CT|^PLANNING CT",
     r"(^|(?<=\^))RT (RT|HEAD( NECK)?|BRAIN|THORAX|ABDOMEN|PELVIS|PROSTATE|RESP[A-Z]*)",
     r"^RT(?=\^.*\((ADULT|CHILD)\))",  # Siemens names a study after its protocol's folder
