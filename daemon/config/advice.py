@@ -3,20 +3,36 @@
 from collections.abc import Iterator
 from functools import cache
 
+from pydicom.config import RAISE
+from pydicom.datadict import dictionary_VR
+from pydicom.valuerep import validate_value
+
 from ..denoise import ct
 from ..dicom.modalities import MODALITIES
 from .peers import WebDestination
 from .reach import hidden_by
-from .rules import CALLING, fits, folded
+from .rules import CALLED, CALLING, PLANE, fits, folded
 from .schema import Config
 
 _MEANT = {"pet": "PT", "spect": "NM", "mri": "MR", "cat": "CT", "cta": "CT", "cbct": "CT"}
+_FORMS = {
+    "AE": "up to 16 ASCII characters",
+    "AS": "an age such as 007Y; write a range of years as {max: 17}",
+    "CS": "up to 16 letters, digits, spaces and underscores, with a backslash between values",
+    "DA": "a date such as 20270131",
+    "DT": "a date and time such as 20270131143000",
+    "LO": "up to 64 characters",
+    "SH": "up to 16 characters",
+    "TM": "a time such as 143000",
+    "UI": "a UID of digits and dots",
+}
 
 
 def warnings_about(config: Config) -> list[str]:
     return [
         *_unreachable_rules(config),
         *_modalities_that_do_not_exist(config),
+        *_invalid_values(config),
         *_callers_that_are_not_admitted(config),
         *_pilots_that_get_everything(config),
         *_identities_that_cannot_store(config),
@@ -48,13 +64,34 @@ def _modalities_that_do_not_exist(config: Config) -> Iterator[str]:
                 yield f'rule "{rule.name}": Modality "{choice}" cannot match, since DICOM has no such modality; {fix}'
 
 
+def _invalid_values(config: Config) -> Iterator[str]:
+    """Only a header that breaks the standard could have one."""
+    for rule in config.rules:
+        for entry in (one for one in rule.match if one.keyword not in (PLANE, "Modality")):
+            vr = "AE" if entry.keyword in (CALLING, CALLED) else dictionary_VR(entry.keyword)
+            for choice in entry.wanted + entry.excluded:
+                if vr in _FORMS and isinstance(choice, str) and not _may_be_valid(choice, vr):
+                    opening = f'rule "{rule.name}": {entry.keyword} "{choice}" cannot match a valid value'
+                    yield f"{opening}, which is {_FORMS[vr]}"
+
+
+def _may_be_valid(pattern: str, vr: str) -> bool:
+    try:
+        for value in pattern.upper().split("\\") if set(pattern).isdisjoint("*?") else ():
+            validate_value(vr, value.strip(), RAISE)
+    except ValueError:
+        return False
+    return not (vr in ("DA", "TM") and "-" in pattern)  # pydicom allows a query's ranges
+
+
 def _callers_that_are_not_admitted(config: Config) -> Iterator[str]:
     """What is fetched over DICOMweb comes under its archive's title, which needs no entry in `senders`."""
     titles = [sender.ae_title for sender in config.senders or ()] or ["*"]
     titles += [one.ae_title or name for name, one in config.destinations.items() if isinstance(one, WebDestination)]
     for rule in config.rules:
         for choice in (one for entry in rule.match if entry.keyword == CALLING for one in entry.wanted):
-            if isinstance(choice, str) and not any(_overlap(folded(choice), folded(title)) for title in titles):
+            is_title = isinstance(choice, str) and _may_be_valid(choice, "AE")
+            if is_title and not any(_overlap(folded(str(choice)), folded(title)) for title in titles):
                 yield (
                     f'rule "{rule.name}": CallingAETitle "{choice}" cannot match, since senders admits no such title; '
                     "add it there, or match on StationName if its images come through the PACS"

@@ -111,6 +111,14 @@ def test_the_plane_is_the_nearest_one_wherever_the_orientation_is(tmp_path, grou
         ({"CallingAETitle": ["PACS", "CT2"]}, "match on StationName"),
         ({"CallingAETitle": "CT*"}, "senders admits no such title"),
         ({"CallingAETitle": ["*2", "nm1", "P?CS", {"not": "CT2"}]}, None),
+        ({"PatientAge": "<18"}, 'PatientAge "<18" cannot match a valid value, which is an age such as 007Y; write a'),
+        ({"SOPClassUID": "CTImageStorage"}, "a UID of digits and dots"),
+        ({"StudyDate": {"not": "2027-01-01"}}, "a date such as 20270131"),
+        ({"StudyDate": "20270101-20270131"}, "a date such as 20270131"),
+        ({"CallingAETitle": "a-very-long-calling-title"}, "up to 16 ASCII characters"),
+        ({"ImageType": "ORIGINAL/PRIMARY"}, "a backslash between values"),
+        ({"ImageType": "original\\primary", "PatientAge": ["007y", "17", ""], "StudyDate": ["2027*", ""]}, None),
+        ({"StationName": "Röntgen 1", "SOPClassUID": "", "StudyTime": "1430", "Rows": "5*", "Plane": "axial"}, None),
     ],
 )
 def test_a_condition_that_cannot_match_draws_a_warning(match, words):
