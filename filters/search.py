@@ -13,6 +13,8 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from scipy import ndimage
 
+from .contrast import Kept
+
 Array = NDArray[Any]
 
 FWHM_PER_SD = 2.355
@@ -20,6 +22,8 @@ VISIBLE_SD = 5  # Rose's criterion, for a reader who does not know where to look
 PLAIN_SD = 7
 FALSE_SPOT_SD = 4.5
 PIXELS_PER_FALSE_ALARM = 10_000
+_SAMPLES_IN_AN_SD = 15  # independent ones from each image, in the blur that gives the SD at a place
+_RESAMPLINGS, _STRIP_ROWS = 200, 16
 
 
 @dataclass(frozen=True)
@@ -35,8 +39,42 @@ class SearchFigures:
 
 
 @dataclass(frozen=True, eq=False)
+class Spots:
+    """What stands out in images without findings. Add these to pool trials of one scene into a whole series."""
+
+    count: int  # of false spots
+    images: int
+    highest: Array  # at each place, in any of the images. It is zero where nobody searches.
+    power: Array  # at each place, summed over the images
+
+    def __add__(self, other: "Spots") -> "Spots":
+        highest = np.maximum(self.highest, other.highest)
+        return Spots(self.count + other.count, self.images + other.images, highest, self.power + other.power)
+
+    @property
+    def hottest(self) -> float:
+        return float(np.max(self.highest / (_blurred(np.sqrt(self.power / self.images), 3) + 1e-9)))
+
+    @property
+    def hottest_margin(self) -> float:
+        """Half of its 95% interval, from the error of the texture's SD. Another series has another hottest spot."""
+        return 1.96 * self.hottest / float(np.sqrt(2 * _SAMPLES_IN_AN_SD * self.images))
+
+
+@dataclass(frozen=True, eq=False)
+class Reading:
+    figures: SearchFigures
+    resampled_found: (
+        Array  # by the bootstrap. All readings of a trial draw the same samples, so their ratios are paired.
+    )
+    visible: Kept
+    plain: Kept
+    spots: Spots
+
+
+@dataclass(frozen=True, eq=False)
 class SearchTrial:
-    """Filter `raw[0]` and `raw[1]`, and give both results to `figures`."""
+    """Filter `raw[0]` and `raw[1]`, and give both results to `figures`. A trial with no findings has only `raw[0]`."""
 
     raw: Array  # the data without findings, then with them
     findings: Array  # a row for each: its image, row, column and sign in the reader's view
@@ -61,25 +99,29 @@ class SearchTrial:
 
     def figures(self, filtered: ArrayLike | None = None) -> SearchFigures:
         """For no filter, if none is given. A share of contrast is NaN if no finding counts towards it."""
+        return self.read(filtered).figures
+
+    def read(self, filtered: ArrayLike | None = None) -> Reading:
+        """`figures`, with what their intervals need."""
         views = self._unfiltered if filtered is None else self._viewed(filtered)
-        deviations = self._deviations(views)
-        response, fine = spot_response(deviations, self.fwhm), _blurred(deviations[0], 0.5)
-        left, added = self._contrasts(views), self._contrasts(self._unfiltered)
-
-        def kept(chosen: Array, quantile: float) -> float:
-            return float(np.quantile(left[chosen] / added[chosen], quantile)) if chosen.any() else np.nan
-
+        response = spot_response(self._deviations(views), self.fwhm)
+        contrasts = np.array([self._contrasts(self._unfiltered), self._contrasts(views)])
+        visible, plain = (Kept(*map(tuple, contrasts[:, chosen].tolist())) for chosen in (self.visible, self.plain))
         # One observer goes by a spot's height, and the other by its height above the texture around it.
-        found = min(self._found(response), self._found(response / self._texture(response[0])))
-        spots = np.sum(self._peaks(fine / self._texture(fine)) > FALSE_SPOT_SD)
-        return SearchFigures(
-            found=found,
-            median_kept=kept(self.visible, 0.5),
-            worst_tenth_kept=kept(self.visible, 0.1),
-            plain_kept=kept(self.plain, 0.1),
-            false_spots=float(1e5 * spots / self.pixels),
-            hottest=float(np.abs(fine / (_blurred(fine.std(axis=0), 3) + 1e-9))[:, self.inside].max()),
-        )
+        found = np.minimum(self._found(response), self._found(response / self._texture(response[0])))
+        spots = self._false_spots(views[0])
+        shares = visible.quantile(0.5), visible.quantile(0.1), plain.quantile(0.1)
+        figures = SearchFigures(float(found[0]), *shares, 1e5 * spots.count / self.pixels, spots.hottest)
+        return Reading(figures, found[1:], visible, plain, spots)
+
+    def false_spots(self, filtered: Array | None = None) -> Spots:
+        """In `raw[0]`, or in a filter's result for it."""
+        return self._false_spots(self._unfiltered[0] if filtered is None else self._viewed([filtered])[0])
+
+    def _false_spots(self, images: Array) -> Spots:
+        fine = _blurred((images - images.mean(axis=0)) / self._noise_sd, 0.5)
+        count = int(np.sum(self._peaks(fine / self._texture(fine))[0] > FALSE_SPOT_SD))
+        return Spots(count, len(fine), np.abs(fine).max(axis=0) * self.inside, np.sum(fine**2, axis=0))
 
     @cached_property
     def _heights_sd(self) -> Array:
@@ -110,20 +152,35 @@ class SearchTrial:
         power, weight = (_blurred(part, 3 * self.fwhm) for part in (images**2 * self.inside, self.inside))
         return np.asarray(np.sqrt(power / (weight + 1e-9) + 1e-9))
 
-    def _peaks(self, images: Array) -> Array:
-        """The heights of the hot and cold spots."""
+    def _peaks(self, images: Array) -> tuple[Array, Array, Array]:
+        """The heights of the hot and cold spots, and the image and row of each."""
         height = np.abs(images)
         highest = np.pad(height, ((0, 0), (2, 2), (2, 2)))
         for _ in range(4):  # over 5×5 pixels
             highest = np.maximum(highest[:, 1:], highest[:, :-1])
             highest = np.maximum(highest[:, :, 1:], highest[:, :, :-1])
-        return np.asarray(height[self.inside & (height == highest)])
+        places = np.nonzero(self.inside & (height == highest))
+        return height[places], places[0], places[1]
 
-    def _found(self, response: Array) -> float:
-        threshold = np.sort(self._peaks(response[0]))[-max(self.pixels // PIXELS_PER_FALSE_ALARM, 1)]
+    @cached_property
+    def _samples(self) -> Array:
+        """How often each strip of each image is taken: once in the first sample, and at random in the others."""
+        strips = len(self._unfiltered[0]), len(self.inside) // _STRIP_ROWS + 1
+        return np.concatenate(
+            [np.ones((1, *strips), int), np.random.default_rng(0).poisson(1, (_RESAMPLINGS, *strips))]
+        )
+
+    def _found(self, response: Array) -> Array:
+        """In each of `_samples`."""
+        (heights, images, rows), alarms = self._peaks(response[0]), max(self.pixels // PIXELS_PER_FALSE_ALARM, 1)
+        top = np.argsort(-heights)[: 3 * alarms + 20]
+        passed = self._samples[:, images[top], rows[top] // _STRIP_ROWS].cumsum(axis=1)
+        thresholds = heights[top][(passed >= alarms).argmax(axis=1), None]
         image, row, column, sign = self.findings.T
         down, across = np.indices((3, 3)).reshape(2, 9, 1) - 1
-        return float(np.mean((sign * response[1, image, row + down, column + across]).max(axis=0) > threshold))
+        is_found = (sign * response[1, image, row + down, column + across]).max(axis=0) > thresholds
+        taken = self._samples[:, image, row // _STRIP_ROWS]
+        return np.asarray(np.sum(is_found * taken, axis=1) / np.maximum(taken.sum(axis=1), 1))
 
 
 def _blurred(images: Array, sd: float) -> Array:

@@ -12,10 +12,10 @@ import numpy as np
 from scipy import fft, ndimage, special
 
 from ..arrays import Floats, Mask
-from .intervals import SECTORS, T_95, log_error
+from .intervals import SECTORS, Estimate
 from .spectrum import NoiseSpectrum
 from .transfer import Transfer
-from .types import Curve, Image, Range
+from .types import Curve, Image
 
 _SKIRT_MM, _BLUR_MM = 2.5, 1.0
 _FEWEST_DISCS, _MOST_DISCS = 24, 20  # in all; of one task in one slice
@@ -45,27 +45,6 @@ class Task:
         frequency = np.hypot(axis[:, None], axis)
         shown = np.fft.ifft2(self.spectrum(frequency) * _trusted(transfer, frequency)).real / spacing_mm**2
         return np.asarray(np.fft.fftshift(shown)[reach:-reach, reach:-reach])
-
-
-@dataclass(frozen=True)
-class Estimate:
-    """A positive figure, with the estimates of it that leave out each sector in turn."""
-
-    value: float
-    without_sector: Curve
-
-    @property
-    def log_error(self) -> float:
-        return log_error(self.without_sector)
-
-    @property
-    def interval(self) -> Range:
-        """At 95% confidence."""
-        return self.value * float(np.exp(-T_95 * self.log_error)), self.value * float(np.exp(T_95 * self.log_error))
-
-    def __truediv__(self, other: "Estimate") -> "Estimate":
-        """Both were measured in the same noise, so their ratio is surer than either."""
-        return Estimate(self.value / other.value, self.without_sector / other.without_sector)
 
 
 def _trusted(transfer: Transfer, frequency: Image) -> Image:
@@ -155,17 +134,21 @@ def observed_d_prime(
     angles, own_angles = (np.arctan2(*(at - centre).T) for at in (np.concatenate(places), [t.site for t in trials]))
     edges = np.quantile(angles, np.arange(1, SECTORS) / SECTORS)
     sectors, own_sectors = np.searchsorted(edges, angles), np.searchsorted(edges, own_angles)
-    counts, totals = np.bincount(sectors, minlength=SECTORS), np.bincount(sectors, np.concatenate(squares), SECTORS)
     if len(set(own_sectors)) < SECTORS // 2:
         return None
 
-    def d_prime(left_out: int) -> float:
-        used, kept = own_sectors != left_out, np.arange(SECTORS) != left_out
+    slices = np.repeat(range(len(squares)), [len(one) for one in squares])
+    scatter = np.concatenate(squares)
+
+    def d_prime(sector: int = -1, index: int = -1) -> float:
+        """Without that sector, or that slice's noise."""
+        used, kept = own_sectors != sector, (sectors != sector) & (slices != index)
         growth = with_disc[used].var() / max(without[used].var(), 1e-12)
-        variance = totals[kept].sum() / counts[kept].sum() * (1 + growth) / 2
+        variance = scatter[kept].mean(dtype=float) * (1 + growth) / 2
         return max(float(np.mean(with_disc[used] - without[used]) / np.sqrt(variance)), 1e-6)
 
-    return Estimate(d_prime(-1), np.array([d_prime(sector) for sector in range(SECTORS)]))
+    by_slice = [d_prime(index=index) for index in range(len(squares)) if len(squares) > 1]
+    return Estimate(d_prime(), np.array([d_prime(sector) for sector in range(SECTORS)]), np.array(by_slice))
 
 
 def _correlated(image: Image, template: Curve) -> Image:

@@ -4,8 +4,8 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import ndimage
 
+from ...contrast import Kept, kept
 from ...search import FWHM_PER_SD
 from . import Curve, Image, Range, tissue_mask
 
@@ -52,30 +52,6 @@ def _profile(offsets_mm: Image, finding: Finding, rng: np.random.Generator) -> C
     nearest = direction * np.clip((offsets_mm * direction).sum(axis=0), -finding.length_mm / 2, finding.length_mm / 2)
     squared_mm = ((offsets_mm - nearest) ** 2).sum(axis=0)
     return np.asarray(np.exp(-0.5 * squared_mm * (FWHM_PER_SD / finding.width_mm) ** 2))
-
-
-@dataclass(frozen=True)
-class Kept:
-    """What a filter kept of some findings, summed over their pixels above half height. Add these to pool slices."""
-
-    count: int = 0
-    added_hu: float = 0.0
-    response_hu: float = 0.0
-
-    def __add__(self, other: "Kept") -> "Kept":
-        return Kept(self.count + other.count, self.added_hu + other.added_hu, self.response_hu + other.response_hu)
-
-    @property
-    def share(self) -> float:
-        """NaN if there were no findings."""
-        return self.response_hu / self.added_hu if self.count else np.nan
-
-
-def kept(added: Image, response: Image) -> Kept:
-    """`response` is the filtered slice with the findings, less the filtered slice without them."""
-    core = np.abs(added) > np.abs(added).max() / 2
-    count = ndimage.label(core, np.ones((3, 3)))[1]
-    return Kept(int(count), float(added[core].sum()), float(response[core].sum()))
 
 
 def findings_kept(

@@ -1,4 +1,4 @@
-"""Finding a phantom's round inserts: rods that run along its axis with one contrast and a sharp edge all round."""
+"""Finding a phantom's round inserts: solid rods along its axis, with one contrast and a sharp edge all round."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -8,7 +8,7 @@ from functools import lru_cache
 import numpy as np
 
 from ..arrays import Mask
-from .rods import LEAST_HU, LEAST_SDS, Insert, Slab, fitted, guesses, stands_out
+from .rods import LEAST_HU, LEAST_SDS, Insert, Slab, fitted, guesses, is_solid, stands_out
 from .section import Section
 from .types import Image
 
@@ -50,7 +50,8 @@ def find_inserts(
             run = _run_through(seen, images, np.isin(range(len(images)), list(present.keys() - taken)), slab.noise_hu)
             if len(run) < fewest or not (rod := fitted(replace(seen, slices=run), slab_of(run), spacing_mm, LEAST_SDS)):
                 continue
-            if math.dist(rod.centre, seen.centre) + abs(rod.radius - seen.radius) < 0.25 * rod.radius:
+            is_same = math.dist(rod.centre, seen.centre) + abs(rod.radius - seen.radius) < 0.25 * rod.radius
+            if is_same and is_solid(rod, slab_of(run), spacing_mm):
                 rods += [] if _is_ring(rod, section, spacing_mm) else [rod]
                 if run not in slabs:  # its fainter neighbours show best in just these slices
                     slabs.append(run)

@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
+from ...contrast import kept
 from .tissues import TISSUES_HU, tissue_mask
 from .types import Curve, Image, Range
 
@@ -46,4 +47,4 @@ def contrast_kept(denoise: Callable[[Image], Image], hu: Image, added: Image, de
     if not added.any():
         return np.nan
     response = np.asarray(denoise(hu + added), float) - (denoise(hu) if denoised is None else denoised)
-    return float(np.vdot(response, added) / np.vdot(added, added))
+    return kept(added, response, added).share

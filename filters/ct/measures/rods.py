@@ -135,6 +135,13 @@ def stands_out(guess: Insert, slab: Slab, spacing_mm: float) -> bool:
     return bool(steps.min() > 0.25 * steps.mean() > 0)
 
 
+def is_solid(rod: Insert, slab: Slab, spacing_mm: float) -> bool:
+    """Whether its middle has its contrast too. A fastener's thin ring has an edge all round, and nothing within."""
+    hu, shape = slab.hu[rod.box], slab.hu.shape
+    beyond = slab.outline[rod.box] & (rod.distances(shape) > rod.radius + _BAND_MM / spacing_mm)
+    return bool(beyond.any() and (hu[rod.core(shape)].mean() - np.median(hu[beyond])) / rod.contrast_hu > 0.6)
+
+
 def fitted(guess: Insert, slab: Slab, spacing_mm: float, least_sds: float) -> Insert | None:
     """The disc on a slope that best explains the pixels around a guess, if its edge is clear by so many SDs.
 

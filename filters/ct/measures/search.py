@@ -24,10 +24,12 @@ def ct_search(
     skull: bool = False,
     slices: int = 24,
     side: int = 256,
+    empty: bool = False,
 ) -> SearchTrial:
     """`raw` is (2, slices, side, side) in whole HU, with findings of 2 mm or two pixels, whichever is more.
 
-    `noise_power` is the spectrum's shape, as a function of the frequency in cycles per mm.
+    `noise_power` is the spectrum's shape, as a function of the frequency in cycles per mm. An `empty` trial has
+    no findings.
     """
     depth = side / 2 - 4 - np.hypot(*(np.indices((side, side)) - side / 2))
     organ = np.select([depth > _WALL_PIXELS, depth > 0], [level_hu, _SKULL_HU if skull else level_hu], -1000.0)
@@ -35,6 +37,9 @@ def ct_search(
     noise = fft.irfft2(fft.rfft2(rng.standard_normal((slices, side, side), np.float32)) * amplitude, (side, side))
     noise *= noise_hu / noise.std()
     inside, fwhm = depth > 2 * _WALL_PIXELS, max(FINDING_MM / pixel_mm, 2)
+    plain = ndimage.gaussian_filter(organ, 0.8) + noise
+    if empty:
+        return SearchTrial(np.rint([plain]).clip(-1024).astype(np.float32), np.empty((0, 4), int), inside, fwhm)
     middle = blob((side, side), (side // 2, side // 2), fwhm)
     hu_per_sd = spot_response(noise[:4], fwhm).std() / spot_response(middle, fwhm).max()
     added, findings = np.zeros_like(noise), []
@@ -43,6 +48,5 @@ def ct_search(
             sign = rng.choice([-1, 1])
             added[index] += sign * rng.uniform(*_HEIGHTS_SD) * hu_per_sd * blob((side, side), place, fwhm)
             findings.append((index, *place, sign))
-    plain = ndimage.gaussian_filter(organ, 0.8) + noise
     raw = np.rint([plain, plain + added]).clip(-1024).astype(np.float32)
     return SearchTrial(raw, np.array(findings), inside, fwhm)

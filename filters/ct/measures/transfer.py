@@ -4,10 +4,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from .intervals import SECTORS, log_error, sector_of
+from .intervals import SECTORS, Estimate, sector_of
 from .types import Curve, Image
 
-_BINS_PER_PIXEL = 5
+_BINS_PER_PIXEL, _MOST_SLABS = 5, 8
 
 
 @dataclass(frozen=True)
@@ -16,7 +16,7 @@ class Transfer:
 
     frequency: Curve
     response: Curve
-    f50_error: float = np.nan  # its standard error
+    f50_estimate: Estimate | None = None  # if it was measured
 
     def falls_to(self, level: float) -> float:
         """The frequency at which the response first falls to a level; NaN if it never does."""
@@ -29,23 +29,34 @@ class Transfer:
     def f50(self) -> float:
         return self.falls_to(0.5)
 
+    @property
+    def f50_error(self) -> float:
+        """Its standard error."""
+        return self.f50 * self.f50_estimate.log_error if self.f50_estimate else np.nan
+
 
 def task_transfer(
-    mean_image: Image, centre: tuple[float, float], radius: float, spacing_mm: float, reach: float | None = None
+    slices: Image, centre: tuple[float, float], radius: float, spacing_mm: float, reach: float | None = None
 ) -> Transfer:
-    """By the circular-edge method of AAPM TG-233, in the mean of many slices. Lengths are in pixels.
+    """By the circular-edge method of AAPM TG-233, in the mean of some slices, or in one. Lengths are in pixels.
 
-    The edge is followed for `reach` to either side. The error of f50 comes from leaving out each sector in turn.
+    The edge is followed for `reach` to either side.
     """
     reach = min(radius - 2, 10) if reach is None else reach
-    down, across = np.indices(mean_image.shape) - np.reshape(centre, (2, 1, 1))
+    down, across = np.indices(slices.shape[-2:]) - np.reshape(centre, (2, 1, 1))
     outside = np.hypot(down, across) - radius
     near = np.abs(outside) < reach
-    places, levels, sectors = outside[near], mean_image[near], sector_of(down[near], across[near])
-    frequency = np.arange(129) / (128 * spacing_mm)
-    without = [_response(places[sectors != one], levels[sectors != one], reach) for one in range(SECTORS)]
-    f50s = [Transfer(frequency, response).f50 for response in without]
-    return Transfer(frequency, _response(places, levels, reach), float(np.mean(f50s)) * log_error(f50s))
+    places, levels, sectors = outside[near], np.atleast_2d(slices[..., near]), sector_of(down[near], across[near])
+    frequency, mean = np.arange(129) / (128 * spacing_mm), levels.mean(axis=0, dtype=float)
+    slabs = np.array_split(range(len(levels)), min(len(levels), _MOST_SLABS)) if len(levels) > 1 else []
+
+    def f50(places: Curve, levels: Curve) -> float:
+        return Transfer(frequency, _response(places, levels, reach)).f50
+
+    by_sector = [f50(places[sectors != one], mean[sectors != one]) for one in range(SECTORS)]
+    by_slab = [f50(places, np.delete(levels, slab, axis=0).mean(axis=0, dtype=float)) for slab in slabs]
+    estimate = Estimate(f50(places, mean), np.array(by_sector), np.array(by_slab))
+    return Transfer(frequency, _response(places, mean, reach), estimate)
 
 
 def _response(places: Curve, levels: Curve, reach: float) -> Curve:

@@ -11,6 +11,7 @@ from .tomography import osem, project
 
 _PLANAR_Z, _SPECT_Z = (3.5, 8), (5, 12)  # from barely visible to plain
 _MOST_IN_AN_IMAGE, _MOST_IN_A_SLICE = 24, 5
+_NO_FINDINGS = np.empty((0, 4), int)
 
 
 def at_z(z: float, finding: Array, expected: Array) -> Array:
@@ -27,12 +28,15 @@ def _acquired(expected: Array, change: Array, rng: np.random.Generator) -> Array
 
 
 def planar_search(
-    expected: Array, inside: Array, fwhm: float, rng: np.random.Generator, *, images: int = 24
+    expected: Array, inside: Array, fwhm: float, rng: np.random.Generator, *, images: int = 24, empty: bool = False
 ) -> SearchTrial:
     """`raw` is (2, images, y, x): statics, or the frames of a dynamic study in which each finding lasts one frame.
 
-    `expected` is one image without noise. `inside` is where findings go, and must not touch the image's border.
+    `expected` is one image without noise. `inside` is where findings go, and must not touch the image's border. An
+    `empty` trial has no findings.
     """
+    if empty:
+        return SearchTrial(rng.poisson(expected, (1, images, *expected.shape)), _NO_FINDINGS, inside, fwhm)
     change, findings, floor = np.zeros((images, *expected.shape)), [], np.maximum(expected, expected[inside].min())
     for image in range(images):
         for place in islice(scattered(inside, 7 * fwhm, rng), _MOST_IN_AN_IMAGE):
@@ -53,13 +57,21 @@ def spect_search(
     rows: int = 64,
     scans: int = 3,
     camera: Callable[[Array, ArrayLike], Array] = project,
+    empty: bool = False,
 ) -> SearchTrial:
     """`raw` is (2, scans, views, rows, bins), with hot lesions. The reader's images are the slices after `osem`.
 
     Every row expects the same `sinogram`, (views, bins). `inside` is where in a slice the lesions go. `camera`
-    projects a lesion's few slices, and may attenuate and blur it.
+    projects a lesion's few slices, and may attenuate and blur it. An `empty` trial has no lesions.
     """
+
+    def slices(studies: Array) -> Array:
+        return np.concatenate([osem(views, angles_deg) for views in studies])
+
     expected = np.asarray(sinogram, float)[:, None]
+    if empty:
+        raw = rng.poisson(expected, (1, scans, len(expected), rows, len(inside)))
+        return SearchTrial(raw, _NO_FINDINGS, inside, fwhm, slices)
     floor = np.maximum(expected, np.median(expected[expected > 0.1 * expected.max()]) / 2)
     change, findings, reach = np.zeros((scans, len(expected), rows, len(inside))), [], int(np.ceil(2 * fwhm))
     for scan in range(scans):
@@ -69,8 +81,4 @@ def spect_search(
                 views = np.maximum(camera(lesion * (lesion > 1e-3), angles_deg), 0)
                 change[scan, :, level - reach : level + reach + 1] += at_z(rng.uniform(*_SPECT_Z), views, floor)
                 findings.append((scan * rows + level, *place, 1))
-
-    def slices(studies: Array) -> Array:
-        return np.concatenate([osem(views, angles_deg) for views in studies])
-
     return SearchTrial(_acquired(expected, change, rng), np.array(findings), inside, fwhm, slices)

@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import ndimage
 
+from quietscan.filters.contrast import kept
 from quietscan.filters.nm.acquisition import Acquisition, Dynamic, Gated, Spect
 from quietscan.filters.nm.frames import Floats, Indices, Mask
 from quietscan.filters.nm.measures.search import at_z
@@ -54,11 +55,10 @@ class Study:
             read: [read(marked) - read(plain) for plain, marked in (before, after)]
             for read in {finding.read for finding in self.findings.values()}
         }
-        shares = {}
-        for name, finding in self.findings.items():
-            raw, left = (view[finding.shape > finding.shape.max() / 2].sum() for view in shown[finding.read])
-            shares[name] = float(left / raw)
-        return shares
+        return {
+            name: kept(*shown[finding.read], finding.shape > finding.shape.max() / 2).share
+            for name, finding in self.findings.items()
+        }
 
     def error(self, plain: NDArray[Any], result: NDArray[Any]) -> float:
         """The RMS error that a filter leaves, as a share of the unfiltered study's."""
@@ -175,7 +175,7 @@ def gated_spect(camera: Camera, gates: int = 8, slices: int = 24, counts: float 
 def motion_kept(study: Study, plain: NDArray[Any], result: NDArray[Any]) -> float:
     """For `gated_spect`: the share that survives of the difference between diastole and systole."""
     beat, raw, left = (np.subtract(*study.read(frames)) for frames in (study.expected, plain, result))
-    return float(np.sum(left * beat) / np.sum(raw * beat))
+    return kept(raw, left, beat).share
 
 
 def ejection_fraction(gates: NDArray[Any]) -> float:
