@@ -1,10 +1,9 @@
 """`quietscan evaluate`: the commissioning record that a physicist signs before the node goes live."""
 
-import json
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -18,6 +17,7 @@ from .terminal import CommandError, counted, say
 
 if TYPE_CHECKING:
     from .evaluation.inventory import File
+    from .evaluation.records import Run
 
 TASKS = ("8:-10", "5:-25", "2:100")
 _MOST_TASKS = 6
@@ -70,7 +70,7 @@ def evaluate(
     evaluation = study.evaluate(request)
     report.write_text(as_html(evaluation), "utf-8")
     if figures:
-        figures.write_text(json.dumps(evaluation.figures, indent=1) + "\n", "utf-8")
+        figures.write_text(evaluation.figures.model_dump_json(indent=1) + "\n", "utf-8")
     say("Key to the report, which names no patient and no file. Keep it with the record:")
     for label, files in evaluation.key.items():
         say(f"  {label}: {_whereabouts(files)}")
@@ -79,14 +79,19 @@ def evaluate(
     say(f"Measured {len(evaluation.ct)} CT series and {counted(len(evaluation.nm), 'NM object')}: {report}")
 
 
-def _results(figures: dict[str, Any]) -> Iterator[str]:
-    def worded(results: dict[str, str]) -> str:
+def _results(run: "Run") -> Iterator[str]:
+    from .evaluation.report.notices import doubts
+
+    def worded(results: Mapping[str, str]) -> str:
         return ", ".join(f"{name} {result}" for name, result in results.items())
 
-    yield f"Result by strength: {worded(figures['result'])}"
-    for modality, results in figures["result_by_modality"].items():
-        yield f"  {modality.upper()}: {worded(results)}"
-        yield from (f"    Incomplete: {gap}" for gap in figures["gaps"][modality])
+    for part, outcome in run.outcomes.items():
+        yield f"{part.capitalize()}. Result by strength: {worded(outcome.result)}"
+        for modality, results in outcome.result_by_modality.items():
+            yield f"  {modality.upper()}: {worded(results)}"
+            yield from (f"    Incomplete: {gap}" for gap in outcome.gaps[modality])
+            for advice, figures in doubts(run, part, modality).items():
+                yield f"    Incomplete: {'; '.join(figures)}. To settle it, {advice}"
 
 
 def _require_outputs(outputs: dict[str, Path | None], inputs: dict[str, Path | None]) -> None:

@@ -10,20 +10,24 @@ import numpy as np
 
 from quietscan.daemon.denoise.ct import caveat_for
 from quietscan.daemon.denoise.job import Settings
+from quietscan.filters.contrast import Kept
 from quietscan.filters.ct import measures
 from quietscan.filters.ct.measures.detectability import Task
-from quietscan.filters.ct.measures.findings import FINDINGS, Finding, Kept
+from quietscan.filters.ct.measures.findings import FINDINGS, Finding
+from quietscan.filters.ct.measures.intervals import mean_margin
 from quietscan.filters.ct.measures.visibility import made_visible
 
 from . import ct_jobs
 from .ct_jobs import LESIONS, FindingResult, LesionResult, SliceResult
 from .frames import Frame, digest_of, spread
-from .inventory import CtSeries
-from .phantom import Map, Phantom, measure_phantom, spectrum_figures
+from .inventory import Part
+from .phantom import Map, PhantomSection, measure_phantom, spectrum_figures
+from .records import CtFinding, CtSeries, CtVersion, Lesions
 from .references import Matches
 from .search import search_ct
+from .structure import slabs_of, structure_figures
 from .survey import BODY, HEAD, PHANTOM
-from .technique import Figures, dose
+from .technique import dose
 from .versions import INPUT, STRENGTHS, VERSIONS, Images
 from .workers import Failure, Job
 
@@ -34,7 +38,7 @@ _PHANTOM_SLICES = 4  # for its pictures and tissues. Its own measurements choose
 
 @dataclass(frozen=True)
 class CtSection:
-    figures: Figures
+    figures: CtSeries
     views: dict[str, Images]  # "middle", and "lung" if there is any
     examples: dict[str, Images]  # by finding
     maps: list[Map]
@@ -48,18 +52,19 @@ class CtStudy:
     """The second round of jobs depends on the first, which shows where the lungs are and what the noise is like."""
 
     def __init__(
-        self, series: CtSeries, subject: str, matches: Matches, most: int, tasks: list[Task], settings: Settings
+        self, series: Part, subject: str, matches: Matches, most: int, tasks: list[Task], settings: Settings
     ) -> None:
         self.series, self._subject, self._matches, self._settings = series, subject, matches, settings
         is_phantom = subject == PHANTOM
         self._chosen = matches.choose(
             series.frames, min(most, _PHANTOM_SLICES) if is_phantom and not matches.references else most
         )
+        self._slabs = [] if is_phantom else slabs_of(series.frames, most)
         self._results: dict[Frame, SliceResult] = {}
-        self._phantom: Phantom | None = None
+        self._phantom: PhantomSection | None = None
         self._added: list[tuple[Frame, str, int]] = []
         self._shown: dict[str, Frame] = {}
-        self._versions: Figures = {}
+        self._versions: dict[str, CtVersion] = {}
         self._kinds: dict[Finding, bool] = {}  # the findings to add, and whether each can be seen
         self.failures: dict[Path, Failure] = {}
         for_spectrum = spread(self._chosen, _SPECTRUM_SLICES)
@@ -111,6 +116,7 @@ class CtStudy:
                 for arguments in self._added
             ),
             *(partial(ct_jobs.to_show, frame, references.get(frame), self._settings) for frame in self._shown.values()),
+            *(partial(ct_jobs.measure_structure, slab, self._settings) for slab in self._slabs),
         ]
 
     def section(self, second_results: list[Any]) -> CtSection | None:
@@ -118,35 +124,37 @@ class CtStudy:
         if not self._results:
             return None
         frames = [self._shown["middle"]] * 2 + [frame for frame, *_ in self._added] + list(self._shown.values())
+        frames += [slab[len(slab) // 2] for slab in self._slabs]
         search, caveat, *results = [
             r if self._succeeded(f, r) else None for f, r in zip(frames, second_results, strict=True)
         ]
-        added, shown = list(filter(None, results[: len(self._added)])), results[len(self._added) :]
+        added, others = list(filter(None, results[: len(self._added)])), results[len(self._added) :]
+        shown, slabs = others[: len(self._shown)], list(filter(None, others[len(self._shown) :]))
         findings = [finding for _, found in added for finding in found]
         measured = list(self._results.values())
         reference_noise = [r.reference_noise_hu for r in measured if r.reference_noise_hu is not None]
         is_lost = self._subject == PHANTOM and not self._phantom
-        figures = {
-            "subject": BODY if is_lost else self._subject,
-            "is_passed_through": self.series.is_passed_through,
-            "caveat": caveat or None,
-            "pixels_digest": digest_of(" ".join(frame.digest for frame in self.series.frames)),
-            "technique": self.series.technique,
-            "dose": dose([frame.exposure for frame in self.series.frames]),
-            "slices": len(self.series.frames),
-            "slices_measured": len({*self._results, *(self._phantom.frames if self._phantom else ())}),
-            "slices_with_reference": len(reference_noise),
-            "reference": self._matches.figures(len(self.series.frames))
-            | {"noise_hu": np.mean(reference_noise) if reference_noise else None},
-            "versions": self._versions,
-            "findings": _findings(findings, self._kinds),
-            "lesions": _lesions([lesion for found, _ in added for lesion in found]),
-            "phantom": self._phantom.figures if self._phantom else None,
-            "search": search,
-            "gaps": self._phantom.gaps
-            if self._phantom
-            else ["it looks like a phantom, but could not be measured as one"] * is_lost,
-        }
+        used = [*self._results, *(self._phantom.frames if self._phantom else ())]  # the second are a worker's copies
+        gaps = ["it looks like a phantom, but could not be measured as one"] * is_lost
+        figures = CtSeries(
+            subject=BODY if is_lost else self._subject,
+            is_passed_through=self.series.is_passed_through,
+            caveat=caveat or None,
+            pixels_digest=digest_of(" ".join(frame.digest for frame in self.series.frames)),
+            technique=self.series.technique,
+            dose=dose([frame.exposure for frame in self.series.frames]),
+            slices=len(self.series.frames),
+            slices_measured=len({(frame.path, frame.index) for frame in used}),
+            slices_with_reference=len(reference_noise),
+            reference=self._matches.figures(len(self.series.frames), _mean(reference_noise)),
+            versions=self._versions,
+            findings=_findings(findings, self._kinds),
+            lesions=_lesions([lesion for found, _ in added for lesion in found]),
+            structure=structure_figures(self._slabs, slabs),
+            phantom=self._phantom.figures if self._phantom else None,
+            search=search,
+            gaps=self._phantom.gaps if self._phantom else gaps,
+        )
         views = {name: images for name, images in zip(self._shown, shown, strict=True) if images}
         visible = [finding for finding, is_visible in self._kinds.items() if is_visible]
         by_name = {finding.name: [r.example for r in findings if r.finding == finding] for finding in visible}
@@ -154,35 +162,30 @@ class CtStudy:
         return CtSection(figures, views, examples, self._phantom.maps if self._phantom else [])
 
 
-def _means(rows: Iterable[dict[str, float]]) -> Figures:
-    """Over the slices that have each figure. An infinite PSNR, where a window shows no difference, is left out."""
-    values: dict[str, list[float]] = {}
-    for row in rows:
-        for name, value in row.items():
-            if np.isfinite(value):
-                values.setdefault(name, []).append(value)
-    return {name: float(np.mean(found)) for name, found in values.items()}
+def _mean(values: Iterable[float | None]) -> float | None:
+    """Over the slices that have the figure. An infinite PSNR, where a window shows no difference, is left out."""
+    finite = [value for value in values if value is not None and np.isfinite(value)]
+    return float(np.mean(finite)) if finite else None
 
 
-def _version(name: str, results: list[SliceResult], phantom: Phantom | None, spacing_mm: float) -> Figures:
-    figures = _means(result.figures[name] for result in results)
-    if name != INPUT:
-        figures["shift_hu"] = _means(result.shifts[name] for result in results)
-    if phantom:
-        figures |= {"noise_hu": phantom.noise_hu[name], "spectrum": phantom.spectra[name]}
-    elif regions := [region for result in results for region in result.regions[name]]:
-        figures["spectrum"] = spectrum_figures(measures.noise_power_spectrum(regions, spacing_mm), regions)
-    return figures
+def _version(name: str, results: list[SliceResult], phantom: PhantomSection | None, spacing_mm: float) -> CtVersion:
+    slices = [result.versions[name] for result in results]
+    version = phantom.versions[name] if phantom else CtVersion(noise_hu=_mean(one.noise_hu for one in slices) or 0)
+    version.psnr_db, version.ssim = _mean(one.psnr_db for one in slices), _mean(one.ssim for one in slices)
+    for tissue in dict.fromkeys(tissue for one in slices for tissue in one.shift_hu):
+        shifts = [one.shift_hu[tissue] for one in slices if tissue in one.shift_hu]
+        version.shift_hu[tissue], version.shift_margin_hu[tissue] = float(np.mean(shifts)), mean_margin(shifts)
+    if not phantom and (regions := [region for result in results for region in result.regions[name]]):
+        version.spectrum = spectrum_figures(measures.noise_power_spectrum(regions, spacing_mm), regions)
+    return version
 
 
-def _spectrum(before: Figures, spacing_mm: float) -> measures.NoiseSpectrum:
+def _spectrum(before: CtVersion, spacing_mm: float) -> measures.NoiseSpectrum:
     """Taken as white where no square was uniform enough to measure it in."""
-    if found := before.get("spectrum"):
-        return measures.NoiseSpectrum(
-            np.array(found["frequency_per_mm"]), np.array(found["power_hu2_mm2"]), found["sd_hu"]
-        )
-    power = np.full(3, (before["noise_hu"] * spacing_mm) ** 2)
-    return measures.NoiseSpectrum(np.linspace(0, 0.5 / spacing_mm, 3), power, before["noise_hu"])
+    if found := before.spectrum:
+        return measures.NoiseSpectrum(np.array(found.frequency_per_mm), np.array(found.power_hu2_mm2), found.sd_hu)
+    power = np.full(3, (before.noise_hu * spacing_mm) ** 2)
+    return measures.NoiseSpectrum(np.linspace(0, 0.5 / spacing_mm, 3), power, before.noise_hu)
 
 
 def _kinds(spectrum: measures.NoiseSpectrum) -> dict[Finding, bool]:
@@ -194,28 +197,34 @@ def _kinds(spectrum: measures.NoiseSpectrum) -> dict[Finding, bool]:
     return kinds
 
 
-def _findings(results: list[FindingResult], kinds: dict[Finding, bool]) -> list[Figures]:
+def _findings(results: list[FindingResult], kinds: dict[Finding, bool]) -> list[CtFinding]:
     rows = []
     for finding, is_visible in kinds.items():
         pooled = {name: sum((r.kept[name] for r in results if r.finding == finding), Kept()) for name in STRENGTHS}
         if count := pooled[STRENGTHS[0]].count:
-            what = {"finding": finding.name, "tissue": ct_jobs.tissue_of(finding), "width_mm": finding.width_mm}
-            shares = {name: kept.share for name, kept in pooled.items()}
-            what |= {"contrast_hu": finding.contrast_hu, "is_visible": is_visible}
-            rows.append(what | {"count": count, "contrast_kept": shares})
+            row = CtFinding(
+                finding=finding.name,
+                tissue=ct_jobs.tissue_of(finding),
+                width_mm=finding.width_mm,
+                contrast_hu=finding.contrast_hu,
+                is_visible=is_visible,
+                count=count,
+                contrast_kept={name: kept.share for name, kept in pooled.items()},
+                contrast_kept_interval={name: kept.interval for name, kept in pooled.items()},
+            )
+            rows.append(row)
     return rows
 
 
-def _lesions(results: list[LesionResult]) -> list[Figures]:
+def _lesions(results: list[LesionResult]) -> list[Lesions]:
     cells: dict[tuple[str, float, float], list[LesionResult]] = {}
     for result in sorted(
         results, key=lambda entry: (entry.tissue != "soft tissue", entry.diameter_mm, abs(entry.contrast_hu))
     ):
         cells.setdefault((result.tissue, result.diameter_mm, result.contrast_hu), []).append(result)
     rows = []
-    for (tissue, diameter_mm, contrast_hu), cell in cells.items():
-        weights = [result.lesions for result in cell]
-        kept = {name: float(np.average([result.kept[name] for result in cell], weights=weights)) for name in STRENGTHS}
-        where = {"tissue": tissue, "diameter_mm": diameter_mm, "contrast_hu": contrast_hu}
-        rows.append(where | {"lesions": sum(weights), "contrast_kept": kept})
+    for (tissue, mm, hu), cell in cells.items():
+        pooled = {name: sum((result.kept[name] for result in cell), Kept()) for name in STRENGTHS}
+        count, shares = pooled[STRENGTHS[0]].count, {name: kept.share for name, kept in pooled.items()}
+        rows.append(Lesions(tissue=tissue, diameter_mm=mm, contrast_hu=hu, lesions=count, contrast_kept=shares))
     return rows

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,10 +13,13 @@ from quietscan.daemon.denoise.ct import denoised
 from quietscan.daemon.denoise.job import Settings, Strength
 from quietscan.daemon.dicom.ct_slices import Slice, slices
 from quietscan.daemon.dicom.encoding import load
+from quietscan.filters.contrast import Kept, kept
 from quietscan.filters.ct import Denoised, estimate_noise, measures
-from quietscan.filters.ct.measures.findings import Finding, Kept, insert_findings, kept
+from quietscan.filters.ct.measures.findings import Finding, insert_findings
+from quietscan.filters.ct.measures.structure import SLAB_SLICES, structure_kept
 
 from .frames import Frame
+from .records import CtVersion
 from .versions import INPUT, STRENGTHS, Images, close_up
 
 # By tissue: the diameters in mm, and the contrasts in HU.
@@ -26,8 +29,7 @@ EXAMPLE_MM = 24
 
 @dataclass(frozen=True)
 class SliceResult:
-    figures: dict[str, dict[str, float]]  # by version, then by name
-    shifts: dict[str, dict[str, float]]  # by strength, then by tissue
+    versions: dict[str, CtVersion]  # without a spectrum
     regions: dict[str, list[NDArray[Any]]]  # uniform squares, by version
     areas_mm2: dict[str, float]  # of the tissues in LESIONS
     reference_noise_hu: float | None
@@ -38,14 +40,13 @@ class LesionResult:
     tissue: str
     diameter_mm: float
     contrast_hu: float
-    lesions: int
-    kept: dict[Strength, float]
+    kept: dict[str, Kept]
 
 
 @dataclass(frozen=True)
 class FindingResult:
     finding: Finding
-    kept: dict[Strength, Kept]
+    kept: dict[str, Kept]
     example: Images  # a square around one of them
 
 
@@ -58,9 +59,9 @@ def source_of(frame: Frame) -> Slice:
     return _slices(frame.path)[frame.index]
 
 
-def at_strength(source: Slice, settings: Settings, strength: Strength, hu: NDArray[Any] | None = None) -> Denoised:
+def at_strength(source: Slice, settings: Settings, strength: str, hu: NDArray[Any] | None = None) -> Denoised:
     """The node's own result for the slice, or for `hu` in its place, after the rounding that a derived image gets."""
-    result = denoised(source, replace(settings, strength=strength), hu)
+    result = denoised(source, replace(settings, strength=cast(Strength, strength)), hu)
     return replace(result, hu=replace(source, stored=source.restored(result.hu)).hu)
 
 
@@ -83,19 +84,20 @@ def to_show(frame: Frame, reference: Frame | None, settings: Settings) -> Images
 
 def measure_slice(frame: Frame, reference: Frame | None, for_spectrum: bool, settings: Settings) -> SliceResult:
     (images, noise), reference_noise = with_noise(source_of(frame), settings), None
-    figures = {name: {"noise_hu": noise_hu} for name, noise_hu in noise.items()}
+    versions = {name: CtVersion(noise_hu=noise_hu) for name, noise_hu in noise.items()}
     if reference and min(frame.shape) >= 7:
         truth = source_of(reference)
         reference_noise = estimate_noise(truth.hu, truth.padding, truth.pixel_mm)
         for name, hu in images.items():
-            figures[name] |= {"psnr_db": measures.psnr_db(hu, truth.hu), "ssim": measures.ssim(hu, truth.hu)}
+            versions[name].psnr_db, versions[name].ssim = measures.psnr_db(hu, truth.hu), measures.ssim(hu, truth.hu)
     places, masks = (
         measures.uniform_regions(images[INPUT]) if for_spectrum else [],
         measures.tissue_masks(images[INPUT]),
     )
+    for name in STRENGTHS:
+        versions[name].shift_hu = measures.hu_shifts(images[INPUT], images[name], masks)
     return SliceResult(
-        figures,
-        {name: measures.hu_shifts(images[INPUT], images[name], masks) for name in STRENGTHS},
+        versions,
         {name: [hu[place].copy() for place in places] for name, hu in images.items()},
         {tissue: float(masks[tissue].sum()) * frame.spacing_mm**2 for tissue in LESIONS},
         reference_noise,
@@ -128,12 +130,8 @@ def measure_added(
             marked = filtered(source, settings, added)
             for kind in np.unique(kind_of[1:]):
                 own = (labels > 0) & (kind_of[labels] == kind)
-                shares = {
-                    n: float((marked[n] - plain[n])[own] @ added[own] / (added[own] @ added[own])) for n in STRENGTHS
-                }
-                lesions.append(
-                    LesionResult(tissue, diameter, contrasts[kind], int(np.sum(kind_of[1:] == kind)), shares)
-                )
+                by_strength = {name: kept(added, marked[name] - plain[name], added * own, labels) for name in STRENGTHS}
+                lesions.append(LesionResult(tissue, diameter, contrasts[kind], by_strength))
     for finding in (finding for finding in kinds if tissue_of(finding) == tissue):
         placed = replace(finding, tissue_hu=material_hu) if material_hu else finding
         added = insert_findings(plain[INPUT], frame.spacing_mm, placed, rng)
@@ -143,6 +141,13 @@ def measure_added(
             example = close_up(marked, added > added.max() / 2, max(round(EXAMPLE_MM / 2 / frame.spacing_mm), 4))
             findings.append(FindingResult(finding, by_strength, example))
     return lesions, findings
+
+
+def measure_structure(frames: list[Frame], settings: Settings) -> dict[str, dict[str, Kept]]:
+    """By tissue and strength, in the slab in the middle of these slices."""
+    sources, apart = [source_of(frame) for frame in frames], (len(frames) - SLAB_SLICES) // 2
+    slabs = {n: np.array([at_strength(one, settings, n).hu for one in sources[apart:-apart]]) for n in STRENGTHS}
+    return structure_kept(np.array([source.hu for source in sources]), slabs)
 
 
 def tissue_of(finding: Finding) -> str:

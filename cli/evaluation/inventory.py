@@ -17,6 +17,7 @@ from quietscan.daemon.denoise.eligibility import SkipReason
 from quietscan.daemon.denoise.job import Method
 from quietscan.daemon.denoise.nm_eligibility import counts_skip_reason
 from quietscan.daemon.denoise.pipeline import load_if_eligible
+from quietscan.daemon.denoise.signs import explained
 from quietscan.daemon.denoise.table import filter_for
 from quietscan.daemon.dicom.encoding import stored_frames
 from quietscan.daemon.dicom.header import Damaged
@@ -24,7 +25,8 @@ from quietscan.daemon.dicom.values import number, text, words
 
 from ..folders import files_in, object_header
 from .frames import Frame, digest_of, frames_of
-from .technique import Figures, numbered
+from .records import Files, SeriesFiles
+from .technique import numbered
 from .workers import Failure, Workers
 
 NOT_POISSON = "its counts are not Poisson: they were scaled, smoothed or corrected"
@@ -64,6 +66,7 @@ class File:
     window_width: float = 0
     frames: list[Frame] = field(default_factory=list)  # none in an NM object
     marks: tuple[str, ...] = ()  # a file of its series with any of the same marks is a duplicate
+    is_used: bool = False  # whether a series that was measured has it, though the node would pass it through
 
     def leave_out(self, kind: Kind, cause: str = "", reason: str = "") -> "File":
         self.kind, self.cause, self.reason = kind, cause, reason or _REASONS[kind]
@@ -71,7 +74,7 @@ class File:
 
 
 @dataclass(eq=False)
-class CtSeries:
+class Part:
     """The slices of one series that share a technique, a matrix and a pixel size, in order along the patient."""
 
     files: list[File] = field(default_factory=list)
@@ -116,22 +119,22 @@ def examine(path: Path, sampled: bool, method: Method = "adaptive") -> File:
     try:
         dataset = load_if_eligible(path, name) if name else SkipReason.OTHER_CLASS
         if dataset == SkipReason.MEASUREMENT:
-            file.leave_out(Kind.PASSED_THROUGH, reason=SkipReason.MEASUREMENT.explanation)
+            file.leave_out(Kind.PASSED_THROUGH, reason=explained(SkipReason.MEASUREMENT, header))
             dataset = load_if_eligible(path, CT.name, despite=[SkipReason.MEASUREMENT])
     except Exception as error:  # as in `_salvaged`
         return file.leave_out(Kind.DAMAGED, f"{type(error).__name__}: {error}")
     if isinstance(dataset, SkipReason):
-        return file.leave_out(Kind.PASSED_THROUGH, reason=dataset.explanation)
+        return file.leave_out(Kind.PASSED_THROUGH, reason=explained(dataset, header))
     file.modality = "ct" if name == CT.name else "nm"
     if name != CT.name:
         counts = stored_frames(dataset)
         if reason := counts_skip_reason(dataset, counts):
-            why = NOT_POISSON if reason == SkipReason.NOT_POISSON else reason.explanation
+            why = NOT_POISSON if reason == SkipReason.NOT_POISSON else explained(reason, header)
             return file.leave_out(Kind.PASSED_THROUGH, reason=why)
         file.marks = (digest_of(counts),)
         return file
     if reason := skip_by_geometry(dataset, method):
-        return file.leave_out(Kind.PASSED_THROUGH, reason=reason.explanation)
+        return file.leave_out(Kind.PASSED_THROUGH, reason=explained(reason, header))
     file.frames = frames_of(path, dataset, sampled)
     if not file.frames:
         why = "it has no pixel spacing"
@@ -156,12 +159,12 @@ def take_inventory(source: Path, workers: Workers, sampled: bool, method: Method
     return files
 
 
-def ct_series(files: list[File]) -> list[CtSeries]:
-    found: dict[tuple[object, ...], CtSeries] = {}
+def ct_series(files: list[File]) -> list[Part]:
+    found: dict[tuple[object, ...], Part] = {}
     for file in files:
         for frame in file.frames if file.kind in (Kind.ELIGIBLE, Kind.PASSED_THROUGH) else ():
             key = file.series_uid, file.kind, frame.shape, round(frame.spacing_mm, 4), *frame.technique.items()
-            series = found.setdefault(key, CtSeries())
+            series = found.setdefault(key, Part())
             series.frames.append(frame)
             series.files += [] if file in series.files[-1:] else [file]
     for series in found.values():
@@ -170,7 +173,7 @@ def ct_series(files: list[File]) -> list[CtSeries]:
 
 
 def left_out(files: list[File]) -> dict[str, int]:
-    return dict(Counter(file.reason for file in files if file.kind != Kind.ELIGIBLE))
+    return dict(Counter(file.reason for file in files if file.kind != Kind.ELIGIBLE and not file.is_used))
 
 
 def by_series(files: list[File], sections: dict[str, list[File]]) -> dict[str, list[File]]:
@@ -196,12 +199,12 @@ def key(groups: dict[str, list[File]], sections: dict[str, list[File]]) -> dict[
     }
 
 
-def account(groups: dict[str, list[File]]) -> Figures:
-    def counts(files: list[File]) -> Figures:
-        return {"files": len(files)} | {kind.value: sum(file.kind == kind for file in files) for kind in Kind}
+def account(groups: dict[str, list[File]]) -> Files:
+    def counts(files: list[File]) -> dict[str, int]:
+        return {"files": len(files), **Counter(file.kind.value for file in files)}
 
     rows = [
-        {"label": label, "series": group[0].technique.get("series"), **counts(group), "left_out": left_out(group)}
+        SeriesFiles(label=label, series=group[0].technique.get("series"), left_out=left_out(group), **counts(group))
         for label, group in groups.items()
     ]
-    return counts([file for group in groups.values() for file in group]) | {"by_series": rows}
+    return Files(by_series=rows, **counts([file for group in groups.values() for file in group]))

@@ -10,7 +10,7 @@ from quietscan.filters.nm.poisson import variance_to_mean
 from quietscan.filters.search import Array
 
 from .frames import spread
-from .technique import Figures
+from .records import Poisson
 
 POISSON_ENOUGH = (0.8, 1.3)  # variance over mean. The error by count splitting is off by half its distance from 1.
 _LEVELS = (0.3, 1, 3, 10, 30, 100)  # counts in a pixel
@@ -18,11 +18,11 @@ _FEWEST_PIXELS = _FEWEST_COUNTS = 2000
 _MOST_PIXELS = 1 << 20
 
 
-def poisson_figures(counts: Array, maximum: int) -> Figures:
+def poisson_figures(counts: Array, maximum: int) -> Poisson:
     typical, lowest = variance_to_mean(counts, maximum=maximum), _lowest_ratio(counts)
     least, most = POISSON_ENOUGH
     is_poisson = (typical is None or least <= typical <= most) and (lowest is None or lowest >= least)
-    return {"variance_to_mean": typical, "lowest_variance_to_mean": lowest, "is_poisson": is_poisson}
+    return Poisson(variance_to_mean=typical, lowest_variance_to_mean=lowest, is_poisson=is_poisson)
 
 
 def _lowest_ratio(counts: Array) -> float | None:

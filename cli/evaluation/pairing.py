@@ -1,28 +1,36 @@
 """Which series of the baseline is like which of this run, and which of its inserts is which."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from .technique import Figures, agree
+from .records import CtSeries, Insert, NmObject, Phantom
+from .technique import agree
 
 SAME_IMAGES, SAME_PROTOCOL = "the same images", "the same protocol"
 _PROTOCOL = ("model", "kernel", "thickness_mm", "kv", "matrix", "pixel_mm", "type", "frames")
 _SAME_DOSE, _SAME_PLACE_MM, _MOST_INSERTS = 0.2, 6, 48
 
-
-def dose_of(series: Figures) -> float | None:
-    found = [value["mean"] for value in series.get("dose", {}).values() if value]
-    return float(found[0]) if found else None
+AnySeries = CtSeries | NmObject
 
 
-def inserts_of(series: Figures) -> list[Figures]:
-    return list((series.get("phantom") or {}).get("inserts", []))
+def phantom_of(series: AnySeries) -> Phantom | None:
+    return series.phantom if isinstance(series, CtSeries) else None
 
 
-def paired_series(ours: list[Figures], theirs: list[Figures]) -> Iterator[tuple[int, int, str]]:
-    """The places in both lists of each pair, and what the two share. The likest are paired first."""
+def inserts_of(series: AnySeries) -> list[Insert]:
+    return phantom.inserts if (phantom := phantom_of(series)) else []
+
+
+def doses_of(now: AnySeries, then: AnySeries) -> tuple[float, float] | None:
+    """In a measure that both give."""
+    ours, theirs = (series.dose.means if isinstance(series, CtSeries) else {} for series in (now, then))
+    return next(((ours[measure], theirs[measure]) for measure in ours if theirs.get(measure, 0) > 0), None)
+
+
+def paired_series(ours: list[AnySeries], theirs: list[AnySeries]) -> Iterator[tuple[AnySeries, AnySeries, str]]:
+    """Each pair, and what the two share. The likest are paired first."""
     ranked = sorted(
         (likeness, one, other)
         for one, now in enumerate(ours)
@@ -34,36 +42,36 @@ def paired_series(ours: list[Figures], theirs: list[Figures]) -> Iterator[tuple[
         if one in free_ours and other in free_theirs:
             free_ours.remove(one)
             free_theirs.remove(other)
-            yield one, other, SAME_PROTOCOL if likeness[0] else SAME_IMAGES
+            yield ours[one], theirs[other], SAME_PROTOCOL if likeness[0] else SAME_IMAGES
 
 
-def _likeness(now: Figures, then: Figures) -> tuple[float, ...] | None:
+def _likeness(now: AnySeries, then: AnySeries) -> tuple[float, ...] | None:
     """Smaller is more alike. None for series that should not be compared."""
-    ours, theirs = now["technique"], then["technique"]
-    if now["pixels_digest"] == then["pixels_digest"] if "pixels_digest" in then else _had_same_images(now, then):
+    ours, theirs = now.technique, then.technique
+    if now.pixels_digest == then.pixels_digest or (not then.pixels_digest and _had_same_images(now, then)):
         return (0,)
     if not agree(ours, theirs, [key for key in _PROTOCOL if key in theirs]):
         return None
-    if then.get("subject", now.get("subject")) != now.get("subject"):
+    if isinstance(now, CtSeries) and isinstance(then, CtSeries) and then.subject not in (None, now.subject):
         return None
-    if now.get("phantom") and then.get("phantom"):
-        if not math.isclose(now["phantom"]["diameter_mm"], then["phantom"]["diameter_mm"], rel_tol=0.05):
+    here, there = ({one.insert for one in inserts_of(series) if one.is_sure} for series in (now, then))
+    if (new := phantom_of(now)) and (old := phantom_of(then)):
+        if not math.isclose(new.diameter_mm, old.diameter_mm, rel_tol=0.05):
             return None
-        if bool(inserts_of(now)) != bool(inserts_of(then)):
+        if (here and not old.inserts) or (there and not new.inserts):
             return None
-    is_other_phantom = 2 * len(paired_inserts(now, then)) < len(inserts_of(then))
-    doses = dose_of(now), dose_of(then)
-    apart = abs(math.log(doses[0] / doses[1])) if doses[0] and doses[1] else 0
+    is_other_phantom = 2 * len(paired_inserts(now, then)) < len(there)
+    apart = abs(math.log(doses[0] / doses[1])) if (doses := doses_of(now, then)) else 0
     return 1, is_other_phantom, apart > _SAME_DOSE, round(apart, 1), ours.get("series") != theirs.get("series")
 
 
-def _had_same_images(now: Figures, then: Figures) -> bool:
-    """For 0.1.0's figures, which hold no digest."""
-    same = agree(now["technique"], then["technique"], then["technique"])
-    return same and all(now.get(key) == then.get(key) for key in ("counts", "slices"))
+def _had_same_images(now: AnySeries, then: AnySeries) -> bool:
+    """For figures that hold no digest."""
+    ours, theirs = (series.slices if isinstance(series, CtSeries) else series.counts for series in (now, then))
+    return ours == theirs and agree(now.technique, then.technique, then.technique)
 
 
-def paired_inserts(now: Figures, then: Figures) -> dict[int, int]:
+def paired_inserts(now: AnySeries, then: AnySeries) -> dict[int, int]:
     """For the number of each insert here that the baseline has too, its number there.
 
     They are paired by place and size, once the phantom is turned, or turned end for end, to fit best. Contrast only
@@ -72,14 +80,14 @@ def paired_inserts(now: Figures, then: Figures) -> dict[int, int]:
     ours, theirs = inserts_of(now)[:_MOST_INSERTS], inserts_of(then)[:_MOST_INSERTS]
     if not ours or not theirs:
         return {}
-    here, there = (np.array([complex(one["x_mm"], one["y_mm"]) for one in found]) for found in (ours, theirs))
+    here, there = (np.array([complex(one.x_mm, one.y_mm) for one in found]) for found in (ours, theirs))
 
-    def differences(key: str, least: float, share: float) -> np.ndarray:
-        new, old = (np.array([float(one[key]) for one in found]) for found in (ours, theirs))
+    def differences(figure: Callable[[Insert], float], least: float, share: float) -> np.ndarray:
+        new, old = (np.array([figure(one) for one in found]) for found in (ours, theirs))
         return np.asarray(np.abs(new[:, None] - old) / (least + share * np.abs(old)))
 
-    fits = differences("diameter_mm", 1.5, 0.15) < 1
-    worth = np.where(fits, 2 - np.minimum(differences("contrast_hu", 10, 0.1), 1), 0)
+    fits = differences(lambda one: one.diameter_mm, 1.5, 0.15) < 1
+    worth = np.where(fits, 2 - np.minimum(differences(lambda one: one.contrast_hu, 10, 0.1), 1), 0)
 
     def scores(places: np.ndarray) -> np.ndarray:
         apart = np.abs(places[:, None] - there) / _SAME_PLACE_MM
@@ -96,6 +104,6 @@ def paired_inserts(now: Figures, then: Figures) -> dict[int, int]:
     best, pairs = scores(poses[merits.argmax()]), {}
     while best.any():
         one, other = np.unravel_index(best.argmax(), best.shape)
-        pairs[ours[one]["insert"]] = int(theirs[other]["insert"])
+        pairs[ours[one].insert] = theirs[other].insert
         best[one], best[:, other] = 0, 0
     return pairs

@@ -8,8 +8,9 @@ import numpy as np
 
 from ..terminal import CommandError, counted
 from .frames import Frame, spread
-from .inventory import CtSeries
-from .technique import Figures, dose
+from .inventory import Part
+from .records import Reference, ReferenceSeries
+from .technique import dose
 
 OTHER_PATIENT = "it is another patient's, by its patient ID or birth date"
 OTHER_ANATOMY = "it shows other anatomy, so it is another patient's or has moved"
@@ -26,7 +27,7 @@ class Matches:
 
     references: dict[Frame, Frame] = field(default_factory=dict)
     refused: Counter[str] = field(default_factory=Counter)  # slices, by the reason
-    sources: list[CtSeries] = field(default_factory=list)
+    sources: list[Part] = field(default_factory=list)
 
     def choose(self, frames: list[Frame], most: int) -> list[Frame]:
         """Evenly spread, but at least half of them with a reference if so many have one."""
@@ -37,21 +38,24 @@ class Matches:
         taken = {*chosen, *spread(others, most - len(chosen))}
         return [frame for frame in frames if frame in taken]
 
-    def figures(self, slices: int) -> Figures:
-        used = set(self.references.values())
+    def figures(self, slices: int, noise_hu: float | None) -> Reference:
+        used, matched = set(self.references.values()), len(self.references)
         described = [
-            {"technique": source.technique, "dose": dose([frame.exposure for frame in source.frames if frame in used])}
-            for source in self.sources
+            ReferenceSeries(
+                technique=one.technique, dose=dose([frame.exposure for frame in one.frames if frame in used])
+            )
+            for one in self.sources
         ]
-        return {
-            "slices_matched": len(self.references),
-            "slices_unmatched": slices - len(self.references),
-            "refused": dict(self.refused),
-            "series": described,
-        }
+        return Reference(
+            slices_matched=matched,
+            slices_unmatched=slices - matched,
+            refused=self.refused,
+            series=described,
+            noise_hu=noise_hu,
+        )
 
 
-def match(series: CtSeries, candidates: list[CtSeries]) -> Matches:
+def match(series: Part, candidates: list[Part]) -> Matches:
     placed = [(frame, source) for source in candidates for frame in source.frames if len(frame.position) == 3]
     positions = np.reshape([frame.position for frame, _ in placed], (-1, 3))
     matches = Matches()

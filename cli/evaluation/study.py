@@ -1,15 +1,11 @@
 """A whole run: read the files, measure each series on every core, and judge the figures."""
 
-import math
 import platform
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from datetime import datetime
 from functools import partial
 from importlib import metadata
 from pathlib import Path
-from typing import Any
-
-import numpy as np
 
 from quietscan.daemon import VERSION
 from quietscan.daemon.denoise.ct import patch_database
@@ -20,15 +16,15 @@ from quietscan.filters.ct.measures.detectability import Task
 
 from ..terminal import CommandError, counted, warn
 from . import baseline, inventory, references
-from .baseline import Baseline
+from .checks import commission, joined, outcome
 from .ct import CtSection, CtStudy
 from .dose import dose_studies
 from .inventory import File, Kind
 from .nm import NmSection, measure_object
+from .records import Measured, ReferenceFiles, Run
 from .search import search_nm
 from .survey import BODY, PHANTOM, subject_of
-from .technique import Figures
-from .tolerances import INCOMPLETE, MODALITIES, Tolerances, ct_readings, judge, nm_readings, overall
+from .tolerances import Tolerances
 from .workers import Failure, Workers
 
 
@@ -40,12 +36,12 @@ class Request:
     most_slices: int
     tasks: list[Task]
     tolerances: Tolerances
-    baseline: Baseline | None
+    baseline: Measured | None
 
 
 @dataclass(frozen=True)
 class Evaluation:
-    figures: Figures  # the JSON. Nothing in it names a patient or a path.
+    figures: Run
     ct: list[CtSection]
     nm: list[NmSection]
     key: dict[str, list[File]]  # by the report's labels, for the terminal
@@ -73,32 +69,45 @@ def evaluate(request: Request) -> Evaluation:
         if failure := next((result for result in (section, search) if isinstance(result, Failure)), None):
             failures[file.path] = failure
         else:
-            nm.append(([file], replace(section, figures=section.figures | {"search": search, "gaps": []})))
+            section.figures.search = search
+            nm.append(([file], section))
     for file in (file for file in files if file.path in failures):
         file.leave_out(Kind.NOT_MEASURED, failures[file.path].cause)
     _require_any(bool(ct or nm), request.source, files)
     _warn_of(files)
-    figures: Figures = _about(request) | {"ct": [], "nm": []}
     sections: dict[str, list[File]] = {}
-    measured: list[tuple[list[File], CtSection | NmSection]] = [*ct, *nm]
-    for own, part in measured:
-        kind = own[0].modality
-        sections[label := f"{kind.upper()} {len(figures[kind]) + 1}"] = own
-        figures[kind].append(_plain({"label": label} | part.figures | {"baseline": None}))
-    groups = inventory.by_series(files, sections)
-    figures |= {
-        "left_out": inventory.left_out(files),
-        "files": inventory.account(groups),
-        "reference_files": reference_files,
-        "gaps": {kind: _unmeasured(files, kind) for kind in MODALITIES},
-    }
-    _judge(figures, request)
+    measured: dict[str, list[tuple[list[File], CtSection | NmSection]]] = {"CT": [*ct], "NM": [*nm]}
+    for modality, parts in measured.items():
+        for number, (own, part) in enumerate(parts, 1):
+            part.figures.label = f"{modality} {number}"
+            sections[part.figures.label] = own
+            for file in own:
+                file.is_used = file.kind == Kind.PASSED_THROUGH
+    groups, libraries = inventory.by_series(files, sections), ("numpy", "scipy", "numba", "pydicom")
+    figures = Run(
+        date=datetime.now().astimezone().isoformat(" ", "minutes"),
+        quietscan=VERSION,
+        ct_method=request.settings.method,
+        ct_algorithm=ct_filter.ALGORITHM_VERSION,
+        ct_database=patch_database(request.settings.database, request.settings.method).digest,
+        ct_database_is_built_in=request.settings.database is None,
+        nm_algorithm=nm_filter.ALGORITHM_VERSION,
+        libraries={"Python": platform.python_version()} | {name: metadata.version(name) for name in libraries},
+        tolerances=request.tolerances.model_dump(),
+        ct=[section.figures for _, section in ct],
+        nm=[section.figures for _, section in nm],
+        left_out=inventory.left_out(files),
+        files=inventory.account(groups),
+        reference_files=reference_files,
+        dose_studies=dose_studies([section.figures for _, section in ct]),
+    )
+    _judge(figures, request, {modality: _unmeasured(files, modality) for modality in figures.by_modality})
     return Evaluation(
         figures, [section for _, section in ct], [section for _, section in nm], inventory.key(groups, sections)
     )
 
 
-def _subjects(series: list[inventory.CtSeries], workers: Workers) -> dict[inventory.CtSeries, str]:
+def _subjects(series: list[inventory.Part], workers: Workers) -> dict[inventory.Part, str]:
     """What each series to be measured shows. A slice that cannot be looked at will fail again, and be named then."""
     jobs = [partial(subject_of, one.frames, one.files[0].body_part, one.files[0].window_width) for one in series]
     return {
@@ -127,8 +136,8 @@ def _require_any(found: bool, source: Path, files: list[File]) -> None:
 
 
 def _match(
-    request: Request, series: list[inventory.CtSeries], workers: Workers
-) -> tuple[list[references.Matches], Figures | None]:
+    request: Request, series: list[inventory.Part], workers: Workers
+) -> tuple[list[references.Matches], ReferenceFiles | None]:
     if not request.reference:
         return [references.Matches() for _ in series], None
     files = inventory.take_inventory(request.reference, workers, True, request.settings.method)
@@ -137,44 +146,26 @@ def _match(
     matches = [references.match(one, candidates) for one in series]
     references.require_any(matches, request.source, request.reference, unusable)
     used = {frame.path for own in matches for frame in own.references.values()}
-    return matches, {"files": len(files), "matched": len(used), "left_out": unusable}
+    unused = inventory.left_out([file for file in files if file.path not in used])
+    return matches, ReferenceFiles(files=len(files), matched=len(used), left_out=unused)
 
 
-def _about(request: Request) -> Figures:
-    libraries = {name: metadata.version(name) for name in ("numpy", "scipy", "numba", "pydicom")}
-    return {
-        "format": baseline.FORMAT,
-        "date": datetime.now().astimezone().isoformat(" ", "minutes"),
-        "quietscan": VERSION,
-        "ct_method": request.settings.method,
-        "ct_algorithm": ct_filter.ALGORITHM_VERSION,
-        "ct_database": patch_database(request.settings.database, request.settings.method).digest,
-        "ct_database_is_built_in": request.settings.database is None,
-        "nm_algorithm": nm_filter.ALGORITHM_VERSION,
-        "libraries": {"Python": platform.python_version()} | libraries,
-        "tolerances": request.tolerances.model_dump(),
-    }
-
-
-def _judge(figures: Figures, request: Request) -> None:
-    figures["dose_studies"] = _plain(dose_studies(figures["ct"]))
-    figures["baseline"] = baseline.compare(figures, request.baseline, request.tolerances) if request.baseline else None
-    results = figures["result_by_modality"] = {}
-    for kind, readings in (("ct", ct_readings), ("nm", nm_readings)):
-        for series in figures[kind]:
-            series |= judge(series, [*readings(series), *baseline.readings(series)], request.tolerances)
-            figures["gaps"][kind] += [f"{series['label']}: {gap}" for gap in series["gaps"]]
-        if figures[kind] or figures["gaps"][kind]:
-            results[kind] = overall([series["result"] for series in figures[kind]], bool(figures["gaps"][kind]))
-    is_incomplete = any(INCOMPLETE in result.values() for result in results.values())
-    figures["result"] = overall(list(results.values()), is_incomplete)
-
-
-def _plain(value: Any) -> Any:
-    """In JSON's own types. It has no NaN, so a figure that could not be measured is null."""
-    if isinstance(value, dict):
-        return {key: _plain(entry) for key, entry in value.items()}
-    if isinstance(value, list | tuple):
-        return [_plain(entry) for entry in value]
-    value = value.item() if isinstance(value, np.generic) else value
-    return None if isinstance(value, float) and not math.isfinite(value) else value
+def _judge(run: Run, request: Request, unmeasured: dict[str, list[str]]) -> None:
+    """Commissioning and constancy are judged apart. The keys of earlier formats hold the worse of the two."""
+    modalities = run.by_modality.items()
+    if request.baseline:  # first, as it renumbers the inserts
+        gaps = baseline.compare(run, request.baseline, request.tolerances)
+        verdicts = {kind: {one.label: one.constancy for one in own if one.constancy} for kind, own in modalities}
+        run.constancy = outcome(verdicts, {kind: unmeasured[kind] + gaps[kind] for kind in gaps})
+    for series in run.series:
+        commission(series, request.tolerances)
+        both = series.verdicts.values()
+        series.result, series.gaps = joined(one.result for one in both), [gap for one in both for gap in one.gaps]
+        series.checks = [check for one in both for check in one.checks]
+    run.commissioning = outcome({kind: {s.label: s.commissioning for s in own} for kind, own in modalities}, unmeasured)
+    outcomes = run.outcomes.values()
+    run.result = joined(one.result for one in outcomes)
+    for kind in run.by_modality:
+        run.gaps[kind] = list(dict.fromkeys(gap for one in outcomes for gap in one.gaps[kind]))
+        if results := [one.result_by_modality[kind] for one in outcomes if kind in one.result_by_modality]:
+            run.result_by_modality[kind] = joined(results)

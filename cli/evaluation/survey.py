@@ -18,7 +18,7 @@ _PROBES, _LEAST_GEOMETRIC = 12, 0.25  # a patient resembles a phantom only here 
 _TRUNK_PARTS = ("CHEST", "THORAX", "ABD", "LIVER", "PELVIS")
 _WIDEST_BRAIN_WINDOW, _WIDEST_HEAD_FIELD_MM = 120, 280
 _MOST_SLABS, _THICKEST_SLAB_MM = 100, 4
-_MOST_MODULE_SLICES, _MOST_NOISE_SLICES = 32, 16
+_MOST_MODULE_SLICES, _MOST_NOISE_SLICES = 32, 32
 
 
 def subject_of(frames: list[Frame], body_part: str, window_width: float) -> str:

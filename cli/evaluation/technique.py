@@ -3,34 +3,23 @@
 import math
 import re
 from collections.abc import Iterable, Sequence
-from typing import Any
+from statistics import fmean
 
-import numpy as np
 from pydicom import Dataset
 
-from quietscan.daemon.dicom.values import (
-    IDENTIFIERS,
-    as_number,
-    frame_macros,
-    new_item,
-    number,
-    text,
-    without_identifiers,
-)
+from quietscan.daemon.dicom.technique import names_patient
+from quietscan.daemon.dicom.values import as_number, frame_macros, number, text
 
-Figures = dict[str, Any]  # a part of the JSON
+from .records import Dose, Span
+
 _PLACEHOLDER = re.compile(r"none|null|unknown|n/?a|anonymi[sz]ed|\W*", re.IGNORECASE)
 _MEASURES = ("thickness_mm", "kv", "pixel_mm")
 
 
 def named(item: Dataset, dataset: Dataset, **keywords: str) -> dict[str, str]:
-    """An item's text attributes by their labels, less any of the data set's identifiers.
-
-    An ID such as "3" or "64" is left alone. In a model's name it is no ID, and a gap there would give it away.
-    """
-    values = {keyword: text(dataset, keyword) for keyword in (*IDENTIFIERS, "PatientBirthDate")}
-    telling = new_item(**{key: value for key, value in values.items() if len(value) > 3 or not value.isdigit()})
-    found = {label: without_identifiers(text(item, keyword), telling) for label, keyword in keywords.items()}
+    """An item's text attributes by their labels. One that may name the patient is withheld whole."""
+    written = {label: text(item, keyword) for label, keyword in keywords.items()}
+    found = {label: "withheld" if names_patient(value, dataset) else value for label, value in written.items()}
     return {label: value[:64] for label, value in found.items() if not _PLACEHOLDER.fullmatch(value)}
 
 
@@ -84,16 +73,14 @@ def exposure(item: Dataset) -> dict[str, float]:
     current = number(item, "XRayTubeCurrentInmA") or number(item, "XRayTubeCurrent") or 0
     product = current * (number(item, "ExposureTimeInms") or number(item, "ExposureTime") or 0) / 1000
     stated = number(item, "ExposureInmAs") or (number(item, "ExposureInuAs") or 0) / 1000 or number(item, "Exposure")
-    # The stated value may be divided by the pitch. Far below current × time, as some GE scanners give, it is not mAs.
-    mas = stated if stated and stated > product / 5 else product
+    # The stated value may be divided by the pitch. Far from current × time, as some GE scanners give, it is not mAs.
+    least_pitch = min(number(item, "SpiralPitchFactor") or 1, 0.3) / 2
+    mas = stated if stated and (not product or least_pitch < product / stated < 5) else product
     found = {"ctdi_vol_mgy": number(item, "CTDIvol"), "mas": mas}
     return {name: value for name, value in found.items() if value and value > 0}
 
 
-def dose(exposures: Sequence[dict[str, float]]) -> Figures:
+def dose(exposures: Sequence[dict[str, float]]) -> Dose:
     """The mean and the range over the frames that give each."""
     found = {name: [entry[name] for entry in exposures if name in entry] for name in ("ctdi_vol_mgy", "mas")}
-    return {
-        name: {"mean": float(np.mean(values)), "min": min(values), "max": max(values)} if values else None
-        for name, values in found.items()
-    }
+    return Dose(**{name: Span(mean=fmean(of), min=min(of), max=max(of)) for name, of in found.items() if of})

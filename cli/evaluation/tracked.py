@@ -1,12 +1,11 @@
-"""The figures of a series that are followed from run to run, read from JSON of any format."""
+"""The figures of a series that are followed from run to run."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
 
-from .phantom import LEAST_TOTAL_CNR
-from .technique import Figures
-from .tolerances import MOST_F50_MARGIN, has_sure_f50, is_judged, task_name
+from .checks import is_judged
+from .phantom import LEAST_TOTAL_CNR, MOST_F50_MARGIN
+from .records import CtSeries, Insert, Interval, NmObject, Phantom
 from .versions import INPUT
 
 NOISE, HU, F50 = "max_baseline_noise_pct", "max_baseline_hu", "max_baseline_f50_pct"
@@ -19,62 +18,73 @@ _SURE_TOTAL_CNR = 2 * LEAST_TOTAL_CNR
 @dataclass(frozen=True)
 class Tracked:
     what: str
-    values: dict[str, Any]  # by version
+    values: Mapping[str, float | None]  # by version
     tolerance: str = ""  # its key. A figure with none is shown, but not judged.
-    margin: float = 0  # half of its 95% interval, over its value unless it is a CT number
+    margins: Mapping[str, float | None] = field(default_factory=dict)  # half of each 95% interval
+    slices: int | None = None  # that it was measured in, if it is a phantom's own
+    insert: Insert | None = None  # without one, it depends on where a phantom's noise is measured
+    is_hu: bool = False
     is_expected: bool = True  # whether a scan like this one is sure to give it again
-    insert: int | None = None
-    is_of_noise: bool = False  # whether it depends on where a phantom's noise is measured
 
 
-def _each(versions: Figures, *path: str) -> dict[str, Any]:
-    for key in path:
-        versions = {name: found[key] for name, found in versions.items() if found.get(key) is not None}
-    return versions
+def _margins(intervals: Mapping[str, Interval]) -> dict[str, float]:
+    return {name: (ends[1] - ends[0]) / 2 for name, ends in intervals.items() if ends}
 
 
-def tracked(series: Figures) -> Iterator[Tracked]:
-    for row in (row for row in series.get("findings", ()) if row.get("is_visible", True)):
+def tracked(series: CtSeries | NmObject) -> Iterator[Tracked]:
+    for row in (row for row in series.findings if row.is_visible):
         # Whichever is just visible stands for its kind, and that can change with a scan's noise.
-        what = f"Kept: {row['finding'].removeprefix('denser ')}"
-        yield Tracked(what, row["contrast_kept"], KEPT if is_judged(row) else "")
-    if search := series.get("search"):
-        yield Tracked("Kept: worst tenth in the search", _each(search["versions"], "worst_tenth_kept"), KEPT)
-    if "methods" in series:
-        strengths = series.get("strengths") or {"medium": series["methods"]["adaptive"]}
-        yield Tracked("Error by count splitting", _each(strengths, "splitting_error"))
+        what = f"Kept: {row.finding.removeprefix('denser ')}"
+        yield Tracked(what, row.contrast_kept, KEPT if is_judged(row) else "", _margins(row.contrast_kept_interval))
+    if series.search:
+        found = [(name, one) for name, one in series.search.versions.items() if name != INPUT]
+        margins = _margins({name: one.worst_tenth_kept_interval for name, one in found})
+        yield Tracked("Kept: worst tenth in the search", {n: one.worst_tenth_kept for n, one in found}, KEPT, margins)
+    if isinstance(series, NmObject):
+        yield Tracked("Error by count splitting", {n: one.splitting_error for n, one in series.strengths.items()})
         return
-    for row in series["lesions"]:
-        if row["diameter_mm"] == 3 and row["contrast_hu"] >= _LEAST_LESION_HU:
-            yield Tracked(f"Kept: 3 mm, {row['contrast_hu']:+g} HU in {row['tissue']}", row["contrast_kept"])
-    versions, phantom = series["versions"], series.get("phantom")
-    yield Tracked(NOISE_ESTIMATE, _each(versions, "noise_hu"), "" if phantom else NOISE)
-    yield Tracked("PSNR (dB)", _each(versions, "psnr_db"))
-    if phantom:
-        yield from _of_noise(versions, phantom["tasks"])
-        for insert in sorted(phantom["inserts"], key=lambda one: int(one["insert"])):
+    for tissue in series.structure:
+        margins = _margins(tissue.median_kept_interval)
+        yield Tracked(f"Kept: fine anatomy in {tissue.tissue}", tissue.median_kept, KEPT, margins, is_expected=False)
+    for cell in series.lesions:
+        if cell.diameter_mm == 3 and cell.contrast_hu >= _LEAST_LESION_HU:
+            yield Tracked(f"Kept: 3 mm, {cell.contrast_hu:+g} HU in {cell.tissue}", cell.contrast_kept)
+    versions = series.versions.items()
+    yield Tracked(NOISE_ESTIMATE, {name: one.noise_hu for name, one in versions}, "" if series.phantom else NOISE)
+    yield Tracked("PSNR (dB)", {name: one.psnr_db for name, one in versions})
+    if series.phantom:
+        yield from _of_noise(series, series.phantom)
+        for insert in sorted(series.phantom.inserts, key=lambda one: one.insert):
             yield from _of_insert(insert)
 
 
-def _of_noise(versions: Figures, tasks: list[Figures]) -> Iterator[Tracked]:
-    before = versions[INPUT]["spectrum"]
-    for what, key, figure, margin in (
-        ("SD in squares (HU)", NOISE, "sd_hu", before.get("sd_margin_hu", 0) / (before["sd_hu"] or 1)),
-        ("Mean frequency (/mm)", NOISE, "mean_frequency_per_mm", 0),
-        (UNIFORM, HU, "mean_hu", before.get("mean_margin_hu", 0)),
+def _of_noise(series: CtSeries, phantom: Phantom) -> Iterator[Tracked]:
+    spectra, slices = [(name, series.spectrum(name)) for name in series.versions], len(phantom.noise_slices)
+    for what, key, figures in (
+        ("SD in squares (HU)", NOISE, {n: (s.sd_hu, s.sd_margin_hu) for n, s in spectra}),
+        (
+            "Mean frequency (/mm)",
+            NOISE,
+            {n: (s.mean_frequency_per_mm, s.mean_frequency_margin_per_mm) for n, s in spectra},
+        ),
+        (UNIFORM, HU, {n: (s.mean_hu, s.mean_margin_hu) for n, s in spectra}),
     ):
-        yield Tracked(what, _each(versions, "spectrum", figure), key, margin, is_of_noise=True)
-    for task in tasks:
-        low, high = task["versions"][INPUT]["d_prime_interval"]
-        values, margin = _each(task["versions"], "d_prime"), (high - low) / (high + low or 1)
-        yield Tracked(f"d′: {task_name(task)}", values, D_PRIME, margin, is_of_noise=True)
+        values, margins = {n: both[0] for n, both in figures.items()}, {n: both[1] for n, both in figures.items()}
+        yield Tracked(what, values, key, margins, slices, is_hu=key == HU)
+    for task in phantom.tasks:
+        values = {name: one.d_prime for name, one in task.versions.items()}
+        intervals = {name: one.d_prime_interval for name, one in task.versions.items()}
+        yield Tracked(f"d′: {task.name}", values, D_PRIME, _margins(intervals), slices)
 
 
-def _of_insert(insert: Figures) -> Iterator[Tracked]:
-    number, versions, cnr = int(insert["insert"]), insert["versions"], insert["total_cnr"]
-    key = HU if insert.get("is_sure", cnr >= LEAST_TOTAL_CNR) else ""
-    yield Tracked(f"Insert {number} (HU)", _each(versions, "hu"), key, insert.get("hu_margin", 0), insert=number)
-    if cnr >= LEAST_TOTAL_CNR and (f50 := versions[INPUT]["f50_per_mm"]):
-        key, margin = F50 if has_sure_f50(insert) else "", (versions[INPUT]["f50_margin_per_mm"] or f50) / f50
-        is_expected = cnr >= _SURE_TOTAL_CNR and margin < MOST_F50_MARGIN / 2
-        yield Tracked(f"Insert {number} f50 (/mm)", _each(versions, "f50_per_mm"), key, margin, is_expected, number)
+def _of_insert(insert: Insert) -> Iterator[Tracked]:
+    versions, slices, before = insert.versions.items(), len(insert.slices), insert.versions[INPUT]
+    numbers, margins = {name: one.hu for name, one in versions}, dict.fromkeys(insert.versions, insert.hu_margin)
+    yield Tracked(f"Insert {insert.insert} (HU)", numbers, HU if insert.is_sure else "", margins, slices, insert, True)
+    if insert.total_cnr >= LEAST_TOTAL_CNR and (f50 := before.f50_per_mm):
+        is_expected = (
+            insert.total_cnr >= _SURE_TOTAL_CNR and (before.f50_margin_per_mm or f50) < MOST_F50_MARGIN / 2 * f50
+        )
+        f50s, margins = {n: one.f50_per_mm for n, one in versions}, {n: one.f50_margin_per_mm for n, one in versions}
+        key = F50 if insert.has_sure_f50 else ""
+        yield Tracked(f"Insert {insert.insert} f50 (/mm)", f50s, key, margins, slices, insert, False, is_expected)

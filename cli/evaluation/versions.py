@@ -9,7 +9,7 @@ from scipy import ndimage
 from quietscan.daemon.denoise.job import Strength
 
 INPUT = "input"
-STRENGTHS: tuple[Strength, ...] = get_args(Strength)
+STRENGTHS: tuple[str, ...] = get_args(Strength)
 VERSIONS: tuple[str, ...] = (INPUT, *STRENGTHS)
 
 Images = dict[str, NDArray[Any]]  # by version

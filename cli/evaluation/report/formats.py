@@ -3,7 +3,8 @@
 import math
 from collections.abc import Callable
 
-from ..technique import Figures, listed
+from ..records import Check, Dose, Insert, Span
+from ..technique import listed
 
 MISSING = "–"
 _TECHNIQUE = {
@@ -27,18 +28,26 @@ def change(value: float | None, before: float | None) -> str:
     return shown(value / before - 1, "+.0%") if value is not None and before else MISSING
 
 
-def against(value: float | None, key: str, is_limit: bool = False) -> str:
-    """A value of the kind that a tolerance limits, or the limit itself."""
-    if value is None:
-        return MISSING
+def _unit(key: str) -> str:
+    return {"hu": " HU", "sd": " SD", "spots": ""}.get(key.rpartition("_")[2], "%")
+
+
+def limit(value: float, key: str) -> str:
     if key.startswith("min_"):
-        return f"≥ {100 * value:g}%" if is_limit else shown(value, ".1%")
-    if key.endswith("false_spots"):
-        return f"≤ {value:g}" if is_limit else shown(value, ".1f")
-    unit = " HU" if key.endswith("_hu") else "%"
-    if is_limit:
-        return f"≤ {value:g}{unit}" if "fall" in key else f"±{value:g}{unit}"
-    return shown(value, "+.2f" if abs(value) < 1 else "+.1f") + unit
+        return f"≥ {100 * value:g}%"
+    sign = "≥ -" if "fall" in key else "≤ +" if "spot" in key else "±"
+    return f"{sign}{value:g}{_unit(key)}"
+
+
+def figure(check: Check, strength: str) -> str:
+    """As it was measured, and its 95% interval."""
+    value, ends, is_share = check.values[strength], check.intervals[strength], check.tolerance.startswith("min_")
+    if value is None:
+        return "not measured"
+    scale, form = (100, ".1f") if is_share else (1, "+.2f" if max(map(abs, (value, *(ends or ())))) < 1 else "+.1f")
+    low, high = (shown(scale * end, form) for end in ends or (0, 0))
+    interval = "no interval" if not ends else "exact" if ends[0] == ends[1] and not is_share else f"{low} to {high}"
+    return f"{shown(scale * value, form)}{_unit(check.tolerance) if not is_share else '%'} ({interval})"
 
 
 def technique(found: dict[str, str]) -> str:
@@ -50,19 +59,19 @@ def scanner(found: dict[str, str]) -> str:
     return model if model.lower().startswith(maker.lower()) else f"{maker} {model}"
 
 
-def place(insert: Figures) -> str:
-    across, down = insert["x_mm"], insert["y_mm"]
+def place(insert: Insert) -> str:
+    across, down = insert.x_mm, insert.y_mm
     return f"{math.hypot(across, down):.0f} mm, {round(math.degrees(math.atan2(across, -down))) % 360}°"
 
 
-def exposure(dose: Figures) -> str:
-    def worded(found: Figures | None, name: str, unit: str, form: str) -> str:
+def exposure(dose: Dose) -> str:
+    def worded(found: Span | None, name: str, unit: str, form: str) -> str:
         if not found:
             return f"{name or unit.strip()} not in the header"
-        least, most = (format(found[end], form) for end in ("min", "max"))
-        return f"{name} {found['mean']:{form}}{unit}{'' if least == most else f' ({least} to {most})'}".strip()
+        least, most = (format(end, form) for end in (found.min, found.max))
+        return f"{name} {found.mean:{form}}{unit}{'' if least == most else f' ({least} to {most})'}".strip()
 
-    return f"{worded(dose['ctdi_vol_mgy'], 'CTDIvol', ' mGy', '.2f')} · {worded(dose['mas'], '', ' mAs', '.0f')}"
+    return f"{worded(dose.ctdi_vol_mgy, 'CTDIvol', ' mGy', '.2f')} · {worded(dose.mas, '', ' mAs', '.0f')}"
 
 
 def runs(numbers: list[int]) -> str:
@@ -74,5 +83,5 @@ def runs(numbers: list[int]) -> str:
 
 FILTERS: dict[str, Callable[..., str]] = {
     function.__name__: function
-    for function in (shown, change, against, technique, scanner, place, exposure, runs, listed)
+    for function in (shown, change, limit, figure, technique, scanner, place, exposure, runs, listed)
 }

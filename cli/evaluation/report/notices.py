@@ -1,73 +1,110 @@
 """What whoever signs the first page must know besides the result."""
 
+import math
 from collections.abc import Iterator
 
 from ...terminal import counted
 from ..inventory import NOT_POISSON
-from ..technique import Figures, listed
-from .formats import change
+from ..records import Check, Comparison, Run
+from ..technique import listed
+from ..tolerances import RESULTS, Tolerances
+from ..versions import STRENGTHS
+from .formats import change, figure
 
 _MOST_NAMED = 6
 
 Notice = tuple[str, str]  # a few words to put in bold, and the rest
 
 
-def notices(run: Figures) -> list[Notice]:
-    compared = {series["label"]: series["baseline"] for series in run["ct"] + run["nm"] if series["baseline"]}
-    gaps = [("Incomplete.", f"{gap}.") for found in run["gaps"].values() for gap in found]
-    return [*_changes(compared), *gaps, *_doubts(compared), *_limits(run)]
+def notices(run: Run) -> list[Notice]:
+    compared = {series.label: series.baseline for series in run.series if series.baseline}
+    found = list(_changes(compared))
+    for part, outcome in run.outcomes.items():
+        lead = f"{part.capitalize()} is incomplete."
+        for modality, gaps in outcome.gaps.items():
+            found += [(lead, f"{gap}.") for gap in gaps]
+            unsettled = doubts(run, part, modality).items()
+            found += [(lead, f"{'; '.join(figures)}. To settle it, {advice}.") for advice, figures in unsettled]
+    return [*found, *_limits(run)]
+
+
+def doubts(run: Run, part: str, modality: str) -> dict[str, list[str]]:
+    """By what would settle them, the figures that are past tolerance but not beyond doubt.
+
+    Each is given at one strength, the default if possible. A strength that fails anyway has nothing to settle.
+    """
+    results, found = run.outcomes[part].result_by_modality.get(modality, {}), dict[str, list[str]]()
+    strengths = sorted((name for name in STRENGTHS if results.get(name) != "fail"), key=lambda name: name != "medium")
+    for series in (series for series in run.by_modality[modality] if part in series.verdicts):
+        for check in series.verdicts[part].checks:
+            if name := next((name for name in strengths if check.results[name] == "incomplete"), None):
+                what = f"{series.label}, {check.what}" if part == "constancy" else f"{series.label}, {title(check)}"
+                found.setdefault(check.to_settle or "", []).append(f"{what}, at {name}: {figure(check, name)}")
+    return {advice: _few(figures, 3) for advice, figures in found.items()}
+
+
+def title(check: Check) -> str:
+    words = str(Tolerances.model_fields[check.tolerance].title).partition(": ")[2]
+    return words if check.what == "search" else f"{check.what}: {words}"
+
+
+def worst(run: Run, checks: list[Check], key: str, strength: str) -> list[Check]:
+    """Of those with this tolerance, the one with the worst figure; and the one with the worst result, if another."""
+    tolerances, own = Tolerances.model_validate(run.tolerances), [check for check in checks if check.tolerance == key]
+    own.sort(key=lambda one: -math.inf if (value := one.values[strength]) is None else -tolerances.excess(key, value))
+    surest = max(own, key=lambda check: RESULTS.index(check.results[strength]), default=None)
+    return [check for check in own if check is own[0] or check is surest]
+
+
+def _few(names: list[str], most: int) -> list[str]:
+    return names[:most] + [f"and {len(names) - most} more"] * (len(names) > most)
 
 
 def _some(names: list[str]) -> str:
-    rest = len(names) - _MOST_NAMED
-    return "; ".join(names[:_MOST_NAMED]) + (f"; and {rest} more" if rest > 0 else "")
+    return "; ".join(_few(names, _MOST_NAMED))
 
 
-def _changes(compared: dict[str, Figures]) -> Iterator[Notice]:
+def _changes(compared: dict[str, Comparison]) -> Iterator[Notice]:
     for label, found in compared.items():
-        if moved := found["scanner_changed"]:
-            then, now = found["dose"]["then"], found["dose"]["now"]
+        if moved := found.scanner_changed:
+            then, now = found.dose["then"], found.dose["now"]
             dose = f" Its dose differs by {change(now, then)}." if then and now and abs(now / then - 1) > 0.05 else ""
             words = f"In {label} the unfiltered images differ from the baseline, which no filter can cause"
             yield "The scanner is what changed.", f"{words}: {_some(moved)}.{dose}"
-    if labels := [
-        label for label, found in compared.items() if found["filter_changed"] and not found["scanner_changed"]
-    ]:
+    if labels := [label for label, found in compared.items() if found.filter_changed and not found.scanner_changed]:
         yield (
             "The filter's effect changed.",
             f"In {listed(labels)} only filtered figures are outside the baseline's tolerances.",
         )
-
-
-def _doubts(compared: dict[str, Figures]) -> Iterator[Notice]:
     for label, found in compared.items():
-        if lost := found["faint_inserts_not_found"]:
+        if lost := found.faint_inserts_not_found:
             yield (
                 "Not compared.",
                 f"{label} does not show these of the baseline's barely visible inserts: {listed(lost)}.",
             )
-        if unsure := [row["what"] for row in found["rows"] if row["is_within_chance"]]:
-            yield "Too uncertain to judge.", f"In {label} these are past tolerance, but within chance: {_some(unsure)}."
 
 
-def _limits(run: Figures) -> Iterator[Notice]:
-    everything = run["ct"] + run["nm"]
-    if labels := [series["label"] for series in everything if not series["is_telling"]]:
+def _limits(run: Run) -> Iterator[Notice]:
+    everything = run.series
+    if labels := [series.label for series in everything if not series.is_telling]:
         yield "No evidence.", f"There is too little room, noise or counts in {listed(labels)} to test the filter."
-    if labels := [series["label"] for series in run["ct"] if series["is_passed_through"]]:
+    if labels := [series.label for series in run.ct if series.is_passed_through]:
         why = "as it does cone-beam CT and any other that a number or a dose is computed from"
         yield "Not filtered in use.", f"The node would pass {listed(labels)} through, {why}."
-    for caveat in dict.fromkeys(series["caveat"] for series in everything if series["caveat"]):
-        yield f"{listed(series['label'] for series in everything if series['caveat'] == caveat)}:", f"{caveat}."
+    if run.ct and not any(series.structure for series in run.ct):
+        why = "as no patient's series shows enough spongy bone or lung in thin, adjacent slices"
+        yield "Fine anatomy was not judged,", f"{why}."
+    for caveat in dict.fromkeys(series.caveat for series in everything if series.caveat):
+        yield f"{listed(series.label for series in everything if series.caveat == caveat)}:", f"{caveat}."
     unmatched = [
-        f"{counted(series['reference']['slices_unmatched'], 'slice')} of {series['slices']} in {series['label']}"
-        for series in run["ct"]
-        if run["reference_files"] and series["reference"]["slices_unmatched"]
+        f"{counted(series.reference.slices_unmatched, 'slice')} of {series.slices} in {series.label}"
+        for series in run.ct
+        if run.reference_files and series.reference.slices_unmatched
     ]
     if unmatched:
         yield "No reference", f"for {_some(unmatched)}."
-    if labels := [entry["label"] for entry in run["nm"] if not entry["poisson"]["is_poisson"]]:
+    if labels := [entry.label for entry in run.nm if entry.poisson and not entry.poisson.is_poisson]:
         yield "Not raw counts.", f"The counts of {listed(labels)} are not Poisson, which the NM filter assumes."
-    if count := run["left_out"].get(NOT_POISSON):
+    if count := run.left_out.get(NOT_POISSON):
         why = "because their counts are not Poisson"
         yield "Not filtered in use.", f"The node would pass {count} of the NM objects through unfiltered, {why}."

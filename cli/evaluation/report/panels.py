@@ -16,7 +16,7 @@ from ...pictures import BONE, BRAIN, LUNG, SOFT_TISSUE, Window, count_window, gr
 from ..ct import CtSection
 from ..nm import DEFAULT, PAPER, NmSection, NmView
 from ..phantom import Map
-from ..technique import Figures
+from ..records import CtSeries, NmObject
 from ..versions import INPUT
 
 _DETAIL_PIXELS = 160
@@ -91,13 +91,11 @@ def map_view(found: Map) -> MapView:
     return MapView(f"{left - 0.5:.1f} {top - 0.5:.1f} {side:.1f} {side:.1f}", round(size, 1), placed)
 
 
-def ct_views(series: Figures, section: CtSection) -> Iterator[CtView]:
+def ct_views(series: CtSeries, section: CtSection) -> Iterator[CtView]:
     windows = [("Soft-tissue", SOFT_TISSUE, "middle"), ("Lung", LUNG, "lung")]
-    if series["subject"] == "phantom" and (images := section.views.get("middle")):
-        windows = [
-            ("Phantom", _phantom_window(images[INPUT], series["versions"][INPUT]["spectrum"]["sd_hu"]), "middle")
-        ]
-    elif series["subject"] == "head":
+    if series.subject == "phantom" and (images := section.views.get("middle")):
+        windows = [("Phantom", _phantom_window(images[INPUT], series.spectrum(INPUT).sd_hu), "middle")]
+    elif series.subject == "head":
         windows = [("Brain", BRAIN, "middle"), ("Bone", BONE, "middle")]
     for name, window, which in windows:
         if images := section.views.get(which):
@@ -125,13 +123,13 @@ def _detail(hu: NDArray[Any], window: Window) -> tuple[slice, slice]:
     return slice(top, top + _DETAIL_PIXELS), slice(left, left + _DETAIL_PIXELS)
 
 
-def ct_examples(series: Figures, section: CtSection) -> dict[str, list[Panel]]:
+def ct_examples(series: CtSeries, section: CtSection) -> dict[str, list[Panel]]:
     """In a window narrow enough to show a faint finding."""
     rows = {}
-    for finding in (finding for finding in series["findings"] if finding["is_visible"]):
-        images, contrast = section.examples[finding["finding"]], finding["contrast_hu"]
+    for finding in (finding for finding in series.findings if finding.is_visible):
+        images, contrast = section.examples[finding.finding], finding.contrast_hu
         level = float(np.median(images[INPUT]))
-        rows[finding["finding"]] = [
+        rows[finding.finding] = [
             panel(name, hu, (level - contrast, level + 1.5 * contrast)) for name, hu in images.items()
         ]
     return rows
@@ -150,11 +148,11 @@ def nm_view(view: NmView) -> list[Panel]:
     return [first, panel("after, medium", after, window), removed, panel("paper method", view.images[PAPER], window)]
 
 
-def nm_examples(series: Figures, section: NmSection) -> dict[str, list[Panel]]:
+def nm_examples(series: NmObject, section: NmSection) -> dict[str, list[Panel]]:
     """In the window that just holds the input."""
     rows = {}
-    for finding in series["findings"]:
-        images = section.examples[finding["finding"]]
+    for finding in series.findings:
+        images = section.examples[finding.finding]
         lowest, highest = np.percentile(images[INPUT], (1, 99.5))
-        rows[finding["finding"]] = [panel(name, image, (lowest, highest + 1e-6)) for name, image in images.items()]
+        rows[finding.finding] = [panel(name, image, (lowest, highest + 1e-6)) for name, image in images.items()]
     return rows

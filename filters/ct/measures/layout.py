@@ -17,6 +17,7 @@ _LOW_CONTRAST_HU = 16  # a nominal 1% is safely below
 _END_SHARE = 0.15  # of a module's length, left out at each end
 _SQUARE_MM, _MARGIN_MM, _RINGS_APART_MM = 24, 1.5, 5
 _SAME_MATERIAL_HU, _MOST_FEATURES = 6, 0.015  # the second is a share of the area
+_PARTS = 5  # of a scan's length. What shows in every one of them runs right through.
 
 
 @dataclass(frozen=True)
@@ -89,25 +90,33 @@ def _in_rings(module: list[Insert], sections: dict[int, Section], spacing_mm: fl
     return [module[index] for index in np.lexsort((bearings, rings))]
 
 
-def _uniform(section: Section, index: int, inserts: list[Insert], spacing_mm: float) -> tuple[Mask, float]:
-    """Where a slice has only its material, and the share of its inner part that has something else."""
+def _uniform(section: Section, index: int, inserts: list[Insert], spacing_mm: float) -> tuple[Mask, Mask]:
+    """Where a slice has only its material, and its inner part, which may have something else too."""
     busy = section.features.copy()
     for insert in (insert for insert in inserts if index in insert.span):
         busy[insert.box] |= insert.distances(busy.shape) <= insert.radius
     rim = 2 * round(0.04 * section.diameter_mm / spacing_mm) + 1
     inner = ndimage.minimum_filter(section.outline, rim, mode="constant")
     uniform = inner & ~ndimage.maximum_filter(busy, 2 * round(_MARGIN_MM / spacing_mm) + 1)
-    return uniform, float(1 - uniform.sum() / max(inner.sum(), 1))
+    return uniform, inner
 
 
 def _plain_runs(
-    sections: dict[int, Section], masks: dict[int, tuple[Mask, float]], inserts: list[Insert]
+    sections: dict[int, Section], masks: dict[int, tuple[Mask, Mask]], inserts: list[Insert]
 ) -> list[Sequence[int]]:
-    """Neighbouring slices of one material, with no insert and hardly anything else in them."""
-    most = min(share for _, share in masks.values()) + _MOST_FEATURES
+    """Neighbouring slices of one material, with no insert and hardly anything else in them.
+
+    What runs the whole length, as a fastener does, is not counted: noise would hide it in some slices and not others.
+    """
+    busy = np.array([inner & ~uniform for uniform, inner in masks.values()])
+    counted = ~np.all([part.any(axis=0) for part in np.array_split(busy, min(len(busy), _PARTS))], axis=0)
+    shares = {
+        index: np.sum(one & counted) / max(masks[index][1].sum(), 1) for index, one in zip(masks, busy, strict=True)
+    }
+    most = min(shares.values()) + _MOST_FEATURES
     runs: list[list[int]] = []
     for index, section in sections.items():
-        if masks[index][1] > most or any(index in insert.span for insert in inserts):
+        if shares[index] > most or any(index in insert.span for insert in inserts):
             continue
         if runs and runs[-1][-1] == index - 1 and abs(section.level_hu - sections[index - 1].level_hu) < 4:
             runs[-1].append(index)

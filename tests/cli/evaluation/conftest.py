@@ -9,12 +9,17 @@ from threadpoolctl import threadpool_limits
 
 from quietscan.cli.evaluate import evaluate
 from quietscan.cli.evaluation import ct, search, study, workers
+from quietscan.cli.evaluation.records import Search
 from quietscan.cli.evaluation.versions import VERSIONS
 from quietscan.filters import nm
 from quietscan.filters.ct.adaptive import method
 
-UNCHANGED = {"found": 0.8, "median_kept": 1, "worst_tenth_kept": 1, "plain_kept": 1, "false_spots": 0}
-NO_TRIAL = {"width_mm": 2, "findings": 99, "plain_findings": 50, "pixels": 10**5}
+UNCHANGED = {"found": 0.8, "median_kept": 1, "worst_tenth_kept": 1, "plain_kept": 1, "false_spots": 0, "hottest": 5}
+NO_TRIAL = {"width_mm": 2, "findings": 99, "plain_findings": 50, "pixels": 10**5, "empty_pixels": 10**6}
+
+
+def text_of(markup):
+    return " ".join(re.sub(r"<style.*?</style>|<[^>]*>", "", markup, flags=re.S).replace("&#39;", "'").split())
 
 
 class InProcess(workers.Workers):
@@ -49,12 +54,13 @@ def evaluated(tmp_path_factory):
             patch.setattr(ct, "_ADDED_SLICES", 2)
             for size in ("CT_PIXELS", "PLANAR_PIXELS", "SPECT_PIXELS"):
                 patch.setattr(search, size, getattr(search, size) // 4)
+            for trials in ("CT_TRIALS", "PLANAR_TRIALS", "SPECT_TRIALS"):
+                patch.setattr(search, trials, 1)
             for module, trial in () if searching else ((ct, "search_ct"), (study, "search_nm")):
-                patch.setattr(module, trial, lambda *_: NO_TRIAL | {"versions": dict.fromkeys(VERSIONS, UNCHANGED)})
+                patch.setattr(module, trial, lambda *_: Search(**NO_TRIAL, versions=dict.fromkeys(VERSIONS, UNCHANGED)))
             evaluate(source, report, figures=figures, **options)
         page, found = report.read_text(), json.loads(figures.read_text(), parse_constant=pytest.fail)
-        words = " ".join(re.sub(r"<style.*?</style>|<[^>]*>", "", page, flags=re.S).replace("&#39;", "'").split())
-        first_page = words.partition("Tolerances, and the worst")[0]
+        words, first_page = text_of(page), text_of(page.partition("<article")[0])
         return SimpleNamespace(figures=found, json=figures, page=page, words=words, first_page=first_page)
 
     return run

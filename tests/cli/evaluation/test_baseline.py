@@ -1,10 +1,15 @@
 """Constancy tests: whatever the baseline leads one to expect is compared, or is named on the first page."""
 
 import json
+import re
 from pathlib import Path
 
+import numpy as np
 import pytest
+from pydicom import dcmread
+from scipy import ndimage
 
+from needs import shared
 from quietscan.cli.terminal import CommandError
 from rig.catalogue import write_all
 from rig.phantoms import RODS, Scanner, body, commissioning_scans
@@ -45,7 +50,9 @@ def test_rods_that_moved_fail_by_as_much_as_they_moved_and_the_scanner_is_blamed
     moves = 10, -60, 0, 80  # the last from darker than its surroundings to brighter
     done = again(phantom([(*rod[:3], rod[3] + move) for rod, move in zip(RODS, moves, strict=True)]))
     assert [changes(done)[f"Insert {number} (HU)"] for number in (1, 2, 3, 4)] == pytest.approx(moves, abs=1.5)
-    assert set(done.figures["result"].values()) == {"fail"}
+    assert set(done.figures["result"].values()) == set(done.figures["constancy"]["result"].values()) == {"fail"}
+    assert set(done.figures["commissioning"]["result"].values()) == {"pass"}
+    assert f"{changes(done)['Insert 4 (HU)']:+.1f} HU (" in done.first_page
     assert "The scanner is what changed" in done.first_page
     assert "Insert 1 (HU); Insert 2 (HU); Insert 4 (HU)." in done.first_page
 
@@ -70,25 +77,63 @@ def test_a_changed_filter_is_not_blamed_on_the_scanner(again, ct_filter):
         (lambda: phantom(RODS[2:]), TASK, "CT 1: the baseline's inserts 1 and 2 could not be found"),
         (lambda: phantom(()), TASK, "Nothing here is like the baseline's CT 1"),
         (lambda: phantom(uniform_hu=90), TASK, "the uniform regions are of another material (+90 HU)"),
+        (lambda: phantom()[:6], TASK, "it was measured among the inserts, and the baseline's in a plain module"),
         (phantom, ["8:-10"], "could not be compared: d′: 5 mm disc of -25 HU"),
         (lambda: phantom() + SCANNER.series("New", 2, KVP=80), TASK, "CT 2: the baseline has no phantom like this"),
         (lambda: body("Other", 20, range(6), seed=1, KVP=80), TASK, "nothing was compared"),
         (lambda: phantom(seed=0), TASK, "Nothing here is like the baseline's CT 2"),
     ],
-    ids=["two rods", "every rod", "a module", "a task", "another protocol", "no match", "some of the same files"],
+    ids=[
+        "two rods",
+        "every rod",
+        "another module",
+        "no plain module",
+        "a task",
+        "another protocol",
+        "no match",
+        "some of the same files",
+    ],
 )
 def test_what_could_not_be_compared_leaves_the_record_incomplete_and_is_named(again, scans, task, named):
     done = again(scans(), task)
     assert set(done.figures["result"].values()) == {"incomplete"}
     assert named in done.first_page
     assert named in done.out
+    assert "changed." not in done.first_page
 
 
-def test_a_change_within_both_intervals_is_named_and_not_judged(run, baseline, tmp_path):
-    (tmp_path / "site.yaml").write_text("max_baseline_hu: 0")
+def test_an_unchanged_phantom_is_constant_though_the_filter_is_not_accepted(run, baseline, tmp_path):
+    (tmp_path / "site.yaml").write_text("min_ct_finding_kept: 1.5")
     done = run(write_all(phantom(), tmp_path / "in"), task=TASK, baseline=baseline, tolerances=tmp_path / "site.yaml")
-    assert done.figures["result"]["medium"] == "pass"
-    assert "Too uncertain to judge. In CT 1 these are past tolerance, but within chance" in done.first_page
+    assert re.search("CT commissioning.*?FAILFAILFAIL CT constancy.*?passpasspass", done.first_page)
+    assert "Constancy. Result by strength: low pass, medium pass, high pass" in done.out
+
+
+def test_noise_that_varies_between_two_slices_is_not_the_scanners_change(again):
+    louder = [Scanner(noise_hu, pixel_mm=1, side=160).modules("Rods", [(1, (), 0)], 5)[0] for noise_hu in (11, 13)]
+    scans = phantom()[:8]
+    for scan, other in zip(scans[6:], louder, strict=True):
+        scan.PixelData = other.PixelData
+    for number, scan in enumerate(scans):
+        scan.ImagePositionPatient = [0, 0, 4 * number]
+    done = again(scans)
+    assert changes(done)["SD in squares (HU)"] == pytest.approx(20, abs=5)
+    assert done.figures["constancy"]["result"]["medium"] == "incomplete"
+    assert "The scanner is what changed" not in done.words
+    assert re.search(r"SD in squares \(HU\), at medium: \+\d.*To settle it, scan more slices", done.first_page)
+
+
+def test_real_rods_that_moved_fail_since_their_slices_are_paired(run, no_ct_filter, tmp_path):
+    """Along this air rod the CT number changes by 7 HU in three slices."""
+    scans = [dcmread(path) for path in sorted(shared("data/ct/phantoms/catphan_rods").iterdir())]
+    first = run(write_all(scans, tmp_path / "then"), "then", task=TASK)
+    for scan in scans:
+        stored = scan.pixel_array
+        is_air = ndimage.binary_fill_holes(stored > 500) & (stored < 500)
+        scan.set_pixel_data(stored + np.array(10 * is_air, stored.dtype), "MONOCHROME2", scan.BitsStored)
+    done = run(write_all(scans, tmp_path / "now"), task=TASK, baseline=first.json)
+    assert "Insert 1 (HU)" in done.figures["ct"][0]["baseline"]["scanner_changed"]
+    assert "±4 HU +10.0 HU (+8." in done.first_page
 
 
 @pytest.mark.parametrize(
@@ -96,6 +141,7 @@ def test_a_change_within_both_intervals_is_named_and_not_judged(run, baseline, t
     [
         (1, {"Node's noise estimate (HU)", "Error by count splitting", "Kept: 3 mm, +100 HU in soft tissue"}),
         (2, {"SD in squares (HU)", "Insert 4 (HU)", "Insert 3 f50 (/mm)", "d′: 8 mm disc of -10 HU", "Kept: spot"}),
+        (3, {"Mean frequency (/mm)", "Insert 4 (HU)", "Insert 3 f50 (/mm)", "Kept: calcification", "Kept: spot"}),
     ],
 )
 def test_the_json_of_an_earlier_release_opens_whole(run, no_ct_filter, nm_filter, tmp_path, number, figures):
@@ -106,7 +152,7 @@ def test_the_json_of_an_earlier_release_opens_whole(run, no_ct_filter, nm_filter
         row["what"] for one in done.figures["ct"] + done.figures["nm"] for row in one["baseline"]["rows"]
     }
     assert set(done.figures["result"].values()) == {"pass"}
-    assert lost_keys(then, done.figures) == ["ct.technique.kernel"]  # which was "None"
+    assert lost_keys(then, done.figures) == ["ct.technique.kernel"] * (number < 3)  # which was "None"
 
 
 def lost_keys(then, now, path=""):
@@ -121,7 +167,7 @@ def lost_keys(then, now, path=""):
 @pytest.mark.parametrize(
     ("content", "message"),
     [(text, "not the figures of an earlier run") for text in ("", "[]", '{"ct": [{}], "nm": []}', '{"ct": 3}', "<p>")]
-    + [('{"format": 4}', "written by a later release")],
+    + [('{"format": 5}', "written by a later release")],
 )
 def test_a_baseline_that_cannot_be_read_is_refused_before_the_work(run, tmp_path, content, message):
     (tmp_path / "old.json").write_text(content)

@@ -5,10 +5,11 @@ import pytest
 from scipy import ndimage
 
 from quietscan.cli.demo.simulated import ct_image, tomo_image
+from quietscan.cli.evaluation.tolerances import Tolerances
 from quietscan.filters.ct.phantom import simulated_chest
 from quietscan.filters.nm.phantom import simulated_spect
 from rig.catalogue import changed, nm_layout, write, write_all
-from rig.phantoms import Scanner, planar
+from rig.phantoms import Scanner, limb, planar
 
 
 def kept(series, strength="medium"):
@@ -28,12 +29,49 @@ def test_ct_findings_are_judged_against_tolerances_that_a_site_can_change(run, c
     assert blurred.figures["result"]["medium"] == "fail"
     assert "Result by strength: low fail" in blurred.out
     assert "FAIL" in blurred.words
+    assert "Fine anatomy was not judged" in blurred.first_page
     (tmp_path / "site.yaml").write_bytes(
         "# lenient\r\nmin_ct_finding_kept: .3\r\nmax_ct_shift_hu: 99\r\n".encode("utf-8-sig")
     )
     lenient = run(scan, tolerances=tmp_path / "site.yaml")
     assert lenient.figures["result"]["medium"] == "pass"
     assert "≥ 30% (the site" in lenient.words
+
+
+@pytest.mark.parametrize(
+    ("key", "value", "interval", "result"),
+    [
+        ("min_ct_found", 0.978, (0.9, 1.05), "pass"),
+        ("min_ct_found", 0.94, (0.9, 0.96), "incomplete"),
+        ("min_nm_found", 0.92, (0.9, 0.94), "fail"),
+        ("max_baseline_hu", 4, (-9, 17), "pass"),
+        ("max_baseline_hu", 10, (-5, 25), "incomplete"),
+        ("max_baseline_hu", -10, (-15, -5), "fail"),
+        ("max_baseline_hu", 60, None, "incomplete"),
+        ("max_baseline_kept_fall_pct", 30, (29, 31), "pass"),
+        ("max_nm_hottest_spot_sd", -2, (-2.1, -1.9), "pass"),
+        ("min_ct_f50_kept", None, None, "incomplete"),
+    ],
+)
+def test_a_figure_passes_as_measured_and_fails_only_with_its_whole_interval(key, value, interval, result):
+    assert Tolerances().judge(key, value, interval) == result
+
+
+@pytest.mark.parametrize(("share", "result"), [(1, "pass"), (0.45, "fail")])
+def test_fine_anatomy_is_measured_in_the_scans_own_thin_slices(run, ct_filter, tmp_path, share, result):
+    """The trabeculae are the same in every slice, and the noise is not."""
+    bone, rng = limb(0, 0.7, np.random.default_rng(0))[0], np.random.default_rng(1)
+    bone[:, :30] = -1000  # so that it is no phantom
+    slices = [np.rint(bone + rng.normal(0, 30, bone.shape)).astype(np.int16) for _ in range(29)]
+    scans = [changed(ct_image(hu, "Knee", n), PixelSpacing=[0.7, 0.7]) for n, hu in enumerate(slices)]
+    ct_filter(lambda hu: hu - (1 - share) * (hu - ndimage.gaussian_filter(hu, 8)) * (abs(bone - 50) < 250) * inner)
+    inner = np.hypot(*(np.indices(bone.shape) - len(bone) / 2)) < 37
+    done = run(write_all(scans, tmp_path / "in"), slices=25)
+    (tissue,) = done.figures["ct"][0]["structure"]
+    assert tissue["tissue"] == "spongy bone"
+    assert tissue["median_kept"]["medium"] == pytest.approx(share, abs=0.08)
+    assert {c["results"]["medium"] for c in done.figures["ct"][0]["checks"] if "anatomy" in c["tolerance"]} == {result}
+    assert "Fine anatomy was not judged" not in done.first_page
 
 
 def test_a_finding_that_the_noise_hides_is_reported_and_a_visible_one_is_judged(run, ct_filter, tmp_path):

@@ -9,6 +9,7 @@ import pytest
 from pydicom import uid
 from pydicom.encaps import encapsulate
 
+from quietscan.cli.evaluation.technique import exposure
 from quietscan.cli.evaluation.workers import Failure, Workers
 from quietscan.cli.terminal import CommandError
 from rig.catalogue import ct, other, write, write_all
@@ -123,6 +124,15 @@ def test_the_page_shows_no_placeholder_and_no_long_fraction(run, tmp_path):
     assert "CT 1 phantom, 1.99 mm" in done.first_page
     assert "None" not in done.words
     assert "CT 1: filtered gently or not at all" in done.first_page
+
+
+@pytest.mark.parametrize(
+    ("stated", "pitch", "mas"),
+    [(4684, None, 228), (10, None, 228), (285, 0.8, 285), (2533, 0.09, 2533), (None, None, 228)],
+)
+def test_a_stated_exposure_far_from_current_times_time_is_not_taken_for_mas(stated, pitch, mas):
+    header = ct(XRayTubeCurrent=400, ExposureTime=570, Exposure=stated, SpiralPitchFactor=pitch)
+    assert exposure(header)["mas"] == mas
 
 
 def test_a_short_patient_id_blanks_no_figure(run, tmp_path):

@@ -10,6 +10,8 @@ from pydicom import dcmread
 from needs import shared
 from quietscan.cli.evaluation import inventory, survey
 from quietscan.cli.evaluation.ct_jobs import source_of
+from quietscan.filters.ct.measures.layout import find_layout
+from quietscan.filters.ct.measures.section import section_of
 from rig.catalogue import write_all
 from rig.phantoms import RODS, Scanner, body
 
@@ -61,7 +63,9 @@ def test_a_plain_task_is_judged_on_a_disc_that_is_in_doubt(run, ct_filter, tmp_p
     (task,), (check,) = series["phantom"]["tasks"], [c for c in series["checks"] if "d_prime" in c["tolerance"]]
     assert task["versions"]["medium"]["gain"] > 0.9
     assert task["fainter"]["versions"]["input"]["d_prime"] == pytest.approx(3, abs=0.3)
-    assert check["values"]["medium"] == task["fainter"]["versions"]["medium"]["gain_interval"][1]
+    assert check["values"]["medium"] == task["fainter"]["versions"]["medium"]["gain"]
+    assert check["intervals"]["medium"] == task["fainter"]["versions"]["medium"]["gain_interval"]
+    assert f"{check['values']['medium']:.1%} (" in done.first_page
     assert check["passed"]["medium"] == passes
     assert "The fainter one, which is in doubt, is judged instead" in done.words
 
@@ -145,6 +149,19 @@ def test_faint_rods_are_listed_but_not_judged_and_no_two_labels_overprint(run, c
     assert min(abs(one - other) for one, other in combinations(labels, 2)) > 1.3 * size
 
 
+@pytest.mark.parametrize(("noise_hu", "wall_mm", "contrast_hu"), [(10, 0.5, 60), (20, 1, -100)])
+def test_a_fasteners_ring_is_no_insert_wherever_the_scan_starts(noise_hu, wall_mm, contrast_hu):
+    places, rng = ((35, 35), (-35, 35), (35, -35)), np.random.default_rng(1)
+    rings = [(*at, *disc) for at in places for disc in ((12, contrast_hu), (12 - 2 * wall_mm, -contrast_hu))]
+    scanner = Scanner(noise_hu, pixel_mm=1, side=160)
+    images = [scanner.scan(rng, [*rods, *rings]) for rods in [RODS[:3]] * 6 + [()] * 6]
+    sections = [section_of(hu, 1) for hu in images]
+    for start in range(len(images) - 2):
+        layout = find_layout(images[start:], sections[start:], 1, 3)
+        assert [round(one.contrast_hu, -2) for one in layout.inserts] in ([-900, 100, 700], [] if start > 3 else None)
+        assert min(layout.squares) + start >= 6
+
+
 def test_a_task_that_cannot_be_measured_leaves_the_record_incomplete(run, ct_filter, tmp_path):
     done = run(write_all(Scanner(noise_hu=0).series("Drawn", 1, rods=()), tmp_path / "in"), task=["15:-10"])
     assert done.figures["result"]["medium"] == "incomplete"
@@ -166,6 +183,8 @@ def test_a_cone_beam_scan_is_measured_only_if_it_is_of_a_phantom(run, ct_filter,
     done = run(write_all(scans, tmp_path / "in"), task=["5:-25"])
     assert [series["subject"] for series in done.figures["ct"]] == ["phantom"]
     assert done.figures["files"]["passed_through"] == 2
+    assert sum(done.figures["left_out"].values()) == 1
+    assert "CT 1: 1 left out" not in done.words
     assert "The node would pass CT 1 through" in done.first_page
     assert "Varian Medical Systems Halcyon" in done.first_page
 

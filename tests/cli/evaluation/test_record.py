@@ -1,4 +1,4 @@
-"""The real command with the real filters: what its record holds, and that it prints whole."""
+"""The real filters: what its record holds, and that it prints whole."""
 
 import base64
 import html
@@ -17,7 +17,12 @@ from rig.catalogue import changed, nm_layout, other, tomo, write_all
 from rig.phantoms import Scanner
 from rig.processes import quietscan
 
-PATIENT = {"PatientName": "Zzyzx^Quentin", "PatientID": "MRN-77123", "ConvolutionKernel": "<B30f> Zzyzx"}
+PATIENT = {
+    "PatientName": "Zzyzx^Quentin",
+    "PatientID": "MRN-77123",
+    "ConvolutionKernel": "<B30f>",
+    "SoftwareVersions": "1 Zzyzx",
+}
 
 
 def chest(series, noise_hu):
@@ -32,14 +37,21 @@ def record(tmp_path_factory, evaluated):
     dynamic = nm_layout(
         "DYNAMIC", np.random.default_rng(0).poisson(9, (6, 32, 32)).astype(np.uint16), Phase=1, TimeSlice=6
     )
-    scans = [chest("Zzyzx low", 30), tomo(views=12, mean=40, **PATIENT), dynamic, other()]
+    tall = nm_layout("WHOLE BODY", np.random.default_rng(0).poisson(9, (1, 128, 24)).astype(np.uint16))
+    scans = [chest("Zzyzx low", 30), tomo(views=12, mean=40, **PATIENT), dynamic, tall, other()]
     scans += [image for dose in (8, 2) for image in Scanner(40 / dose**0.5).series(f"{dose}", 2, dose, CTDIvol=dose)]
     low, full = write_all(scans, folder / "Zzyzx"), write_all([chest("full", 0)], folder / "full")
     evaluated(low, "first", folder, reference=full)
-    outputs = ["--report", folder / "r.html", "--json", folder / "r.json"]
-    done = quietscan("evaluate", low, "--reference", full, "--baseline", folder / "first.json", *outputs)
-    assert done.returncode == 0, done.stderr
+    evaluated(low, "r", folder, searching=True, reference=full, baseline=folder / "first.json")
     return folder
+
+
+def test_the_command_measures_in_worker_processes(tmp_path):
+    drawn = Scanner(noise_hu=0, pixel_mm=1, side=160).series("Drawn", 1, rods=())
+    done = quietscan("evaluate", write_all(drawn, tmp_path / "in"), "--report", tmp_path / "r.html")
+    assert done.returncode == 0, done.stderr
+    assert "CT: low incomplete" in done.stdout
+    assert "1 of 1 slices were measured" in (tmp_path / "r.html").read_text()
 
 
 def test_the_record_is_one_file_that_names_no_patient_and_can_be_repeated(record):
@@ -114,5 +126,13 @@ def test_printed_it_has_every_table_row_legible_text_and_no_stranded_heading(rec
     assert not any(text.endswith(headings) for text in texts)
     assert all(
         word in texts[0]
-        for word in ("Resultbystrength", "CT3", "NM2", "Scanner", "Strengthchosen", "Site", "Signature")
+        for word in (
+            "Resultbystrength",
+            "CTconstancy",
+            "changeinaCTnumber",
+            "Scanner",
+            "Strengthchosen",
+            "Site",
+            "Signature",
+        )
     )

@@ -1,5 +1,7 @@
 """The record fails a filter that picks peaks, and filters exactly as the node does."""
 
+from itertools import count
+
 import numpy as np
 import pytest
 from scipy import ndimage
@@ -28,7 +30,7 @@ def peak_picker(noise_sd, threshold):
 
 
 def failed(series):
-    return {check["tolerance"] for check in series["checks"] if not check["passed"]["medium"]}
+    return {check["tolerance"] for check in series["checks"] if check["results"]["medium"] == "fail"}
 
 
 def test_a_ct_filter_that_picks_peaks_fails_for_its_false_spots(run, ct_filter, tmp_path):
@@ -57,6 +59,27 @@ def test_an_nm_filter_that_picks_peaks_fails(run, nm_filter, tmp_path, study, th
     nm_filter(peak_picker(lambda flat: 0.26 * np.sqrt(flat), threshold))
     (entry,) = run(write(study, tmp_path / "a.dcm"), searching=True).figures["nm"]
     assert tolerance in failed(entry)
+    assert ("max_spect_hottest_spot_sd" in {check["tolerance"] for check in entry["checks"]}) == (
+        "TOMO" in study.ImageType
+    )
+
+
+def test_one_speck_in_a_whole_series_fails_though_false_spots_are_rare(run, ct_filter, tmp_path):
+    calls = count()
+
+    def denoise(hu):
+        hu = hu.copy()
+        hu[80:82, 80:82] += 80 * (next(calls) % 20 == 0 and hu.shape != (160, 160))  # in the simulated slices only
+        return hu
+
+    ct_filter(denoise)
+    done = run(
+        write(Scanner(pixel_mm=1, side=160).series("Water", 1, rods=())[0], tmp_path / "a.dcm"),
+        task=["5:-25"],
+        searching=True,
+    )
+    assert failed(done.figures["ct"][0]) == {"max_ct_hottest_spot_sd"}
+    assert done.figures["result"]["medium"] == "fail"
 
 
 def test_a_gated_spect_is_filtered_gate_by_gate_and_searched_in_their_sum(monkeypatch, tmp_path):
@@ -66,7 +89,7 @@ def test_a_gated_spect_is_filtered_gate_by_gate_and_searched_in_their_sum(monkey
     study.RotationInformationSequence[0].update({"NumberOfFramesInRotation": 16, "AngularStep": 22.5})
     study.update({"AngularViewVector": [*range(1, 17)] * 3, "TimeSlotVector": np.repeat([1, 2, 3], 16).tolist()})
     study.update({"NumberOfTimeSlots": 3, "ImageType": ["ORIGINAL", "PRIMARY", "GATED TOMO", "EMISSION"]})
-    versions = search.search_nm(write(study, tmp_path / "a.dcm"))["versions"]
+    versions = search.search_nm(write(study, tmp_path / "a.dcm")).versions
     assert shapes == {(3, 16)}
     assert versions["medium"] == versions["input"]
 
