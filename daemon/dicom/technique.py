@@ -4,6 +4,7 @@ import math
 import mmap
 import re
 import struct
+import unicodedata
 from collections import defaultdict
 from collections.abc import Callable
 from contextlib import suppress
@@ -167,20 +168,25 @@ def names_patient(words: str, dataset: Dataset, is_station: bool = False) -> boo
     These are taken for chance: an initial or an ID such as "2", a name within a trade word, as Thor is in "Thorax",
     and one short identifier that runs on from a station's other letters, as Mary does in "STMARYCT1".
     """
-    values = [value for keyword in IDENTIFIERS for value in texts(dataset, keyword)]
+    values = [one for key in IDENTIFIERS for value in texts(dataset, key) for one in (value, value.lstrip("0"))]
     names = [name for keyword in IDENTIFIERS if "Name" in keyword for name in texts(dataset, keyword)]
     parts = [part for name in names for part in re.split(r"[\^=\s,]+", name) if part.isalpha() or len(part) > 3]
     telling = [value for value in (*values, *(name.replace("^", " ").strip() for name in names)) if len(value) > 3]
     telling += [part for part in parts if len(part) > 2 or not part.isascii()]
-    words = words.casefold()
+    words = _as_typed(words)
     trade = " ".join(match[0] for match in _TRADE_WORD.finditer(words))
-    found = [one for one in set(map(str.casefold, telling)) if words.count(one) > trade.count(one)]
+    found = [one for one in set(map(_as_typed, telling)) if words.count(one) > trade.count(one)]
     if is_station and len(found) == 1 and re.fullmatch(r"[a-z]{4}|\d{4,5}", found[0]):
         found *= bool(re.search(f"(?<![a-z]){found[0]}(?![a-z])", words))
     born = re.sub(r"\D", "", text(dataset, "PatientBirthDate"))[:8]
     if not (found or (born and born[:4] in words)):  # as is usual
         return False
     return without_identifiers(words, new_item(OtherPatientIDs=found, PatientBirthDate=born)) != words
+
+
+def _as_typed(words: str) -> str:
+    """Without case or accents."""
+    return re.sub("[\u0300-\u036f]", "", unicodedata.normalize("NFD", words.casefold()))
 
 
 def frame_doses(header: Header, path: Path) -> list[float]:

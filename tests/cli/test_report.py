@@ -170,11 +170,11 @@ def test_a_long_enhanced_object_gives_every_frames_dose_or_none(tmp_path, syntax
         ("Jones^Mary", True, ["MARY", "CT_MARY2", "JONESCT", "MARYJONES", "CT 45120"], ["STMARYCT1", "CT45120"]),
         ("Olsen^Thor", False, ["Thor thorax", "THORKNEE", "id45120", "b. 02.01.1960"], ["Thorax Abdomen", "P 1960"]),
         ("Head^Ann^B", False, ["Ann head", "Head Ann B"], ["Head routine B", "Planning"]),
-        ("Weiß^Li", False, ["WEISS chest"], ["Liver"]),
+        ("Weiß^Jürg^Li", False, ["WEISS chest", "Jurg", "P 1234567"], ["Liver"]),
     ],
 )
 def test_a_typed_identifier_is_told_from_a_likeness(name, is_station, typed, chance):
-    patient = new_item(PatientName=name, PatientID="45120", PatientBirthDate="19600102")
+    patient = new_item(PatientName=name, PatientID="45120", AccessionNumber="001234567", PatientBirthDate="19600102")
     assert [words for words in typed + chance if names_patient(words, patient, is_station)] == typed
 
 
