@@ -42,7 +42,7 @@ if __name__ == "__main__":
         with closing(Spool.take(node.spool)) as spool:
             remember(spool, scans)
             began = time.monotonic()
-            spool.database.read_beside("SELECT count(), total(ssde_sum) FROM history GROUP BY protocol", {})
+            spool.database.read_beside("SELECT count(), total(ssde_mgy) FROM history GROUP BY protocol", {})
             bare_s, began = time.monotonic() - began, time.thread_time()
             scanners.review(read_scans(spool.database, time.time() - scanners.LOOK_BACK_S, time.time()), time.time())
             print(
