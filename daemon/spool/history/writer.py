@@ -42,12 +42,13 @@ class Mark(StrEnum):
 
 _DONE = (Mark.DENOISED, Mark.DELIVERED, Mark.COMMITTED)
 _MARKS = "SELECT queue, state FROM history_marks WHERE entry = ? AND instance = ? AND NOT derived"
-_SET_MARK = (
-    "INSERT INTO history_marks VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT (entry, instance, queue, derived) "
-    "DO UPDATE SET state = excluded.state, version = excluded.version, "
-    + ", ".join(f"{one} = ifnull(excluded.{one}, iif(excluded.version = version, {one}, NULL))" for one in Dose._fields)
-    + " WHERE excluded.version > version OR (excluded.version = version AND NOT instr(?, state))"
+_UPSERT = (
+    "INSERT INTO history_marks VALUES (?, ?, ?, ?, ?, ?, {}) ON CONFLICT (entry, instance, queue, derived) "
+    "DO UPDATE SET state = excluded.state, version = excluded.version {} "
+    "WHERE excluded.version > version OR (excluded.version = version AND NOT instr(?, state))"
 )
+_DOSE = "".join(f", {x} = ifnull(excluded.{x}, iif(excluded.version = version, {x}, NULL))" for x in Dose._fields)
+_SET_MARK, _SET_WITH_DOSE = _UPSERT.format("NULL, NULL, NULL, NULL", ""), _UPSERT.format("?, ?, ?, ?", _DOSE)
 
 
 def received(sql: sqlite3.Connection, stored: Stored, plan: Plan, scan: Scan | None = None) -> Stored:
@@ -253,7 +254,12 @@ def _new_entry(sql: sqlite3.Connection, stored: Stored, rule: str) -> int:
 
 
 def _mark(
-    sql: sqlite3.Connection, stored: Stored, queue: str, state: str, kept: tuple[str, ...] = _DONE, dose: Dose = NO_DOSE
+    sql: sqlite3.Connection,
+    stored: Stored,
+    queue: str,
+    state: str,
+    kept: tuple[str, ...] = _DONE,
+    dose: Dose | None = None,
 ) -> bool:
     """Set the object's mark, and return whether it moved. One in a `kept` state moves only for a later version.
 
@@ -262,7 +268,7 @@ def _mark(
     if stored.is_own_note:
         return False
     mark = stored.entry, hashed(stored.sop_instance), queue, stored.derived, state, stored.version
-    return bool(sql.execute(_SET_MARK, (*mark, *dose, " ".join(kept))).rowcount)
+    return bool(sql.execute(_SET_WITH_DOSE if dose else _SET_MARK, (*mark, *(dose or ()), " ".join(kept))).rowcount)
 
 
 def _count_minute(sql: sqlite3.Connection, received: int = 0, delivered: int = 0) -> None:
