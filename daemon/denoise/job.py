@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from functools import cache
 from typing import Literal, NamedTuple
 
-from .. import VERSION
 from ..dicom.fingerprint import Fingerprint
 from .eligibility import SkipReason
 
@@ -13,6 +12,8 @@ Method = Literal["adaptive", "paper"]
 Strength = Literal["low", "medium", "high"]
 
 JOB_TIMEOUT_S = 120.0
+# Each filter's ALGORITHM_VERSION, for the node's own process, which never imports a filter. A test compares the two.
+ALGORITHM_VERSIONS = {"lc-nlm": 4, "aar": 4}
 
 
 @dataclass(frozen=True)
@@ -36,11 +37,12 @@ class Settings:
     @property
     def recipe(self) -> str:
         """Equal for settings that make the same derived series, whatever it is called. The spool stores it."""
-        return _digest(VERSION, self.filter, self.method, self.strength, self.database_digest or self.database)
+        version, database = ALGORITHM_VERSIONS.get(self.filter), self.database_digest or self.database
+        return _digest(version, self.filter, self.method, self.strength, database)
 
 
 @cache
-def _digest(*parts: str | None) -> str:
+def _digest(*parts: int | str | None) -> str:
     return hashlib.sha256(repr(parts).encode()).hexdigest()[:12]
 
 

@@ -1,7 +1,8 @@
 """The filters that the node has.
 
-An adapter listed here is enough for the rules, the workers, the metrics and `denoise`. For a new modality, `fetch`
-needs it in `listing.MODALITIES`, the report needs its technique, and `evaluate` needs measures of its own.
+An adapter listed here, with its version in `job.ALGORITHM_VERSIONS`, is enough for the rules, the workers, the metrics
+and `denoise`. For a new modality, `fetch` needs it in `listing.MODALITIES`, the report needs its technique, and
+`evaluate` needs measures of its own.
 """
 
 from pydicom import Dataset

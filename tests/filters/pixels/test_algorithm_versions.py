@@ -12,7 +12,7 @@ import pytest
 from scipy.ndimage import gaussian_filter
 
 from quietscan.cli.demo.simulated import ct_image, tomo_image
-from quietscan.daemon.denoise.job import Settings
+from quietscan.daemon.denoise.job import ALGORITHM_VERSIONS, Settings
 from quietscan.daemon.denoise.table import FILTERS
 from quietscan.filters import ct, nm
 from rig.catalogue import changed, nm_layout
@@ -91,6 +91,10 @@ def test_pixels_and_built_in_databases_change_only_with_the_algorithm_version(na
     assert made.keys() == recorded.keys()
     changes = {key: float(np.mean(made[key] != recorded[key])) for key in made}
     assert not {key: share for key, share in changes.items() if share > TIPPED_SHARE}, "raise ALGORITHM_VERSION"
+
+
+def test_the_node_knows_each_filters_version():
+    assert ALGORITHM_VERSIONS == VERSIONS
 
 
 if __name__ == "__main__":
