@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 
 WIDEST_FIELD_MM = 500  # taken where there is no Pixel Spacing, since the filter removes least from large pixels
 LARGE_PIXEL_MM = 1.25
+NOISY_HU, UNCHANGED = 1, "left unchanged where noise could not be told from structure"
 
 
 def patch_database(path: str | None, method: Method) -> "Database":
@@ -80,6 +81,8 @@ def _run(dataset: Dataset, settings: Settings) -> Filtered | SkipReason:
         frames.append(source.restored(result.hu))
         noise.append((result.noise_before_hu, result.noise_after_hu))
         caveat = caveat or caveat_for(source, settings)
+        if result.noise_before_hu >= NOISY_HU and np.array_equal(frames[-1], source.stored):
+            caveat = caveat or UNCHANGED
         dosimeter.add(source)
     identity = Identity(
         ADAPTER.name, settings.method, ALGORITHM_VERSION, settings.strength, database.digest, database.is_network

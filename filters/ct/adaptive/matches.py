@@ -14,7 +14,8 @@ from .noise_map import NoiseMap
 
 PATCH_SIZE, TREES = 7, 1
 STEPS_PER_SD = 8  # patches are stored as whole numbers of these steps
-BACKGROUND = gaussian(1.3)  # with the taps 1 and then 3 pixels apart, an SD of 4 pixels
+SMOOTHING_SD, BACKGROUND_SD = (1.3, 1.3), (4.1, 4.1)  # in pixels: with the taps 1 pixel apart, and then 3 as well
+BACKGROUND = gaussian(SMOOTHING_SD[0])
 SMOOTHED_VARIANCE = 0.0354  # of the smoothed detail, in white noise of variance 1
 H = 1.0  # of Eq. 3, for distances in noise SDs
 # A residual with more than this much of the noise's power holds anatomy. Only the excess is believed, so the little

@@ -11,7 +11,7 @@ from .bone import keep_density
 from .confidence import confidence, tissue_is_mostly_flat
 from .finding_band import coarseness, measure_band
 from .head import headness
-from .matches import TREES, detail_of, matched_estimate
+from .matches import SMOOTHING_SD, TREES, detail_of, matched_estimate
 from .network import network_estimate
 from .noise_map import NoiseMap, map_noise
 from .peaks import plain_peaks, spare_peaks
@@ -54,7 +54,7 @@ def denoise(
         estimate = network_estimate(working, working_map, database.arrays)
     else:
         estimate = matched_estimate(working, working_map, detail, smoothed, database.forest(TREES))
-    band, bone = measure_band(smoothed, working_map), within_bone(smooth_hu, working_map, working_mm)
+    band, bone = measure_band(smoothed, SMOOTHING_SD, working_map), within_bone(smooth_hu, working_map, working_mm)
     coarse = coarseness(band, working_map, working_mm)
     noise, factors = _noise_in(working_map, working_mm, split(estimate), coarse, bone)
     if grid:  # the frequencies that it lacks are filtered on the slice's own, with no matching
@@ -66,7 +66,7 @@ def denoise(
 
     shares *= factors
     noise = merged(noise, shares, *working.shape)
-    keep_density(smooth_hu, smoothed, band.local_sd, noise)
+    keep_density(smooth_hu, smoothed, band.local_sd, working_map, noise)
     if grid:
         noise = grid.combined(noise, merged(fine, resized(shares, (rows, columns), steps), *hu.shape))
     spare_peaks(plain_peaks(detail, smoothed, band, working_map, working_mm), pixel_mm, noise)

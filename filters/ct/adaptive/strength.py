@@ -17,7 +17,7 @@ from .noise_map import NoiseMap
 ROUTINE_HU, NOISY_HU = 10.3, 19.0
 STREAKS = 0.25  # how far they count towards it
 # A head is routinely scanned with this much less noise, and its findings are faint, so it gets less of the share.
-HEAD_NOISE, HEAD_SHARE = 1 / 2.2, 0.78
+HEAD_NOISE, HEAD_SHARE = 1 / 2.2, 0.8
 # Lung and bone are read in wide windows, where noise matters less and fine detail more. Each pair gives a block's mean
 # where the share begins to fall, and where it has fallen to this part of itself.
 LUNG_HU, LUNG_SHARE = (-300, -600), 0.42
@@ -53,7 +53,7 @@ class Strength:
     noisy: float
 
 
-STRENGTHS = {"low": Strength(0.1, 0.6), "medium": Strength(0.17, 0.79), "high": Strength(0.6, 0.95)}
+STRENGTHS = {"low": Strength(0.1, 0.6), "medium": Strength(0.17, 0.775), "high": Strength(0.6, 0.95)}
 
 
 def is_too_coarse(shape: tuple[int, ...], pixel_mm: Spacing) -> bool:

@@ -83,3 +83,12 @@ def test_the_node_delivers_only_the_originals_of_a_series_that_is_too_coarse(sta
     assert node.settle() == []
     assert {image.SOPInstanceUID for image in pacs.datasets()} == {image.SOPInstanceUID for image in images}
     assert "too_coarse" in node.run("history", "--json").stdout
+
+
+def test_an_image_whose_noise_is_left_says_so():
+    rng = np.random.default_rng(0)
+    streaks = rng.normal(1064, 20, (128, 1)) + rng.normal(0, 1, (128, 128))
+    source = ct(size=128, PixelSpacing=[0.7, 0.7], PixelData=streaks.astype("<i2").tobytes(), RescaleIntercept=-1024)
+    derived = denoise_dataset(source)
+    assert np.array_equal(derived.pixel_array, source.pixel_array)
+    assert "left unchanged" in derived.DerivationDescription

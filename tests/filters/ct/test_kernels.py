@@ -80,7 +80,7 @@ def test_the_smoothed_details_sd_is_measured_truly_among_findings():
     noise_map = mapped(NOISE)
     findings = sum(200 * blob(NOISE.shape, 20 + 40 * np.array(at), 3) for at in np.ndindex(6, 6)).astype(np.float32)
     true, marked = (detail_of(hu, noise_map.sigma_hu)[1] for hu in (NOISE, NOISE + findings))
-    band = measure_band(marked, noise_map)
+    band = measure_band(marked, (1.3, 1.3), noise_map)
     assert band.sd == pytest.approx(true.std(), rel=0.04)
     np.testing.assert_allclose(band.local_sd, true.std(), rtol=0.12)
 
@@ -92,15 +92,17 @@ def test_white_noise_has_the_stated_variance_in_the_smoothed_detail():
 
 
 @pytest.mark.parametrize("sign", [1, -1])
-@pytest.mark.parametrize(("height_sd", "length", "share"), [(5.3, 1, 0), (6.4, 1, 0.585), (8, 1, 1), (8, 3, 0)])
+@pytest.mark.parametrize(("height_sd", "length", "share"), [(5.1, 1, 0), (6.4, 1, 0.62), (8, 1, 1), (8, 3, 0)])
 def test_a_round_peak_is_given_back_by_degrees(sign, height_sd, length, share):
     smoothed = np.float32(sign * height_sd * np.outer(blob((256,), [100.3], 5), blob((256,), [60], 5 * length)))
     noise_map = mapped(NOISE)
-    band, noise = Band(1, np.ones_like(noise_map.sigma_hu), None, None), np.ones((512, 512), np.float32)
+    band = Band(1, np.ones_like(noise_map.sigma_hu), None, None)
     found = peaks.plain_peaks(detail_of(NOISE, noise_map.sigma_hu)[0], smoothed, band, noise_map, (0.7, 0.7))
+    spot = np.float32(np.outer(blob((512,), [201.1], 5.4), blob((512,), [120.5], 5.4)))
+    noise = spot.copy()
     peaks.spare_peaks(found, (0.35, 0.35), noise)
-    np.testing.assert_allclose(noise[200:202, 120:122], 1 - share, atol=0.05)
-    assert np.count_nonzero(noise != 1) < np.pi * (peaks.WIDE_MM / 0.35 + 0.5) ** 2
+    assert np.sum(noise * spot) / np.sum(spot**2) == pytest.approx(1 - share, abs=0.05)
+    assert noise.sum() == pytest.approx(spot.sum(), rel=1e-3)
 
 
 def test_keeping_bones_density_equals_its_plain_twin():
@@ -111,11 +113,18 @@ def test_keeping_bones_density_equals_its_plain_twin():
 
     smoothed, sd = detail_of(HU, NOISE_MAP.sigma_hu)[1], np.full_like(NOISE_MAP.sigma_hu, 10)
     smooth_hu = blur(HU, BACKGROUND, BACKGROUND, 1) + np.float32(200)
-    bone = np.minimum(np.interp(smooth_hu, [250, 350], [0, 1]), np.interp(smoothed / 10, [6, 6.8], [0, 1]))
+    wide_hu = ndimage.maximum_filter(ndimage.minimum_filter(NOISE_MAP.block_hu, 3), 7)
+    wide_hu, sigma_hu = (
+        np.kron(values, np.ones((side, side)))[: HU.shape[0], : HU.shape[1]]
+        for values, side in ((wide_hu, 4), (NOISE_MAP.sigma_hu, 16))
+    )
+    thin = np.interp(np.minimum(smoothed, (smooth_hu - wide_hu) * 8 / sigma_hu) / 10, [6, 6.8], [0, 1])
+    plain = np.maximum(thin, np.interp(smoothed / 10, [6, 20], [0, 1]))
+    bone = np.minimum(np.interp(smooth_hu, [250, 350], [0, 1]), plain)
     assert bone.any()
     change = ndimage.gaussian_filter(HU, 0.5) - HU
-    expected = change * (1 - 0.8 * bone)
-    keep_density(smooth_hu, smoothed, sd, change)
+    expected = change * (1 - 0.95 * bone)
+    keep_density(smooth_hu, smoothed, sd, NOISE_MAP, change)
     np.testing.assert_allclose(change, expected - bone * by_cell(bone * expected) / (by_cell(bone**2) + 0.1), atol=0.02)
 
 

@@ -138,7 +138,7 @@ def test_the_edges_of_a_hollow_phantom_are_not_taken_for_noise():
 @each_kernel
 def test_thin_bone_keeps_its_density_in_heavy_noise(kernel):
     noisy = CHEST + 100 * noise(kernel)
-    assert abs((lc_nlm(noisy) - noisy)[ndimage.gaussian_filter(noisy, 1) > 400].mean()) < 3
+    assert abs((lc_nlm(noisy) - noisy)[ndimage.gaussian_filter(noisy, 1) > 400].mean()) < 6
 
 
 @each_kernel

@@ -23,6 +23,13 @@ def spectrum(peak, ramp=1):
     return lambda frequency: frequency**ramp * np.exp(-((frequency / peak) ** 2) / 2)
 
 
+def scanner_noise(sd_hu, peak_per_pixel, shape):
+    frequency = np.hypot(np.fft.fftfreq(shape[1])[:, None], np.fft.rfftfreq(shape[2]))
+    white = np.fft.rfft2(np.random.default_rng(0).standard_normal(shape))
+    noise = np.fft.irfft2(white * np.sqrt(spectrum(peak_per_pixel)(frequency)))
+    return noise * sd_hu / noise.std()
+
+
 def searched(trial, pixel_mm):
     """The figures with no filter and with it, and the share of the noise that it leaves."""
     results = np.array([lc_nlm(half, pixel_mm=pixel_mm) for half in trial.raw])
@@ -43,6 +50,31 @@ def test_findings_are_found_and_kept_and_a_series_gains_no_speck(noise_hu, peak,
     assert after.found > before.found + 0.02
     assert after.worst_tenth_kept >= 0.71
     assert after.plain_kept >= 0.92
+
+
+@pytest.mark.parametrize(("noise_hu", "peak"), [(50, 0.25), (35, 0.18)])
+@pytest.mark.parametrize(("around_hu", "vessel_hu"), [(-100, 45), (230, 380)])
+def test_noise_on_a_vessels_rim_does_not_become_a_calcification(noise_hu, peak, around_hu, vessel_hu):
+    radius = np.hypot(*(np.indices((256, 256)) % 128 - 63.5))
+    truth = ndimage.gaussian_filter(np.where(radius < 26, vessel_hu, float(around_hu)), 0.6)
+    noise = scanner_noise(noise_hu, peak, (32, 256, 256))
+    results = lc_nlm(truth + noise, pixel_mm=0.7)
+    left = ndimage.gaussian_filter(results - results.mean(axis=0), 0.5, axes=(1, 2))
+    assert results[:, radius > 40].std() < 0.65 * noise_hu
+    assert abs(left[:, abs(radius - 26) < 4]).max() < 6.3 * left[:, radius < 20].std()
+
+
+def test_a_wrist_that_widens_is_filtered_evenly_from_slice_to_slice():
+    y, x = (np.indices((320, 320)) - 160) * 0.35
+    left = []
+    for size, noise in zip(np.linspace(1, 1.4, 12), scanner_noise(60, 0.25, (12, 320, 320)), strict=True):
+        skin, radius, ulna = (
+            np.hypot((x / size - middle) / wide, y / size / deep) < 1
+            for middle, wide, deep in ((0, 30, 20), (12, 10, 8), (-13, 7, 7))
+        )
+        hu = ndimage.gaussian_filter(1050.0 * skin + 700 * (radius | ulna) - 1000, 0.7) + noise
+        left.append(lc_nlm(hu, pixel_mm=0.35)[115:130, 140:180].std() / 60)
+    assert max(left) < min(left) + 0.12 < 0.5
 
 
 @pytest.mark.parametrize(("peak", "ramp", "most_left"), [(0.2, 0.4, 0.9), (0.24, 0, 0.9)])
