@@ -9,6 +9,7 @@ import signal
 import subprocess
 import sys
 import traceback
+from collections.abc import Callable
 from contextlib import suppress
 from importlib import import_module
 from multiprocessing.connection import Connection, Pipe
@@ -87,6 +88,10 @@ class Worker:
     def transcode(self, source: Path, target: Path, syntax: str, timeout_s: float) -> None:
         self.call("dicom.encoding", "transcode", (source, target, syntax), timeout_s)
 
+    def run(self, job: Callable[[], object], timeout_s: float) -> object:
+        """For a command's own job, which must be picklable."""
+        return self.call("process.worker", "_run", (job,), timeout_s)
+
     def kill(self) -> None:
         """Safe from any thread. A job in progress raises WorkerLost."""
         if running := self._running:
@@ -134,6 +139,10 @@ class Worker:
         if isinstance(answer, RuntimeError):
             raise JobFailed(*answer.args)
         return answer
+
+
+def _run(job: Callable[[], object]) -> object:
+    return job()
 
 
 def _serve(connection: Connection) -> None:
