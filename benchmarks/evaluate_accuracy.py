@@ -51,7 +51,7 @@ def comparisons(scanner: Scanner, found: phantom.PhantomSection):
     for task in found.figures.tasks:
         before, after = (scanner.d_prime(task.diameter_mm, task.contrast_hu, mm) for mm in (0, SMOOTHING_MM))
         plain, filtered = task.versions["input"], task.versions["medium"]
-        yield f"task d′, {task['diameter_mm']} mm", plain.d_prime, before, plain.d_prime_interval
+        yield f"task d′, {task.diameter_mm} mm", plain.d_prime, before, plain.d_prime_interval
         yield "task d′, after over before", filtered.gain, after / before, filtered.gain_interval
 
 

@@ -50,7 +50,9 @@ def tracked(series: CtSeries | NmObject) -> Iterator[Tracked]:
         if cell.diameter_mm == 3 and cell.contrast_hu >= _LEAST_LESION_HU:
             yield Tracked(f"Kept: 3 mm, {cell.contrast_hu:+g} HU in {cell.tissue}", cell.contrast_kept)
     versions = series.versions.items()
-    yield Tracked(NOISE_ESTIMATE, {name: one.noise_hu for name, one in versions}, "" if series.phantom else NOISE)
+    noise = {name: one.noise_hu for name, one in versions}
+    sd_margins = {name: one.spectrum.sd_margin_hu for name, one in versions if one.spectrum}
+    yield Tracked(NOISE_ESTIMATE, noise, "" if series.phantom else NOISE, sd_margins)
     yield Tracked("PSNR (dB)", {name: one.psnr_db for name, one in versions})
     if series.phantom:
         yield from _of_noise(series, series.phantom)
