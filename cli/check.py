@@ -38,7 +38,7 @@ from quietscan.daemon.spool.derived.decisions import is_same
 
 from .folders import files_in, object_header
 from .terminal import DEFAULT_CONFIG, CommandError, ConfigOption, counted, say
-from .workers import on_all_cores
+from .workers import Workers
 
 _ALIKE = ("SOPClassUID", "SeriesInstanceUID", "Rows", "Columns", "PixelSpacing")
 _COMPILING_S = 600
@@ -63,7 +63,8 @@ def check(
     origin = _origin(loaded, calling, called or loaded.listen.ae_title, address)
     paths, trials = [path for source in files or () for path in files_in(source)], _Trials(loaded)
     decided = _decisions(paths, loaded, origin)
-    with on_all_cores(lambda path, worker: _explain(path, loaded, origin, decided, trials, worker), paths) as results:
+    with Workers() as workers:
+        results = workers.map(lambda path, worker: _explain(path, loaded, origin, decided, trials, worker), paths)
         for path, (explanation, is_trouble) in zip(paths, results, strict=True):
             say(f"{path}: {explanation}")
             has_trouble |= is_trouble

@@ -20,7 +20,7 @@ from quietscan.daemon.process.worker import JobFailed, Worker, WorkerLost, job_t
 
 from .folders import files_in, object_header
 from .terminal import CommandError, counted, progress_bar, say, warn
-from .workers import on_all_cores
+from .workers import Workers
 
 _DENOISED, _SKIPPED, _FAILED = "denoised", "skipped: not a DICOM image or report", "failed"
 
@@ -88,8 +88,8 @@ def _process_all(pairs: list[tuple[Path, Path]], settings: Settings) -> Counter[
             warn(f"{pair[0]}: not written: {error}")
             return _FAILED
 
-    with on_all_cores(process, pairs) as outcomes, progress_bar() as progress:
-        return Counter(progress.track(outcomes, len(pairs), description="Denoising"))
+    with Workers() as workers, progress_bar() as progress:
+        return Counter(progress.track(workers.map(process, pairs), len(pairs), description="Denoising"))
 
 
 def _process(source: Path, target: Path, settings: Settings, worker: Worker) -> str:

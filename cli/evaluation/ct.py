@@ -17,6 +17,7 @@ from quietscan.filters.ct.measures.findings import FINDINGS, Finding
 from quietscan.filters.ct.measures.intervals import mean_margin
 from quietscan.filters.ct.measures.visibility import made_visible
 
+from ..workers import Failure, Job
 from . import ct_jobs
 from .ct_jobs import LESIONS, FindingResult, LesionResult, SliceResult
 from .frames import Frame, digest_of, spread
@@ -29,7 +30,6 @@ from .structure import slabs_of, structure_figures
 from .survey import BODY, HEAD, PHANTOM
 from .technique import dose
 from .versions import INPUT, STRENGTHS, VERSIONS, Images
-from .workers import Failure, Job
 
 _ADDED_SLICES, _SPECTRUM_SLICES = 6, 32
 _LEAST_AREA_MM2 = {"soft tissue": 100, "lung": 1000}

@@ -24,10 +24,10 @@ from quietscan.daemon.dicom.header import Damaged
 from quietscan.daemon.dicom.values import number, text, words
 
 from ..folders import files_in, object_header
+from ..workers import Failure, Workers
 from .frames import Frame, digest_of, frames_of
 from .records import Files, SeriesFiles
 from .technique import numbered
-from .workers import Failure, Workers
 
 NOT_POISSON = "its counts are not Poisson: they were scaled, smoothed or corrected"
 _SERIES_NUMBER = 0x00200011

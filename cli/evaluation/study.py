@@ -15,6 +15,7 @@ from quietscan.filters import nm as nm_filter
 from quietscan.filters.ct.measures.detectability import Task
 
 from ..terminal import CommandError, counted, warn
+from ..workers import Failure, Workers
 from . import baseline, inventory, references
 from .checks import commission, joined, outcome
 from .ct import CtSection, CtStudy
@@ -25,7 +26,6 @@ from .records import Measured, ReferenceFiles, Run
 from .search import search_nm
 from .survey import BODY, PHANTOM, subject_of
 from .tolerances import Tolerances
-from .workers import Failure, Workers
 
 
 @dataclass(frozen=True)

@@ -7,8 +7,9 @@ import pytest
 from scipy import ndimage
 from threadpoolctl import threadpool_limits
 
+from quietscan.cli import workers
 from quietscan.cli.evaluate import evaluate
-from quietscan.cli.evaluation import ct, search, study, workers
+from quietscan.cli.evaluation import ct, search, study
 from quietscan.cli.evaluation.records import Search
 from quietscan.cli.evaluation.versions import VERSIONS
 from quietscan.filters import nm
@@ -32,7 +33,7 @@ class InProcess(workers.Workers):
         pass
 
     def run(self, description, *groups):
-        return [[workers._attempt(job) for job in group] for group in groups]
+        return [[workers.attempt(job) for job in group] for group in groups]
 
 
 @pytest.fixture(scope="module", autouse=True)

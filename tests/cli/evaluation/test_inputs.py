@@ -10,8 +10,8 @@ from pydicom import uid
 from pydicom.encaps import encapsulate
 
 from quietscan.cli.evaluation.technique import exposure
-from quietscan.cli.evaluation.workers import Failure, Workers
 from quietscan.cli.terminal import CommandError
+from quietscan.cli.workers import Failure, Workers
 from rig.catalogue import ct, other, write, write_all
 from rig.phantoms import body
 
