@@ -46,7 +46,7 @@ def restore(spool, script, changes=""):
 
 
 def test_a_spool_of_every_format_is_delivered_and_ends_up_in_todays_schema(stand):
-    assert len(FORMATS) >= FORMAT_VERSION - 1
+    assert len(FORMATS) == FORMAT_VERSION
     Spool.take(stand.folder / "new").close()
     for script in FORMATS:
         pacs = stand.pacs().start()
