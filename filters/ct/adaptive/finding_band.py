@@ -5,6 +5,7 @@ finer frequencies. That figure stands where no tissue is clear of edges, as in a
 """
 
 from dataclasses import dataclass
+from functools import lru_cache
 
 import numpy as np
 
@@ -58,10 +59,15 @@ def measure_band(smoothed: Floats, smoothing: Spacing, noise_map: NoiseMap) -> B
 
 
 def _rough_sd(smoothing: Spacing, noise_map: NoiseMap) -> float:
-    kept, background = (np.exp(-2 * (np.pi * frequencies(np.reciprocal(sd))) ** 2) for sd in (smoothing, BACKGROUND_SD))
-    gains = (kept * (1 - background)) ** 2 * np.where(DOWN * ACROSS, 1, 0.5)
-    share = np.mean(noise_map.typical * gains) / noise_map.by_direction.mean()
+    share = np.mean(noise_map.typical * _gains(smoothing)) / noise_map.by_direction.mean()
     return float(ROUGH / LEFT_OUT * STEPS_PER_SD * np.sqrt(share))
+
+
+@lru_cache(maxsize=8)
+def _gains(smoothing: Spacing) -> Floats:
+    """The share of each of a block's coefficients' power that reaches the smoothed detail."""
+    kept, background = (np.exp(-2 * (np.pi * frequencies(np.reciprocal(sd))) ** 2) for sd in (smoothing, BACKGROUND_SD))
+    return np.asarray((kept * (1 - background)) ** 2 * np.where(DOWN * ACROSS, 1, 0.5), np.float32)
 
 
 def coarseness(band: Band, noise_map: NoiseMap, pixel_mm: Spacing) -> float:

@@ -126,23 +126,23 @@ def _shapes(smoothed: Floats, places: Indices, sd: Floats, offsets: Indices) -> 
     found, (height, width) = np.empty((5, len(places)), np.float32), smoothed.shape
     for peak in range(len(places)):
         y, x = places[peak, 0], places[peak, 1]
-        top, size, base = smoothed[y, x], abs(smoothed[y, x]), -np.inf
+        top, size, base = smoothed[y, x], abs(smoothed[y, x]), 0.0
         for axis in range(2):  # by a parabola
             before, after = smoothed[y - 1 + axis, x - axis], smoothed[y + 1 - axis, x + axis]
             shift = (after - before) * np.sign(top) / (2 * abs(2 * top - before - after) + 1e-6)
             found[axis, peak], size = places[peak, axis] + 0.5 + shift, size + abs(shift * (after - before)) / 4
-        scale = np.sign(top) / (sd[peak] * offsets.shape[1])
-        for line in range(len(offsets)):
-            ahead, behind = 0.0, 0.0
-            for point in range(offsets.shape[1]):
-                dy, dx = offsets[line, point, 0], offsets[line, point, 1]
-                ahead += scale * smoothed[U(min(max(y + dy, 0), height - 1)), U(min(max(x + dx, 0), width - 1))]
-                behind += scale * smoothed[U(min(max(y - dy, 0), height - 1)), U(min(max(x - dx, 0), width - 1))]
-            base = max(base, min((ahead + behind) / 2, min(ahead, behind) + UNEVEN_SD))
         above, middle, below = smoothed[y - APART], smoothed[y], smoothed[y + APART]
         down, across = 2 * top - above[x] - below[x], 2 * top - middle[x - APART] - middle[x + APART]
         skew = (above[x + APART] + below[x - APART] - above[x - APART] - below[x + APART]) / 2
-        total, difference = abs(down + across), np.hypot(down - across, skew)
-        found[2, peak], found[3, peak] = size / sd[peak], base
-        found[4, peak] = (total - difference) / (total + difference + 1e-6)
+        total, difference = abs(down + across), np.sqrt((down - across) ** 2 + skew**2)
+        found[2, peak], found[4, peak] = size / sd[peak], (total - difference) / (total + difference + 1e-6)
+        scale = np.sign(top) / (sd[peak] * offsets.shape[1])
+        for line in range(len(offsets) if found[4, peak] > ROUND[0] else 0):  # most peaks in anatomy are not round
+            ahead, behind = np.float32(0), np.float32(0)
+            for point in range(offsets.shape[1]):
+                dy, dx = offsets[line, point, 0], offsets[line, point, 1]
+                ahead += smoothed[U(min(max(y + dy, 0), height - 1)), U(min(max(x + dx, 0), width - 1))]
+                behind += smoothed[U(min(max(y - dy, 0), height - 1)), U(min(max(x - dx, 0), width - 1))]
+            base = max(base, min(scale * (ahead + behind) / 2, min(scale * ahead, scale * behind) + UNEVEN_SD))
+        found[3, peak] = base
     return found

@@ -4,6 +4,7 @@ Every strength subtracts the same estimate of the noise, and a higher one more o
 """
 
 from dataclasses import dataclass
+from functools import lru_cache
 
 import numpy as np
 
@@ -56,6 +57,7 @@ class Strength:
 STRENGTHS = {"low": Strength(0.1, 0.6), "medium": Strength(0.17, 0.775), "high": Strength(0.6, 0.95)}
 
 
+@lru_cache(maxsize=8)
 def is_too_coarse(shape: tuple[int, ...], pixel_mm: Spacing) -> bool:
     """Whether a slice's pixels are too few to measure its noise in, or too large for any of it to be removed."""
     narrowest = min(spared_per_mm for spared_per_mm, _, _ in BY_COARSENESS.values())
