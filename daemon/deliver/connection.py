@@ -69,7 +69,7 @@ class Connection(Stage):
                 return self._begin(doing, job)
             finally:
                 if doing in (None, Doing.OPENING):
-                    self._queues.release(item)
+                    self._queues.release(item, is_untouched=True)
         if self._channel.is_open and now - slot.used_at > HANG_UP_AFTER_S:
             return self._begin(Doing.TENDING, self._channel.close)
         is_quiet = now > delivery.probe_at and all(one.doing is Doing.NOTHING for one in delivery.slots)

@@ -94,10 +94,10 @@ class Queues:
         finally:
             self.release(item)
 
-    def release(self, item: Item) -> None:
-        """End a claim."""
+    def release(self, item: Item, is_untouched: bool = False) -> None:
+        """End a claim. A delivery that `is_untouched` has not started its series."""
         with self._database.lock:
-            self._scheduler.release(item)
+            self._scheduler.release(item, is_untouched)
         if item.filtering:
             self.wake(*item.filtering.derived_to, *item.filtering.fallback_to)
 

@@ -40,6 +40,7 @@ class Scheduler:
     def __init__(self, set_aside: Collection[int]) -> None:
         self._set_aside = set_aside  # items that are neither in hand nor to be claimed
         self._claims: dict[int, tuple[Item, float]] = {}  # each with when it was claimed
+        self._starting: set[int] = set()  # those of them that start a series
         self._order = cache(lambda queue, priority, flow: SeriesOrder(priority))
         self._spent_s: dict[str, float] = defaultdict(float)  # the workers' time, by flow
         self._least_spent_s = 0.0
@@ -51,13 +52,17 @@ class Scheduler:
     def claim(self, sql: sqlite3.Connection, queue: str, capacity: Capacity) -> Item | None:
         for series in self._to_filter(sql) if queue == FILTER_QUEUE else self._to_deliver(sql, queue, capacity):
             if (item := self._head(sql, queue, series, capacity)) and not self._is_early(sql, item):
-                self._order(queue, series.priority, series.flow if item.filtering else "").note_claim(sql, series)
+                if self._order(queue, series.priority, series.flow if item.filtering else "").note_claim(sql, series):
+                    self._starting.add(item.id)
                 self._claims[item.id] = item, time.monotonic()
                 return item
         return None
 
-    def release(self, item: Item) -> None:
+    def release(self, item: Item, is_untouched: bool) -> None:
         _, claimed_at = self._claims.pop(item.id)
+        if is_untouched and item.id in self._starting:
+            self._order(item.queue, item.series.priority, "").take_back_start(item.series)
+        self._starting.discard(item.id)
         if item.filtering:
             self._spent_s[item.series.flow] += time.monotonic() - claimed_at
 

@@ -56,13 +56,21 @@ class SeriesOrder:
         yield from started
         yield from unstarted
 
-    def note_claim(self, sql: sqlite3.Connection, series: SeriesKey) -> None:
+    def note_claim(self, sql: sqlite3.Connection, series: SeriesKey) -> bool:
+        """Returns whether this starts the series."""
         self._images += 1
-        if series not in self._started:
+        if is_start := series not in self._started:
             self._last_start[series.flow] = self._starts = self._starts + 1
             self._oldest = self._oldest or (None if self._starts % _OLDEST_EVERY else series)
             self._started[series] = _newest(sql)
         self._started[series] = self._started.pop(series)
+        return is_start
+
+    def take_back_start(self, series: SeriesKey) -> None:
+        """Nothing of it was sent after all. Its sender has the next turn."""
+        self._starts -= 1
+        self._started.pop(series, None)
+        self._last_start.pop(series.flow, None)
 
     def start_afresh(self, sql: sqlite3.Connection, in_hand: Collection[SeriesKey]) -> None:
         """After an outage, count only the series in hand as started, and all that waits as backlog."""

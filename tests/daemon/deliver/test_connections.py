@@ -1,7 +1,9 @@
 """Several connections to one destination, and destinations that allow fewer."""
 
 import threading
+import time
 from collections import defaultdict
+from itertools import groupby
 
 import pytest
 from pydicom import uid
@@ -59,6 +61,14 @@ def test_each_series_has_an_association_up_to_the_number_that_the_pacs_allows(st
     node = backlog(stand, pacs.start().entry())
     assert node.settle() == [] and gauge.has_all_in_order() and is_unalarmed(node)
     assert gauge.most == min(allowed, 4) and pacs.associations <= gauge.most + 1  # and the first echo's
+
+
+def test_a_pacs_that_allows_one_association_gets_each_series_whole(stand):
+    arrived = []
+    pacs = stand.pacs(lambda event: arrived.append(event.dataset.SeriesDescription) or time.sleep(0.03) or 0)
+    pacs.ae.maximum_associations = 1
+    assert backlog(stand, pacs.start().entry()).settle() == []
+    assert sorted(name for name, _ in groupby(arrived)) == list(SERIES)
 
 
 def test_a_pacs_that_leaves_a_second_association_unanswered_delays_no_image(stand):
