@@ -30,6 +30,7 @@ from .terminal import DEFAULT_CONFIG, CommandError, ConfigOption, counted, local
 _HEADINGS = ("SERIES", "RECEIVED", "STATION", "ACCESSION", "IMAGES", "WENT TO", "FILTER", "DERIVED SERIES UID")
 _USUAL_CLASSES = {"NM": uid.NuclearMedicineImageStorage}
 _Answer = TypeVar("_Answer")
+_FORCE_HELP = "Also a scan's only copy; and end the alert for a series that you have removed by hand."
 _SETTLE_S = 1  # an archive may act on a note only after it has answered
 
 
@@ -47,7 +48,7 @@ def withdraw(
     before: selectors.Before = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Only show the derived series.")] = False,
     yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask.")] = False,
-    force: Annotated[bool, typer.Option("--force", help="Also those that may be the only copy of a scan.")] = False,
+    force: Annotated[bool, typer.Option("--force", help=_FORCE_HELP)] = False,
 ) -> None:
     """Withdraw derived series by rejection notes, and list what the archives still show. Originals are not touched."""
     query = selectors.query(ids, accession, study, series, rule, sender, station, identity, since, before)
@@ -79,7 +80,7 @@ def withdraw(
                 else:
                     uncited.add((former, name))
                 places.append((former, name))
-        for target in chosen.keys() - {target for target, _ in uncited}:
+        for target in chosen.keys() - {target for target, _ in uncited if not force}:
             spool.withdrawal.finish(target)
         unsent = _send_notes(spool, loaded, list(chosen))
         time.sleep(_SETTLE_S if places else 0)
@@ -221,7 +222,7 @@ def _still_there(archives: _Archives, target: Target, name: str, is_uncited: boo
         return
     notes = [note for note in unsent if (note.queue, note.stored.entry) == (name, target.entry)]
     if is_uncited:
-        note = "no note could be made without its list of images"
+        note = "no note could be made without its list of images (--force ends the alert)"
     elif notes:
         note = f"its note is {notes[0].state} as item {notes[0].id}" + (notes[0].reason and f": {notes[0].reason}")
     else:

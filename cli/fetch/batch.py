@@ -6,6 +6,7 @@ from contextlib import contextmanager
 
 from rich.progress import Progress
 
+from quietscan.daemon.denoise.eligibility import SkipReason
 from quietscan.daemon.dicom.fingerprint import hashed
 from quietscan.daemon.dicom.values import text
 from quietscan.daemon.fetch.archive import Archive
@@ -106,7 +107,10 @@ class Batch:
                 account.fail(contents.doubt)
             for series in contents.series:
                 self._unseen.pop(series.uid, None)
-                if reason := self._reason_to_leave(series):
+                if self._chosen and series.skipped in (SkipReason.NO_RULE, SkipReason.NO_FILTER):
+                    fix = "if it was denoised on demand, send it to that title again"
+                    account.fail(f"series {series.uid} is left, since {series.skipped.explanation}; {fix}")
+                elif reason := self._reason_to_leave(series):
                     account.left[reason] += 1
                 elif self._period and not account.study.day:
                     account.fail("it has no usable Study Date; to fetch it, use --study without --since and --before")

@@ -117,3 +117,12 @@ def test_each_study_gets_its_own_note_and_a_study_that_the_source_has_left_is_ch
     assert (ours.StudyInstanceUID, ours.PatientID, cited(ours)) == ("1.2.3", "other", derived(orthanc, "Other"))
     shown = node.run("withdraw", 1, "--yes").stdout
     assert shown.count("pacs still shows 1 image") == 2 and f"study {old_study}," in shown
+
+
+def test_a_series_that_awaits_commitment_is_withdrawn_from_its_destination_alone(stand):
+    archive = stand.pacs(classes=WITH_NOTES).start()  # which offers no commitment
+    node = stand.node(destinations={"pacs": archive.entry(commitment=True)}).start()
+    send(node, ct_series(1, size=16))
+    until(lambda: [item.queue for item in node.items()] == ["pacs:commitment"] * 2)
+    node.run("withdraw", 1, "--yes")
+    assert [entry["destination"] for entry in json.loads(node.run("history", "--json").stdout)] == ["pacs"]

@@ -38,9 +38,12 @@ _DESTINATIONS = (
     f"SELECT DISTINCT queue FROM history_counts WHERE derived AND entry IN (SELECT id FROM {_ENTRIES} "
     "AND settings = :recipe)"
 )
-_MOST_DENOISED = (
-    "SELECT ifnull(max(count), 0) FROM history_counts WHERE (queue, derived, state) = (:filter, 0, 'denoised') "
-    f"AND entry IN (SELECT id FROM {_ENTRIES} AND (settings = :recipe) = :is_own)"
+# In one entry. A series that an upgrade has split counts the rest of its sources as not needed in its old entry.
+_MOST_SOURCES = (
+    "SELECT total(count) FROM history_counts WHERE (queue, derived) = (:filter, 0) "
+    "AND state IN ('denoised', 'not_needed') "
+    f"AND entry IN (SELECT id FROM {_ENTRIES} AND settings != '' AND (settings = :recipe) = :is_own) "
+    "GROUP BY entry UNION SELECT 0 ORDER BY 1 DESC"
 )
 
 
@@ -90,12 +93,12 @@ def _fresh(sql: sqlite3.Connection, series: str, recipe: str) -> Review:
     if sql.execute(_IS_UNDER_WAY, values).fetchone():
         return last
     (known,) = sql.execute("SELECT count(*) FROM sources WHERE series = :series", values).fetchone()
-    own, others = (sql.execute(_MOST_DENOISED, values | {"is_own": is_own}).fetchone()[0] for is_own in (True, False))
+    own, others = (sql.execute(_MOST_SOURCES, values | {"is_own": is_own}).fetchone()[0] for is_own in (True, False))
     forgotten = max(others - max(own, known), 0)  # sources that only another derived series' count still shows
     lacking, gone = {}, []
     for (destination,) in sql.execute(_DESTINATIONS, values).fetchall():
         due, shown, rejected, current = sql.execute(_AT_DESTINATION, values | {"destination": destination}).fetchone()
-        if shown and (count := int(due - current) + forgotten):
+        if shown and (count := int(due - current + forgotten)):
             lacking[destination] = count
         elif rejected and not shown:
             gone.append(destination)

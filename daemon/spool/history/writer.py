@@ -159,7 +159,7 @@ def not_committed(sql: sqlite3.Connection, stored: Stored, destination: str) -> 
 
 def not_needed(sql: sqlite3.Connection, stored: Stored, queue: str) -> None:
     """Record that the object will not be sent or filtered: the destination has it, or gets a later version."""
-    _mark(sql, stored, queue, Mark.NOT_NEEDED)
+    _mark(sql, stored, destination_of(queue), Mark.NOT_NEEDED)
 
 
 def dropped(sql: sqlite3.Connection, items: Iterable[Item]) -> None:

@@ -152,6 +152,9 @@ def test_a_series_is_fetched_alone_by_its_uid_and_from_the_study_that_the_histor
     assert "add --study" in done.text and done.status == 1
     done = fetch(node, "--study", other[0].StudyInstanceUID, "--series", other[0].SeriesInstanceUID, "--series", "1.2")
     assert "fetched 1 series, 1 image" in done.text and "1.2: FAILED: not found" in done.text and done.status == 1
+    copy.write_text(copy.read_text().replace("lc-nlm", "none"))
+    done = fetch(SimpleNamespace(config_path=copy), "--series", known[0].SeriesInstanceUID)
+    assert "is left, since its rule has no filter" in done.text and done.status == 1
 
 
 def test_the_address_is_blamed_only_when_the_archive_never_reaches_the_node(stand, tmp_path):

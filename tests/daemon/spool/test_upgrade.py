@@ -142,6 +142,18 @@ def test_a_series_that_an_earlier_release_began_stays_apart_and_is_flagged_when_
     assert flags == [Flag.NONE, Flag.OUTDATED, Flag.NOT_WITHDRAWN]
 
 
+def test_the_rest_of_a_series_that_an_earlier_release_had_half_filtered_is_partial(stand):
+    node = stand.node(stand.pacs().start(), rules=[])
+    write(ct(1, size=16), node.spool / "objects/ct.dcm")
+    write(other(2, size=16), node.spool / "objects/ot.dcm")
+    half = "UPDATE history SET derived_series = '2.25.1' WHERE id = 1;"
+    half += "INSERT INTO history_counts VALUES (1, 'filter', 0, 'denoised', 1, 0), (1, 'pacs', 1, 'delivered', 1, 0);"
+    restore(node.spool, FORMATS[2], half)
+    node.start().settle()
+    (rest,) = (entry for entry in history(node) if entry["id"] == 3)
+    assert (rest["outcome"], rest["lacking"]) == ("partial", 1)
+
+
 def test_the_spool_works_with_sqlite_3_34_and_names_an_older_one(tmp_path, monkeypatch):
     with monkeypatch.context() as older, pytest.raises(SpoolError, match=r"the spool needs 3\.34 or later"):
         older.setattr(sqlite3, "sqlite_version_info", (3, 26, 0))
