@@ -5,7 +5,7 @@ import math
 from quietscan.filters.ct.measures.dose import dose_saving
 
 from .records import CtSeries, Detectability, DoseStudy, DoseTask, Phantom, Saving
-from .technique import agree
+from .technique import agree, is_same_scanner
 from .versions import INPUT, STRENGTHS
 
 _SAME_PROTOCOL = ("manufacturer", "model", "kernel", "thickness_mm", "kv", "matrix", "pixel_mm")
@@ -19,6 +19,7 @@ def _is_same_setup(one: _Scan, other: _Scan) -> bool:
     """Whether two phantom series differ in nothing that can be seen but their dose."""
     return (
         agree(one[0].technique, other[0].technique, _SAME_PROTOCOL)
+        and is_same_scanner(one[0].technique, other[0].technique) is not False
         and math.isclose(one[1].diameter_mm, other[1].diameter_mm, rel_tol=0.03)
         and abs(one[0].spectrum(INPUT).mean_hu - other[0].spectrum(INPUT).mean_hu) < 10
         and one[1].noise_is_among_inserts == other[1].noise_is_among_inserts

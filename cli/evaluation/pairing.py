@@ -6,10 +6,11 @@ from collections.abc import Callable, Iterator
 import numpy as np
 
 from .records import CtSeries, Insert, NmObject, Phantom
-from .technique import agree
+from .technique import agree, is_same_scanner
 
 SAME_IMAGES, SAME_PROTOCOL = "the same images", "the same protocol"
-_PROTOCOL = ("model", "kernel", "thickness_mm", "kv", "matrix", "pixel_mm", "type", "frames")
+_PROTOCOL = {key: key for key in ("model", "kernel", "matrix", "type", "frames")}
+_PROTOCOL |= {"thickness_mm": "thickness in mm", "kv": "kV", "pixel_mm": "pixel size in mm"}
 _SAME_DOSE, _SAME_PLACE_MM, _MOST_INSERTS = 0.2, 6, 48
 
 AnySeries = CtSeries | NmObject
@@ -45,28 +46,40 @@ def paired_series(ours: list[AnySeries], theirs: list[AnySeries]) -> Iterator[tu
             yield ours[one], theirs[other], SAME_PROTOCOL if likeness[0] else SAME_IMAGES
 
 
+def differences(now: AnySeries, then: AnySeries) -> list[str]:
+    """In words, all that keeps two series from being compared."""
+    ours, theirs, found = now.technique, then.technique, []
+    if is_same_scanner(ours, theirs) is False:
+        found.append("it is from another scanner, by its serial number or station name")
+    if _has_same_images(now, then):
+        return found
+    for key in (key for key in _PROTOCOL if key in theirs and not agree(ours, theirs, [key])):
+        found.append(f"its {_PROTOCOL[key]} is {ours.get(key, 'unknown')}, not {theirs[key]}")
+    if isinstance(now, CtSeries) and isinstance(then, CtSeries) and then.subject not in (None, now.subject):
+        found.append(f"it shows a {now.subject}, not a {then.subject}")
+    if (new := phantom_of(now)) and (old := phantom_of(then)):
+        if not math.isclose(new.diameter_mm, old.diameter_mm, rel_tol=0.05):
+            found.append(f"it is {new.diameter_mm:.0f} mm across, not {old.diameter_mm:.0f}")
+        if not (new.inserts and old.inserts) and any(one.is_sure for one in new.inserts + old.inserts):
+            found.append("only one of the two has inserts")
+    return found
+
+
 def _likeness(now: AnySeries, then: AnySeries) -> tuple[float, ...] | None:
     """Smaller is more alike. None for series that should not be compared."""
     ours, theirs = now.technique, then.technique
-    if now.pixels_digest == then.pixels_digest or (not then.pixels_digest and _had_same_images(now, then)):
+    if differences(now, then):
+        return None
+    if _has_same_images(now, then):
         return (0,)
-    if not agree(ours, theirs, [key for key in _PROTOCOL if key in theirs]):
-        return None
-    if isinstance(now, CtSeries) and isinstance(then, CtSeries) and then.subject not in (None, now.subject):
-        return None
-    here, there = ({one.insert for one in inserts_of(series) if one.is_sure} for series in (now, then))
-    if (new := phantom_of(now)) and (old := phantom_of(then)):
-        if not math.isclose(new.diameter_mm, old.diameter_mm, rel_tol=0.05):
-            return None
-        if (here and not old.inserts) or (there and not new.inserts):
-            return None
-    is_other_phantom = 2 * len(paired_inserts(now, then)) < len(there)
+    is_other_phantom = 2 * len(paired_inserts(now, then)) < sum(one.is_sure for one in inserts_of(then))
     apart = abs(math.log(doses[0] / doses[1])) if (doses := doses_of(now, then)) else 0
     return 1, is_other_phantom, apart > _SAME_DOSE, round(apart, 1), ours.get("series") != theirs.get("series")
 
 
-def _had_same_images(now: AnySeries, then: AnySeries) -> bool:
-    """For figures that hold no digest."""
+def _has_same_images(now: AnySeries, then: AnySeries) -> bool:
+    if then.pixels_digest:  # which format 1 lacks
+        return now.pixels_digest == then.pixels_digest
     ours, theirs = (series.slices if isinstance(series, CtSeries) else series.counts for series in (now, then))
     return ours == theirs and agree(now.technique, then.technique, then.technique)
 
@@ -82,12 +95,12 @@ def paired_inserts(now: AnySeries, then: AnySeries) -> dict[int, int]:
         return {}
     here, there = (np.array([complex(one.x_mm, one.y_mm) for one in found]) for found in (ours, theirs))
 
-    def differences(figure: Callable[[Insert], float], least: float, share: float) -> np.ndarray:
+    def distances(figure: Callable[[Insert], float], least: float, share: float) -> np.ndarray:
         new, old = (np.array([figure(one) for one in found]) for found in (ours, theirs))
         return np.asarray(np.abs(new[:, None] - old) / (least + share * np.abs(old)))
 
-    fits = differences(lambda one: one.diameter_mm, 1.5, 0.15) < 1
-    worth = np.where(fits, 2 - np.minimum(differences(lambda one: one.contrast_hu, 10, 0.1), 1), 0)
+    fits = distances(lambda one: one.diameter_mm, 1.5, 0.15) < 1
+    worth = np.where(fits, 2 - np.minimum(distances(lambda one: one.contrast_hu, 10, 0.1), 1), 0)
 
     def scores(places: np.ndarray) -> np.ndarray:
         apart = np.abs(places[:, None] - there) / _SAME_PLACE_MM

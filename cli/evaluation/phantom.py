@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy import ndimage
 
 from quietscan.daemon.denoise.job import Settings
 from quietscan.filters.ct.measures import NoiseSpectrum, Transfer, noise_power_spectrum, task_transfer
@@ -22,6 +23,7 @@ from quietscan.filters.ct.measures.detectability import (
 from quietscan.filters.ct.measures.intervals import SECTORS, T_95, Estimate, mean_margin, sector_of
 from quietscan.filters.ct.measures.rods import Insert
 from quietscan.filters.ct.measures.types import Square
+from quietscan.filters.ct.measures.uniformity import uniformity_regions
 
 from . import records
 from .ct_jobs import filtered, source_of, with_noise
@@ -97,18 +99,29 @@ def measure_phantom(frames: list[Frame], tasks: list[Task], settings: Settings) 
     in_doubt = study.task_figures(list(dict.fromkeys(fainter.values())), blur) if fainter else {}
     for task, disc in fainter.items():
         measured[task].fainter = in_doubt.get(disc)
+    level_hu, reach_hu = float(np.mean(study.regions[INPUT], dtype=float)), 10 + 1.5 * study.spectra[INPUT].sd_hu
+    cupping_hu = level_hu - float(np.mean([found.sections[index].level_hu for index in study.plain]))
     figures = records.Phantom(
         diameter_mm=float(np.median([section.diameter_mm for section in found.sections.values()])),
         slices=len(found.sections),
         noise_slices=[index + 1 for index in study.plain],
         noise_is_among_inserts=any(index in study.plain for insert in layout.inserts for index in insert.slices),
+        sd_over_faint_objects_hu={
+            name: noise_power_spectrum(regions, frames[0].spacing_mm).sd_hu
+            for name in VERSIONS
+            if (regions := [study.plain[i][name][at] for i, own in layout.squares_over_faint.items() for at in own])
+        },
+        levels=[
+            records.Level(slice=index + 1, hu=hu + cupping_hu, is_plain=index in layout.plain)
+            for index, hu in found.levels_hu.items()
+        ],
+        uniformity=study.uniformity(),
         faintest_hu=layout.faintest_hu,
         dose=dose([frames[index].exposure for index in study.plain]),
         inserts=inserts,
         blur_from_insert=blur_from,
         tasks=list(measured.values()),
     )
-    level_hu, reach_hu = float(np.mean(study.regions[INPUT], dtype=float)), 10 + 1.5 * study.spectra[INPUT].sd_hu
     lost = [f"{task.diameter_mm:g} mm of {task.contrast_hu:+g} HU" for task in tasks if task not in measured]
     shown = spread(layout.inserts[0].slices if layout.inserts else list(study.plain), 1)[0]
     return PhantomSection(
@@ -176,6 +189,23 @@ class _Study:
             shift_margin_hu={UNIFORM_REGIONS: mean_margin(shifts)},
             spectrum=found,
         )
+
+    def uniformity(self) -> dict[str, records.Shading]:
+        """Each slice's extremes, wherever they lie, so that neither a turn nor opposite errors can hide them."""
+        means: dict[str, list[NDArray[Any]]] = {name: [] for name in VERSIONS}
+        for index, images in self.plain.items():
+            labels = uniformity_regions(self._sections[index], self._layout.uniform[index])
+            for name, hu in images.items() if labels.any() and self._layout.squares[index] else ():
+                middle = np.mean([hu[square] for square in self._layout.squares[index]], dtype=float)
+                means[name].append(ndimage.mean(hu, labels, np.unique(labels[labels > 0])) - middle)
+        return {
+            region: records.Shading(
+                hu={name: np.mean([*map(pick, found)]) for name, found in means.items()},
+                margin_hu={name: mean_margin([*map(pick, found)]) for name, found in means.items()},
+            )
+            for region, pick in (("brightest", max), ("darkest", min))
+            if means[INPUT]
+        }
 
     def transfer(self, insert: Insert, version: str) -> Transfer:
         centre = insert.centre[0] - insert.box[0].start, insert.centre[1] - insert.box[1].start

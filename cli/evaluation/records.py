@@ -179,11 +179,29 @@ class Task(Disc):
     fainter: "Task | None" = None
 
 
+class Level(BaseModel):
+    """The unfiltered CT number of one slice's main material."""
+
+    slice: int
+    hu: float
+    is_plain: bool
+
+
+class Shading(BaseModel):
+    """A region's CT number less that of the uniform squares, by version."""
+
+    hu: dict[str, float]
+    margin_hu: dict[str, float]
+
+
 class Phantom(BaseModel):
     diameter_mm: float
     slices: int
     noise_slices: list[int]
     noise_is_among_inserts: bool
+    sd_over_faint_objects_hu: dict[str, float] = {}  # if it has any: the noise as formats 2 and 3 measured it
+    levels: list[Level] = []  # none before format 4
+    uniformity: dict[str, Shading] = {}  # of the brightest and of the darkest region
     faintest_hu: Maybe = None
     dose: Dose
     inserts: list[Insert]
@@ -263,6 +281,8 @@ class Comparison(BaseModel):
     filter_changed: list[str]
     faint_inserts_not_found: list[int]
     new_inserts: list[int]
+    not_in_baseline: list[str] = []  # what would be judged, had an earlier release recorded it
+    is_same_scanner: bool | None = None  # None if the headers do not tell
 
 
 class Verdict(BaseModel):

@@ -9,6 +9,7 @@ import numpy as np
 from quietscan.filters.ct.measures import shows_brain
 from quietscan.filters.ct.measures.layout import Layout, find_layout
 from quietscan.filters.ct.measures.section import LEAST_DIAMETER_MM, Section, phantom_section, section_of
+from quietscan.filters.ct.measures.uniformity import steady_levels
 
 from .ct_jobs import source_of
 from .frames import Frame, spread
@@ -52,6 +53,7 @@ class Survey:
 
     layout: Layout
     sections: dict[int, Section]  # for the slices that show the phantom at its commonest diameter
+    levels_hu: dict[int, float]  # of the main material, in those that do not lie between two modules
 
 
 def survey(frames: list[Frame]) -> Survey | None:
@@ -72,9 +74,15 @@ def survey(frames: list[Frame]) -> Survey | None:
     noise = spread(slices(number for number, found in layout.squares.items() if found), _MOST_NOISE_SLICES)
     inserts = [replace(one, slices=tuple(spread(slices(one.slices), _MOST_MODULE_SLICES))) for one in layout.inserts]
     uniform = {index: layout.uniform[index // size] for index in noise}
-    squares = {index: layout.squares[index // size] for index in noise}
+    squares, over_faint = (
+        {index: found[index // size] for index in noise if found}
+        for found in (layout.squares, layout.squares_over_faint)
+    )
     shown = {index: section for slab, section in zip(slabs, sections, strict=True) if section for index in slab}
-    return Survey(replace(layout, inserts=inserts, uniform=uniform, squares=squares), shown) if noise else None
+    layout = replace(layout, inserts=inserts, uniform=uniform, squares=squares, squares_over_faint=over_faint)
+    steady = steady_levels({number: section for number, section in enumerate(sections) if section})
+    layout = replace(layout, plain=slices(layout.plain))
+    return Survey(layout, shown, {i: hu for n, hu in steady.items() for i in slabs[n]}) if noise else None
 
 
 def _of_commonest_diameter(sections: list[Section | None]) -> list[Section | None]:

@@ -1,5 +1,6 @@
 """What the report says of how a scan was made. It takes no descriptions: people type names into those."""
 
+import hashlib
 import math
 import re
 from collections.abc import Iterable, Sequence
@@ -14,6 +15,7 @@ from .records import Dose, Span
 
 _PLACEHOLDER = re.compile(r"none|null|unknown|n/?a|anonymi[sz]ed|\W*", re.IGNORECASE)
 _MEASURES = ("thickness_mm", "kv", "pixel_mm")
+IDENTITY = {"serial_digest": "DeviceSerialNumber", "station_digest": "StationName"}  # the more telling first
 
 
 def named(item: Dataset, dataset: Dataset, **keywords: str) -> dict[str, str]:
@@ -43,16 +45,31 @@ def agree(ours: dict[str, str], theirs: dict[str, str], labels: Iterable[str]) -
     return all(map(same, labels))
 
 
+def is_same_scanner(ours: dict[str, str], theirs: dict[str, str]) -> bool | None:
+    """By serial number, or else by station name. None if the two techniques have neither in common."""
+    return next((ours[key] == theirs[key] for key in IDENTITY if key in ours and key in theirs), None)
+
+
 def listed(entries: Iterable[object]) -> str:
     *others, last = map(str, entries)
     return f"{', '.join(others)} and {last}" if others else last
+
+
+def runs(numbers: list[int]) -> str:
+    if len(numbers) == 1:
+        return f"slice {numbers[0]}"
+    is_unbroken = numbers[-1] - numbers[0] + 1 == len(numbers)
+    return f"{'' if is_unbroken else f'{len(numbers)} of '}slices {numbers[0]} to {numbers[-1]}"
 
 
 def equipment(dataset: Dataset) -> dict[str, str]:
     words = named(
         dataset, dataset, manufacturer="Manufacturer", model="ManufacturerModelName", software="SoftwareVersions"
     )
-    return numbered(dataset, series="SeriesNumber") | words
+    names = {label: text(dataset, keyword).casefold() for label, keyword in IDENTITY.items()}
+    known = {label: name.encode() for label, name in names.items() if not _PLACEHOLDER.fullmatch(name)}
+    digests = {label: hashlib.sha256(name).hexdigest()[:8] for label, name in known.items()}
+    return numbered(dataset, series="SeriesNumber") | words | digests
 
 
 def ct_techniques(dataset: Dataset) -> list[dict[str, str]]:

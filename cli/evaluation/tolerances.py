@@ -61,6 +61,11 @@ class Tolerances(Section):
         least, most = self.limits(key)
         return max(least - value, value - most)
 
+    def overshoot(self, key: str, value: float | None) -> float:
+        """The excess over the change that is allowed, so that figures in different units can be ranked."""
+        allowed: float = abs(getattr(self, key) - key.startswith("min_"))
+        return 0 if value is None else self.excess(key, value) / max(allowed, 0.01)
+
     def judge(self, key: str, value: float | None, interval: Interval) -> Result:
         """It passes if the measured figure is within tolerance, and fails if its whole interval is outside."""
         if value is not None and self.excess(key, value) <= 0:

@@ -11,6 +11,7 @@ from .versions import INPUT
 NOISE, HU, F50 = "max_baseline_noise_pct", "max_baseline_hu", "max_baseline_f50_pct"
 D_PRIME, KEPT = "max_baseline_d_prime_pct", "max_baseline_kept_fall_pct"
 NOISE_ESTIMATE, UNIFORM = "Node's noise estimate (HU)", "Uniform regions (HU)"
+SD, FREQUENCY = "SD in squares (HU)", "Mean frequency (/mm)"
 _LEAST_LESION_HU = 50  # what fainter ones keep varies too much from one scan's noise to another's
 _SURE_TOTAL_CNR = 2 * LEAST_TOTAL_CNR
 
@@ -63,16 +64,14 @@ def tracked(series: CtSeries | NmObject) -> Iterator[Tracked]:
 def _of_noise(series: CtSeries, phantom: Phantom) -> Iterator[Tracked]:
     spectra, slices = [(name, series.spectrum(name)) for name in series.versions], len(phantom.noise_slices)
     for what, key, figures in (
-        ("SD in squares (HU)", NOISE, {n: (s.sd_hu, s.sd_margin_hu) for n, s in spectra}),
-        (
-            "Mean frequency (/mm)",
-            NOISE,
-            {n: (s.mean_frequency_per_mm, s.mean_frequency_margin_per_mm) for n, s in spectra},
-        ),
+        (SD, NOISE, {n: (s.sd_hu, s.sd_margin_hu) for n, s in spectra}),
+        (FREQUENCY, NOISE, {n: (s.mean_frequency_per_mm, s.mean_frequency_margin_per_mm) for n, s in spectra}),
         (UNIFORM, HU, {n: (s.mean_hu, s.mean_margin_hu) for n, s in spectra}),
     ):
         values, margins = {n: both[0] for n, both in figures.items()}, {n: both[1] for n, both in figures.items()}
         yield Tracked(what, values, key, margins, slices, is_hu=key == HU)
+    for region, found in phantom.uniformity.items():
+        yield Tracked(f"Uniformity: {region} region (HU)", found.hu, HU, found.margin_hu, slices, is_hu=True)
     for task in phantom.tasks:
         values = {name: one.d_prime for name, one in task.versions.items()}
         intervals = {name: one.d_prime_interval for name, one in task.versions.items()}

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable
 
 from ..records import Check, Dose, Insert, Span
-from ..technique import listed
+from ..technique import IDENTITY, listed, runs
 
 MISSING = "–"
 _TECHNIQUE = {
@@ -51,7 +51,8 @@ def figure(check: Check, strength: str) -> str:
 
 
 def technique(found: dict[str, str]) -> str:
-    return " · ".join(_TECHNIQUE.get(label, "{}").format(value) for label, value in found.items() if label != "type")
+    printed = (label for label in found if label not in ("type", *IDENTITY))
+    return " · ".join(_TECHNIQUE.get(label, "{}").format(found[label]) for label in printed)
 
 
 def scanner(found: dict[str, str]) -> str:
@@ -72,13 +73,6 @@ def exposure(dose: Dose) -> str:
         return f"{name} {found.mean:{form}}{unit}{'' if least == most else f' ({least} to {most})'}".strip()
 
     return f"{worded(dose.ctdi_vol_mgy, 'CTDIvol', ' mGy', '.2f')} · {worded(dose.mas, '', ' mAs', '.0f')}"
-
-
-def runs(numbers: list[int]) -> str:
-    if len(numbers) == 1:
-        return f"slice {numbers[0]}"
-    is_unbroken = numbers[-1] - numbers[0] + 1 == len(numbers)
-    return f"{'' if is_unbroken else f'{len(numbers)} of '}slices {numbers[0]} to {numbers[-1]}"
 
 
 FILTERS: dict[str, Callable[..., str]] = {

@@ -25,7 +25,10 @@ def notices(run: Run) -> list[Notice]:
             found += [(lead, f"{gap}.") for gap in gaps]
             unsettled = doubts(run, part, modality).items()
             found += [(lead, f"{'; '.join(figures)}. To settle it, {advice}.") for advice, figures in unsettled]
-    return [*found, *_limits(run)]
+        if weak := _weak_passes(run, part):
+            why = "have no interval, or one that reaches past twice the tolerance"
+            found.append(("Weak evidence.", f"These {part} figures pass, but {why}: {'; '.join(weak)}."))
+    return [*found, *_conditions(run), *_limits(run)]
 
 
 def doubts(run: Run, part: str, modality: str) -> dict[str, list[str]]:
@@ -33,14 +36,37 @@ def doubts(run: Run, part: str, modality: str) -> dict[str, list[str]]:
 
     Each is given at one strength, the default if possible. A strength that fails anyway has nothing to settle.
     """
-    results, found = run.outcomes[part].result_by_modality.get(modality, {}), dict[str, list[str]]()
+    results, found = run.outcomes[part].result_by_modality.get(modality, {}), dict[str, list[tuple[float, str]]]()
+    tolerances = Tolerances.model_validate(run.tolerances)
     strengths = sorted((name for name in STRENGTHS if results.get(name) != "fail"), key=lambda name: name != "medium")
     for series in (series for series in run.by_modality[modality] if part in series.verdicts):
         for check in series.verdicts[part].checks:
             if name := next((name for name in strengths if check.results[name] == "incomplete"), None):
-                what = f"{series.label}, {check.what}" if part == "constancy" else f"{series.label}, {title(check)}"
-                found.setdefault(check.to_settle or "", []).append(f"{what}, at {name}: {figure(check, name)}")
-    return {advice: _few(figures, 3) for advice, figures in found.items()}
+                past = tolerances.overshoot(check.tolerance, check.values[name])
+                found.setdefault(check.to_settle or "", []).append((past, _named(series.label, part, check, name)))
+    ranked = sorted(found, key=lambda advice: max(found[advice]), reverse=True)
+    return {advice: _furthest(found[advice], 3) for advice in ranked}
+
+
+def _weak_passes(run: Run, part: str) -> list[str]:
+    """The figures that a pass rests on, whose intervals say little; at the default strength, if that passes."""
+    tolerances, found = Tolerances.model_validate(run.tolerances), []
+    for label, own in ((series.label, series.verdicts[part]) for series in run.series if part in series.verdicts):
+        if name := next((name for name in ("medium", *STRENGTHS) if own.result[name] == "pass"), None):
+            for check in own.checks:
+                past = max(
+                    (tolerances.overshoot(check.tolerance, end) for end in check.intervals[name] or ()), default=2
+                )
+                found += [(past, _named(label, part, check, name))] * (past > 1)
+    return _furthest(found, 2)
+
+
+def _named(label: str, part: str, check: Check, strength: str) -> str:
+    return f"{label}, {check.what if part == 'constancy' else title(check)}, at {strength}: {figure(check, strength)}"
+
+
+def _furthest(figures: list[tuple[float, str]], most: int) -> list[str]:
+    return _few([words for _, words in sorted(figures, key=lambda one: -one[0])], most)
 
 
 def title(check: Check) -> str:
@@ -67,10 +93,8 @@ def _some(names: list[str]) -> str:
 def _changes(compared: dict[str, Comparison]) -> Iterator[Notice]:
     for label, found in compared.items():
         if moved := found.scanner_changed:
-            then, now = found.dose["then"], found.dose["now"]
-            dose = f" Its dose differs by {change(now, then)}." if then and now and abs(now / then - 1) > 0.05 else ""
             words = f"In {label} the unfiltered images differ from the baseline, which no filter can cause"
-            yield "The scanner is what changed.", f"{words}: {_some(moved)}.{dose}"
+            yield "The scanner is what changed.", f"{words}: {_some(moved)}."
     if labels := [label for label, found in compared.items() if found.filter_changed and not found.scanner_changed]:
         yield (
             "The filter's effect changed.",
@@ -82,6 +106,18 @@ def _changes(compared: dict[str, Comparison]) -> Iterator[Notice]:
                 "Not compared.",
                 f"{label} does not show these of the baseline's barely visible inserts: {listed(lost)}.",
             )
+
+
+def _conditions(run: Run) -> Iterator[Notice]:
+    """How a series that was judged for constancy differs from its baseline, and what that baseline cannot tell."""
+    for label, found in ((one.label, one.baseline) for one in run.series if one.baseline and one.constancy):
+        then, now = found.dose["then"], found.dose["now"]
+        if then and now and abs(now / then - 1) > 0.05:
+            yield "Another dose.", f"In {label} the dose differs by {change(now, then)} from the baseline's."
+        if lacking := found.not_in_baseline:
+            yield "Not judged.", f"For {label} the older baseline lacks {', and '.join(lacking)}. Sign a new one."
+        if not found.is_same_scanner:
+            yield "Check the scanner.", f"{label} and its baseline do not both give a serial number or a station name."
 
 
 def _limits(run: Run) -> Iterator[Notice]:

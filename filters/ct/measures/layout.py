@@ -9,7 +9,7 @@ from scipy import ndimage
 from ..arrays import Mask
 from .inserts import LEAST_LENGTH_MM, faintest_hu, find_inserts
 from .rods import Insert
-from .section import Section
+from .section import Section, robust_sd, smoothing_pixels
 from .spectrum import central_squares
 from .types import Image, Square
 
@@ -29,6 +29,8 @@ class Layout:
     uniform: dict[int, Mask]  # for the slices to measure noise in, where there is only their material
     squares: dict[int, list[Square]]  # in those, for the noise power spectrum
     faintest_hu: float  # a narrow insert of less contrast may have been missed
+    plain: list[int]  # all the slices with no insert and hardly anything else, whatever their material
+    squares_over_faint: dict[int, list[Square]]  # if `uniform` leaves out faint objects, the squares if it did not
 
 
 def find_layout(
@@ -48,12 +50,20 @@ def find_layout(
     long_runs = [_middle(run, len(images)) for run in runs if len(run) * pitch_mm >= LEAST_LENGTH_MM - 0.1]
     slices = _nearest_water(long_runs or [module[0].slices for module in modules] or runs, present)
     uniform = {index: masks[index][0] for index in slices}
+    among_inserts = slices if modules and not long_runs else []
+    faint = {
+        index: _faint(images[index] - present[index].surface, uniform[index], spacing_mm) for index in among_inserts
+    }
+    over_faint = _squares(uniform, present, spacing_mm) if any(mask.any() for mask in faint.values()) else {}
+    uniform |= {index: uniform[index] & ~mask for index, mask in faint.items()}
     return Layout(
         inserts,
         [[inserts.index(insert) for insert in module] for module in modules],
         uniform,
         _squares(uniform, present, spacing_mm),
         faintest_hu([images[index] for index in slices], [present[index] for index in slices], spacing_mm),
+        [index for run in runs for index in run],
+        over_faint,
     )
 
 
@@ -99,6 +109,15 @@ def _uniform(section: Section, index: int, inserts: list[Insert], spacing_mm: fl
     inner = ndimage.minimum_filter(section.outline, rim, mode="constant")
     uniform = inner & ~ndimage.maximum_filter(busy, 2 * round(_MARGIN_MM / spacing_mm) + 1)
     return uniform, inner
+
+
+def _faint(residual: Image, uniform: Mask, spacing_mm: float) -> Mask:
+    """Small objects that stand 5 SDs above the noise, as a Catphan's spheres do. They would be measured as noise."""
+    width, both = smoothing_pixels(spacing_mm), np.array([residual * uniform, uniform], np.float32)
+    (near, near_weight), (far, far_weight) = (ndimage.gaussian_filter(both, (0, w, w)) for w in (width, 4 * width))
+    local = near - far * near_weight / np.maximum(far_weight, 1e-6)
+    found = uniform & (np.abs(local) > max(5 * robust_sd(local[uniform]), 1)) if uniform.any() else uniform
+    return np.asarray(ndimage.maximum_filter(found, 2 * round(_MARGIN_MM / spacing_mm) + 1))
 
 
 def _plain_runs(

@@ -11,13 +11,14 @@ from scipy import ndimage
 
 from needs import shared
 from quietscan.cli.terminal import CommandError
-from rig.catalogue import write_all
-from rig.phantoms import RODS, Scanner, body, commissioning_scans
+from rig.catalogue import nm_layout, write_all
+from rig.phantoms import RODS, Scanner, body, commissioning_scans, planar
 
 SCANNER, TASK = Scanner(pixel_mm=1, side=160), ["5:-25"]
 
 
 def phantom(rods=RODS, scanner=SCANNER, seed=1, uniform_hu=0, name="Rods", **attributes):
+    attributes = {"DeviceSerialNumber": "1"} | attributes
     return scanner.modules(name, [(6, rods, 50), (5, (), uniform_hu)], seed, **attributes)
 
 
@@ -54,7 +55,49 @@ def test_rods_that_moved_fail_by_as_much_as_they_moved_and_the_scanner_is_blamed
     assert set(done.figures["commissioning"]["result"].values()) == {"pass"}
     assert f"{changes(done)['Insert 4 (HU)']:+.1f} HU (" in done.first_page
     assert "The scanner is what changed" in done.first_page
-    assert "Insert 1 (HU); Insert 2 (HU); Insert 4 (HU)." in done.first_page
+    assert "Insert 4 (HU); Insert 2 (HU); Insert 1 (HU)." in done.first_page
+
+
+def water(levels=(0,) * 5, tilt_hu=0, axis=1, seed=1, **attributes):
+    scans = SCANNER.modules("Water", [(1, (), level) for level in levels], seed, **attributes)
+    for scan in scans:
+        shading = np.rint(tilt_hu * (np.indices((160, 160))[axis] - 80) / 55)
+        scan.PixelData = (scan.pixel_array + shading).astype(np.int16).tobytes()
+    return scans
+
+
+@pytest.fixture(scope="module")
+def water_baseline(evaluated, no_ct_filter, tmp_path_factory):
+    scans = water(tilt_hu=5, seed=0, CTDIvol=10)
+    return evaluated(write_all(scans, tmp_path_factory.mktemp("water")), task=TASK).json
+
+
+@pytest.mark.parametrize(
+    ("scan", "result", "named"),
+    [
+        (
+            {"levels": (0, 0, 12, 12, 12)},
+            "incomplete",
+            r"Plain material in slices \d to \d \(HU\), at medium: \+1[12]\.\d HU",
+        ),
+        ({"levels": (0, 0, 10, 0, 0)}, "incomplete", r"Plain material in slice 3 \(HU\), at medium: \+(9|10)\."),
+        ({"tilt_hu": 13}, "fail", r"scanner is what changed.*Uniformity: \w+ region"),
+        ({"axis": 0, "CTDIvol": 11.8}, "pass", r"dose differs by \+18%"),
+        ({"levels": (0,)}, "pass", r"Weak evidence. These constancy figures pass.*\(no interval\)"),
+    ],
+    ids=["most slices", "one slice", "shading", "turned, at another dose", "a single slice"],
+)
+def test_water_is_judged_in_every_slice_and_region(run, water_baseline, tmp_path, scan, result, named):
+    done = run(write_all(water(**{"tilt_hu": 5} | scan), tmp_path / "in"), task=TASK, baseline=water_baseline)
+    assert done.figures["constancy"]["result"]["medium"] == result
+    assert re.search(named, done.first_page)
+
+
+def test_a_scan_that_also_covers_a_module_nearer_to_water_does_not_fail(run, no_ct_filter, tmp_path):
+    first = run(write_all(water((12,) * 4), tmp_path / "then"), "then", task=TASK)
+    done = run(write_all(water((12,) * 4 + (0,) * 4, seed=2), tmp_path / "now"), task=TASK, baseline=first.json)
+    assert set(done.figures["constancy"]["result"].values()) == {"incomplete"}
+    assert "another material (-12 HU)" in done.first_page
 
 
 def test_more_noise_is_the_scanners_change(again):
@@ -79,7 +122,9 @@ def test_a_changed_filter_is_not_blamed_on_the_scanner(again, ct_filter):
         (lambda: phantom(uniform_hu=90), TASK, "the uniform regions are of another material (+90 HU)"),
         (lambda: phantom()[:6], TASK, "it was measured among the inserts, and the baseline's in a plain module"),
         (phantom, ["8:-10"], "could not be compared: d′: 5 mm disc of -25 HU"),
-        (lambda: phantom() + SCANNER.series("New", 2, KVP=80), TASK, "CT 2: the baseline has no phantom like this"),
+        (lambda: phantom() + SCANNER.series("New", 2, KVP=80), TASK, "the baseline's CT 1, its kV is 80, not"),
+        (lambda: phantom(DeviceSerialNumber="2", uniform_hu=6), TASK, "it is from another scanner"),
+        (lambda: phantom(scanner=Scanner(pixel_mm=1.25, side=160)), TASK, "pixel size in mm is 1.25, not 1"),
         (lambda: body("Other", 20, range(6), seed=1, KVP=80), TASK, "nothing was compared"),
         (lambda: phantom(seed=0), TASK, "Nothing here is like the baseline's CT 2"),
     ],
@@ -90,6 +135,8 @@ def test_a_changed_filter_is_not_blamed_on_the_scanner(again, ct_filter):
         "no plain module",
         "a task",
         "another protocol",
+        "another scanner",
+        "another field of view",
         "no match",
         "some of the same files",
     ],
@@ -119,6 +166,9 @@ def test_noise_that_varies_between_two_slices_is_not_the_scanners_change(again):
     done = again(scans)
     assert changes(done)["SD in squares (HU)"] == pytest.approx(20, abs=5)
     assert done.figures["constancy"]["result"]["medium"] == "incomplete"
+    (row,) = (row for row in done.figures["ct"][0]["baseline"]["rows"] if row["what"] == "SD in squares (HU)")
+    low, high = (1 + end / 100 for end in row["intervals"]["input"])
+    assert low > 0 and low * high == pytest.approx((1 + row["change"]["input"] / 100) ** 2)
     assert "The scanner is what changed" not in done.words
     assert re.search(r"SD in squares \(HU\), at medium: \+\d.*To settle it, scan more slices", done.first_page)
 
@@ -152,7 +202,28 @@ def test_the_json_of_an_earlier_release_opens_whole(run, no_ct_filter, nm_filter
         row["what"] for one in done.figures["ct"] + done.figures["nm"] for row in one["baseline"]["rows"]
     }
     assert set(done.figures["result"].values()) == {"pass"}
+    assert ("the older baseline lacks uniformity" in done.first_page) == (number > 1)
     assert lost_keys(then, done.figures) == ["ct.technique.kernel"] * (number < 3)  # which was "None"
+
+
+def test_a_baseline_that_took_faint_spheres_for_noise_is_compared_like_with_like(run, no_ct_filter, tmp_path):
+    scans = Scanner(4, pixel_mm=1, side=160).series("Rods", 4, rods=[*RODS, (8, 5, 7, 18), (-20, 14, 7, 18)])
+    then = run(write_all(scans, tmp_path / "in"), "then", task=TASK)
+    (series,) = then.figures["ct"]
+    for name, sd_hu in series["phantom"].pop("sd_over_faint_objects_hu").items():
+        assert sd_hu > 1.1 * series["versions"][name]["spectrum"]["sd_hu"]
+        series["versions"][name]["spectrum"] |= {"sd_hu": sd_hu, "mean_frequency_per_mm": 0.1}
+    series["phantom"] |= {"levels": [], "uniformity": {}}
+    then.json.write_text(json.dumps(then.figures))
+    done = run(tmp_path / "in", task=TASK, baseline=then.json)
+    assert set(done.figures["constancy"]["result"].values()) == {"pass"}
+    assert "lacks uniformity, and a mean frequency and d′" in done.first_page
+
+
+def test_a_new_nm_scan_is_said_not_to_be_judged(run, nm_filter, tmp_path):
+    then = run(write_all([nm_layout("STATIC", planar(1, 15, 128))], tmp_path / "then"), "then")
+    done = run(write_all([nm_layout("STATIC", planar(1, 16, 128))], tmp_path / "now"), baseline=then.json)
+    assert re.search("new scan is for CT phantoms.*nothing was judged.*Judged: 0 of 1", done.first_page)
 
 
 def lost_keys(then, now, path=""):

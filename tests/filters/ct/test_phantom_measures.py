@@ -97,6 +97,16 @@ def test_ttf_noise_spectrum_and_d_prime_are_those_of_theory():
         assert fourier_d_prime(Task(5, 20), transfer, spectrum) == pytest.approx(scanner.d_prime(5, 20), rel=0.06)
 
 
+def test_faint_spheres_among_the_inserts_are_not_measured_as_noise_however_the_phantom_lies():
+    scanner, rng = Scanner(noise_hu=4), np.random.default_rng(0)
+    images = np.array([scanner.scan(rng, [*RODS, (8, 5, 6, 16), (-20, 14, 5, 16)]) for _ in range(3)])
+    spectra = []
+    for scan in images, images[::-1, :, ::-1], [scanner.scan(rng) for _ in range(3)]:
+        squares = [scan[index][at] for index, found in laid_out(scan, 0.8).squares.items() for at in found]
+        spectra.append(measures.noise_power_spectrum(squares, 0.8).mean_frequency)
+    assert spectra == pytest.approx([spectra[-1]] * 3, rel=0.03)
+
+
 def test_anatomy_is_taken_from_a_spectrum_and_noise_is_not():
     frequency = np.linspace(0, 0.6, 17)
     noise = measures.NoiseSpectrum(frequency, Scanner(blur_mm=0.4).noise_power(frequency), 10)
