@@ -21,6 +21,8 @@ assert libc.mount(b"none", {!r}, b"tmpfs", 0, b"size=40m") == 0
 class CrampedNode(Node):
     """Its spool is a 40 MB tmpfs in a mount namespace of its own, which goes when the node does."""
 
+    spawned = False  # even in a benchmark, since only a forked node runs its prelude
+
     def launch(self):
         private = [program("unshare"), "--map-root-user", "--mount"]
         if subprocess.run([*private, "mount", "-t", "tmpfs", "none", self.folder], capture_output=True).returncode:
